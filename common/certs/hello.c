@@ -148,6 +148,7 @@ bool hello_install(struct front *front) {
     SSL_CTX *context = front->context;
     SSL_CTX_set_client_hello_cb(context, on_hello, front);
     SSL_CTX_set_tlsext_servername_callback(context, on_server_name);
+    client_trust_install(context);
     SSL_CTX_set_cert_cb(context, on_certificate, front);
     SSL_CTX_set_tlsext_status_cb(context, on_status_request);
     SSL_CTX_set_tlsext_status_arg(context, front);

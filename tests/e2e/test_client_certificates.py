@@ -1,5 +1,6 @@
 """Client certificates: who is let in, what the backend learns, resumption, and 421."""
 
+import dataclasses
 import hashlib
 import ssl
 import time
@@ -102,6 +103,38 @@ def test_who_is_let_in(site, origin, people, listener, name, who, outcome, versi
     assert len(origin.requests) == before + let_in
     if let_in:
         assert fingerprint_seen(origin) == (fingerprint(people[who]) if outcome == "known" else None)
+
+
+@pytest.mark.parametrize("key_id", [True, False])
+@pytest.mark.parametrize(
+    ("revoked", "refused"),
+    [(None, []), ("branch", ["branch", "team"]), ("team", ["team"]), ("partner", ["partner"])],
+)
+def test_a_ca_without_its_root_hides_no_revocation(lab, revoked, refused, key_id):
+    root, absent = Authority(lab.folder, "Root"), Authority(lab.folder, "Partner Root")
+    branch = Authority(lab.folder, "Branch", root)
+    cas = {"root": root, "branch": branch, "team": Authority(lab.folder, "Team", branch)}
+    cas["partner"] = Authority(lab.folder, "Partner", absent)
+    issuer = {"branch": root, "team": branch, "partner": absent}.get(revoked)
+    lists = [ca.crl(*[cas[revoked]] if ca is issuer else [], key_id=key_id) for ca in (*cas.values(), absent)]
+    listener = {
+        "client_auth": "required",
+        "client_ca": lab.write("cas.pem", b"".join(ca.cert.read_bytes() for ca in cas.values())),
+        "client_crl": lab.write("cas.crl", b"".join(path.read_bytes() for path in lists)),
+    }
+    site = lab.run(lab.origin(), listener=listener)
+    for name, ca in cas.items():
+        with_chain = ca.issue(name, client=True)
+        leaf = lab.write(f"{name}.crt", ssl.DER_cert_to_PEM_cert(with_chain.der).encode())
+        bundle = lab.write(f"{name}.pem", leaf.read_bytes() + with_chain.key.read_bytes())
+        for identity in (with_chain, dataclasses.replace(with_chain, cert=leaf, bundle=bundle)):
+            assert admitted(site, "localhost", identity=identity) == (name not in refused), name
+
+
+def test_client_ca_may_name_one_client_alone(lab, pki, people):
+    site = lab.run(lab.origin(), listener={"client_auth": "required", "client_ca": people["alice"].cert})
+    assert admitted(site, "localhost", identity=people["alice"])
+    assert not admitted(site, "localhost", identity=people["rsa"])
 
 
 @pytest.mark.parametrize(

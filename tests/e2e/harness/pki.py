@@ -119,13 +119,15 @@ class Authority:
         files = ((".crt", chain), (".key", secret), (".pem", chain + secret))
         return Identity(certificate, key, *(_write(self.folder, *file) for file in files))
 
-    def crl(self, *revoked: Identity, days: float = 30) -> Path:
+    def crl(self, *revoked: Identity, days: float = 30, key_id: bool = True) -> Path:
         since = _in_days(min(days, 0) - 1)
         builder = x509.CertificateRevocationListBuilder(self.name, since, _in_days(days))
         for identity in revoked:
             entry = x509.RevokedCertificateBuilder(identity.certificate.serial_number, since)
             builder = builder.add_revoked_certificate(entry.build())
-        crl = builder.add_extension(self._key_id(), False).sign(self.private_key, hashes.SHA256())
+        if key_id:
+            builder = builder.add_extension(self._key_id(), False)
+        crl = builder.sign(self.private_key, hashes.SHA256())
         return _write(self.folder, ".crl", crl.public_bytes(Encoding.PEM))
 
 
