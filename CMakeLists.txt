@@ -40,13 +40,13 @@ target_include_directories(common PUBLIC ${PROJECT_SOURCE_DIR})
 target_compile_definitions(common PUBLIC _GNU_SOURCE CSSL_VERSION="${PROJECT_VERSION}")
 # The path is absolute because link-time optimisation runs the assembler without the include folders.
 set(status_page ${PROJECT_SOURCE_DIR}/common/admin/status_page.html)
-set_source_files_properties(common/admin/watching.c PROPERTIES OBJECT_DEPENDS ${status_page}
+set_source_files_properties(common/admin/metrics_endpoint.c PROPERTIES OBJECT_DEPENDS ${status_page}
                             COMPILE_DEFINITIONS STATUS_PAGE_FILE="${status_page}")
 
 cssl_program(cssl-gagent gagent)
 cssl_program(cssl-hagent hagent)
 cssl_program(cssl-dagent dagent PkgConfig::NGHTTP2)
-cssl_program(cssl cli)
+cssl_program(cssl cli hagent) # `cssl check` loads certificates exactly as an HAgent does
 
 include(cmake/install.cmake OPTIONAL)
 

@@ -9,9 +9,9 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 
-#include "common/certs/loader.h"
-#include "common/certs/sites.h"
 #include "common/trust/credential.h"
+#include "hagent/certs/loader.h"
+#include "hagent/certs/sites.h"
 
 enum { DAY = 86400, SOON = 30 * DAY };
 

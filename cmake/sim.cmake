@@ -1,6 +1,6 @@
 # The simulation of the three cores, and its mutants: each has one fence taken out, and must be caught.
 if(CSSL_FUZZ)
-  target_sources(fuzz_handshaker PRIVATE tests/sim/site.c)
+  target_sources(fuzz_hagent_worker PRIVATE tests/sim/site.c)
   return()
 endif()
 
@@ -54,7 +54,7 @@ sim_mutant(replay_mark gagent/core/move.c "MAX(flow->seen_until, flow->sent_unti
 sim_mutant(lost_input_mark gagent/core/move.c "? ATTACH_INPUT_LOST" "? ATTACH_PLAIN"
            "without cause|stalled")
 sim_mutant(rising_epoch gagent/core/move.c "++flow->epoch" "flow->epoch = 1" "without cause")
-sim_mutant(route_fence gagent/core/routes.c "flow->route == route" "flow->route" "corrupt stream|without cause")
+sim_mutant(route_fence gagent/core/peer_link.c "flow->route == route" "flow->route" "corrupt stream|without cause")
 sim_mutant(failover gagent/core/move.c "if (obstacle)" "if (true)" "lost without cause")
 
 # The DAgent's.

@@ -3,10 +3,10 @@
 
 #include "common/base/clock.h"
 #include "common/base/metrics.h"
-#include "dagent/access_log.h"
 #include "dagent/backend/backends.h"
-#include "dagent/inheritance.h"
-#include "dagent/session/copier.h"
+#include "dagent/log/access_log.h"
+#include "dagent/session/replication.h"
+#include "dagent/upgrade.h"
 
 enum { INHERITANCE_WAIT_MS = 15000 };
 

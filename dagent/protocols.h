@@ -1,7 +1,7 @@
 /* How each protocol inside TLS starts. Each calls conduit_serve, or returns false if it could not. */
 #pragma once
 
-#include "dagent/conduit.h"
+#include "dagent/session/client_stream.h"
 
 /* It starts at rest: it writes nothing and dials nothing until data comes. */
 MUST_CHECK bool http1_serve(struct conduit *conduit);

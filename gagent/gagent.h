@@ -3,8 +3,8 @@
 
 #include "common/agent/agent.h"
 #include "gagent/core/dispatcher.h"
+#include "gagent/deferred_reads.h"
 #include "gagent/listeners.h"
-#include "gagent/lobby.h"
 
 struct gagent { /* the control thread's */
     struct listeners *listeners;

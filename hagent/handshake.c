@@ -5,7 +5,7 @@
 #include <pthread.h>
 #include <stdio.h>
 
-#include "hagent/facts.h"
+#include "hagent/session_info.h"
 
 #define STACK_SCRUB_LEN (32 * KIB) /* deeper than a handshake goes */
 

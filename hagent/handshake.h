@@ -3,9 +3,9 @@
 #pragma once
 
 #include "common/base/buffer.h"
-#include "common/certs/sites.h"
 #include "common/tls/export.h"
 #include "common/wire/fields.h"
+#include "hagent/certs/sites.h"
 #include "hagent/tickets.h"
 
 enum handshake_state {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "common/agent/agent.h"
-#include "hagent/scheduler.h"
+#include "hagent/executor.h"
 #include "hagent/ticket_ring.h"
 
 struct service_worker {

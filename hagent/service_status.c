@@ -1,7 +1,7 @@
 /* What an HAgent tells the operator. */
 #include "common/base/metrics.h"
 #include "hagent/service.h"
-#include "hagent/tally.h"
+#include "hagent/stats.h"
 
 #define EXPIRY_METRIC "cssl_certificate_expiry_timestamp_seconds"
 #define KEYS_METRIC "cssl_ticket_keys"

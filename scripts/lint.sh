@@ -17,10 +17,11 @@ check_tidy() {
 
 # Each program's folder includes only itself and common/, and common/ includes none of them.
 check_layers() {
+    local -A also=([cli]='|hagent/certs') # `cssl check` loads certificates exactly as an HAgent does
     local folder include='#[[:space:]]*include[[:space:]]*' status=0
     for folder in "${PRODUCT[@]}"; do
         if grep -rnE "$include(\"|<(\.\.|cli|[dgh]agent)/)" --include='*.[ch]' "$folder" |
-            grep -vE "$include\"(common|$folder)(/[a-z0-9_]+)+\.h\""; then
+            grep -vE "$include\"(common|$folder${also[$folder]:-})(/[a-z0-9_]+)+\.h\""; then
             echo "$folder/ may include only itself and common/, by a path from the root"
             status=1
         fi

@@ -5,8 +5,8 @@
 #include <stdlib.h>
 
 #include "cli/commands.h"
-#include "cli/run/family.h"
 #include "cli/run/run_config.h"
+#include "cli/run/supervisor.h"
 #include "common/agent/notify.h"
 #include "common/base/clock.h"
 

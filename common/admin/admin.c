@@ -3,10 +3,10 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "common/admin/auto_role.h"
 #include "common/admin/commands.h"
 #include "common/admin/gossip.h"
-#include "common/admin/steering.h"
-#include "common/admin/watching.h"
+#include "common/admin/metrics_endpoint.h"
 #include "common/wire/messages.h"
 
 enum { SAVE_RETRY_MS = 5000 };

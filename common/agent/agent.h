@@ -6,7 +6,7 @@
 
 #include "common/config/config.h"
 #include "common/link/link.h"
-#include "common/link/parcel.h"
+#include "common/link/upgrade_message.h"
 
 struct agent;
 

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "common/config/draft.h"
+#include "common/config/parse_state.h"
 #include "common/config/values.h"
 
 struct snapshot {

@@ -1,6 +1,6 @@
 #include "common/config/routing.h"
 
-#include "common/config/draft.h"
+#include "common/config/parse_state.h"
 
 struct route_index {
     struct name_index listeners;

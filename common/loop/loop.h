@@ -4,7 +4,7 @@
 #include <event2/event.h>
 #include <event2/event_struct.h>
 
-#include "common/base/agenda.h"
+#include "common/base/scheduler.h"
 
 struct mailbox;
 

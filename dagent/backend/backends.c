@@ -1,8 +1,8 @@
 /* The control thread's side: publishes a roster after each change, and keeps a probe on each server. */
 #include <stdlib.h>
 
+#include "dagent/backend/health_check.h"
 #include "dagent/backend/internal.h"
-#include "dagent/backend/probe.h"
 
 enum { RETRY_MS = 1000 };
 

@@ -2,7 +2,7 @@
  */
 #pragma once
 
-#include "dagent/backend/roster.h"
+#include "dagent/backend/server_set.h"
 #include "dagent/backend/upstream.h"
 
 struct transport { /* it may not move while it is open */

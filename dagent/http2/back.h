@@ -1,8 +1,8 @@
 /* Between the two halves of the HTTP/2 back end: a connection to a server, and the streams that share it. */
 #pragma once
 
-#include "dagent/http/back.h"
 #include "dagent/http2/framer.h"
+#include "dagent/proxy/back.h"
 
 struct back_connection {
     struct framer framer;

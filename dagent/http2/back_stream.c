@@ -1,7 +1,7 @@
 /* The back end for HTTP/2 servers: one exchange's stream on a shared connection. */
 #include <stdlib.h>
 
-#include "dagent/http/composer.h"
+#include "dagent/http1/serializer.h"
 #include "dagent/http2/back.h"
 
 enum {

@@ -4,8 +4,8 @@
 #include <nghttp2/nghttp2.h>
 
 #include "common/base/buffer.h"
-#include "dagent/http/parser.h"
-#include "dagent/http/syntax.h"
+#include "dagent/http1/parser.h"
+#include "dagent/proxy/syntax.h"
 
 struct block { /* owns its text; all zeroes is an empty one */
     struct buffer text;

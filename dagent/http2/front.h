@@ -1,9 +1,9 @@
 /* Between the two halves of the HTTP/2 front end: a client's connection, and its streams. */
 #pragma once
 
-#include "dagent/http/exchange.h"
-#include "dagent/http2/allowance.h"
-#include "dagent/http2/farewell.h"
+#include "dagent/http2/goaway.h"
+#include "dagent/http2/token_bucket.h"
+#include "dagent/proxy/exchange.h"
 
 struct front_connection {
     struct framer framer;

@@ -3,7 +3,7 @@
 
 #include "common/base/metrics.h"
 #include "common/tls/record_layer.h"
-#include "dagent/session/depot.h"
+#include "dagent/session/worker.h"
 
 struct feed { /* a GAgent's channel, and the streams on it */
     struct list node;

@@ -1,8 +1,8 @@
 /* A flow: one client connection at the GAgent, from its accept to its close. It knows no socket or clock. */
 #pragma once
 
-#include "common/base/agenda.h"
 #include "common/base/idmap.h"
+#include "common/base/scheduler.h"
 #include "common/wire/messages.h"
 
 /* The numbers of these three enums pass to a successor in an upgrade. */

@@ -1,7 +1,7 @@
 /* Any bytes from an HTTP/1 client: a backend gets only requests that parse, and the same ones however the
  * bytes were cut. */
 #include "common/base/hash.h"
-#include "dagent/http/body_reader.h"
+#include "dagent/http1/body_reader.h"
 #include "tests/unit/support/proxy_rig.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);

@@ -1,5 +1,5 @@
 /* Any bytes from an HTTP/1 server: the client gets one complete response that parses, or a cut. */
-#include "dagent/http/body_reader.h"
+#include "dagent/http1/body_reader.h"
 #include "tests/unit/support/proxy_rig.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);

@@ -1,8 +1,8 @@
 /* Any PEM text: the search for blocks ends, and no block decodes to more than its own length. */
 #include <stdlib.h>
 
-#include "common/certs/pem.h"
 #include "common/config/text_file.h"
+#include "hagent/certs/pem.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 

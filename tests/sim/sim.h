@@ -4,10 +4,10 @@
 
 #include <openssl/ssl.h>
 
-#include "dagent/session/copier.h"
-#include "dagent/session/depot.h"
+#include "dagent/session/replication.h"
+#include "dagent/session/worker.h"
 #include "gagent/core/dispatcher.h"
-#include "hagent/handshaker.h"
+#include "hagent/worker.h"
 
 enum { FIRST_GAGENT = 0, FIRST_HAGENT = 2, FIRST_DAGENT = 4, NODES = 7, DEPOTS = 2, LANES_MAX = 2 };
 enum { CLIENTS_MAX = 16, REQUESTS_MAX = 6, BODY_MAX = 1200 * 1024, HEAD_MAX = 512 };

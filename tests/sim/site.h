@@ -1,7 +1,7 @@
 /* An HAgent's config and certificate, made on the spot: the listener "web" in http mode, and "raw" in tcp. */
 #pragma once
 
-#include "hagent/handshaker.h"
+#include "hagent/worker.h"
 
 struct site {
     const struct config *config, *two_replicas;

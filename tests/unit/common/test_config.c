@@ -5,7 +5,7 @@
 
 #include "common/config/keys.h"
 #include "common/config/syntax.h"
-#include "tests/unit/common/site_files.h"
+#include "tests/unit/support/site_files.h"
 
 #define APP "[backend app]\nserver = 10.0.0.1:80\n"
 #define WEB APP "[listener web]\naddress = :443\nbackend = app\n" /* five lines */

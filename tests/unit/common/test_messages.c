@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "common/base/hash.h"
-#include "common/link/parcel.h"
+#include "common/link/upgrade_message.h"
 #include "common/wire/messages.h"
 
 static const struct {

@@ -2,7 +2,7 @@
 
 #include <jansson.h>
 
-#include "dagent/access_line.h"
+#include "dagent/log/access_line.h"
 
 static const char *format(enum access_log_format kind, const struct access_entry *entry,
                           uint64_t duration_us) {

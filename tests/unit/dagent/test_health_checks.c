@@ -1,7 +1,7 @@
 #include "tests/unit/dagent/backend_rig.h"
 
 #include "common/net/socket.h"
-#include "dagent/backend/checkup.h"
+#include "dagent/backend/check_protocol.h"
 
 #define ROW(text) \
     { (const uint8_t *)(text), sizeof(text) - 1 }

@@ -2,7 +2,7 @@
 #include "tests/unit/support/unit.h"
 
 #include "common/base/metrics.h"
-#include "dagent/http/message.h"
+#include "dagent/proxy/message.h"
 #include "tests/unit/support/proxy_rig.h"
 
 #define GET "GET / HTTP/1.1\r\nHost: a\r\n"

@@ -5,7 +5,7 @@
 
 #include "common/net/socket.h"
 #include "dagent/protocols.h"
-#include "dagent/relay/relay.h"
+#include "dagent/tcp/relay.h"
 
 static struct conduit {
     struct surroundings surroundings;

@@ -1,6 +1,6 @@
 #include "tests/unit/support/unit.h"
 
-#include "dagent/session/copier.h"
+#include "dagent/session/replication.h"
 #include "tests/unit/support/stub_channel.h"
 
 enum { OWNER = 7, STRANGER = 8, LEASE_MS = 10000, TOMBSTONE_MS = 3000, MOST = 3 };

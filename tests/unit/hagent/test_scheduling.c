@@ -3,8 +3,8 @@
 #include <pthread.h>
 #include <sched.h>
 
-#include "hagent/relief.h"
-#include "hagent/tray.h"
+#include "hagent/cpu_budget.h"
+#include "hagent/work_queue.h"
 
 struct world {
     struct relief relief;

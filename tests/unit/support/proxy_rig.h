@@ -8,9 +8,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "dagent/access_log.h"
+#include "dagent/log/access_log.h"
 #include "dagent/protocols.h"
-#include "dagent/relay/relay.h"
+#include "dagent/tcp/relay.h"
 
 #define RIG_REQUIRE(condition) \
     ((condition) ? (void)0 : (fprintf(stderr, "%s:%d: %s\n", __FILE__, __LINE__, #condition), abort()))

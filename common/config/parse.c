@@ -1,0 +1,243 @@
+/* Fills a draft from the headings and settings of a file and of those that it includes. */
+#include <stdio.h>
+#include <sys/stat.h>
+
+#include "common/config/parse_state.h"
+#include "common/config/spelling.h"
+#include "common/config/syntax.h"
+#include "common/config/text_file.h"
+#include "common/config/values.h"
+
+enum { INCLUDES_MAX = 256 };
+
+struct source { /* the file being read */
+    struct draft *draft;
+    const char *folder;
+    unsigned depth;
+    struct draft_section *section;
+};
+
+static void *section_struct(const struct draft *draft, const struct draft_section *section) {
+    struct config *config = draft->config;
+    switch (section->kind) {
+    case SECTION_LISTENER:
+        return &config->listeners[section->number];
+    case SECTION_BACKEND:
+        return &config->backends[section->number];
+    case SECTION_ROUTE:
+        return &config->routes[section->number];
+    default:
+        return &config->cluster;
+    }
+}
+
+#define PUSH_NAMED(draft, section, items, count)                                   \
+    (ARENA_PUSH((draft)->arena, (draft)->config->items, (draft)->config->count) && \
+     ((draft)->config->items[(section)->number].name = (section)->name,            \
+      (draft)->config->items[(section)->number].place = (section)->place, true))
+
+static bool add_struct(struct draft *draft, const struct draft_section *section) {
+    switch (section->kind) {
+    case SECTION_LISTENER:
+        return PUSH_NAMED(draft, section, listeners, listener_count);
+    case SECTION_BACKEND:
+        return PUSH_NAMED(draft, section, backends, backend_count);
+    case SECTION_ROUTE:
+        return PUSH_NAMED(draft, section, routes, route_count);
+    default:
+        return true;
+    }
+}
+
+static bool set_value(const struct source *source, struct draft_section *section,
+                      const struct config_key *key, struct bytes value, struct config_place place) {
+    struct draft *draft = source->draft;
+    void *field = (char *)section_struct(draft, section) + key->offset;
+    struct setting setting = { key,          key->type == KEY_BACKEND ? &section->backend : field,
+                               place,        source->folder,
+                               draft->arena, draft->error };
+    return value_parse(&setting, value);
+}
+
+static bool set_defaults(struct draft *draft, struct draft_section *section) {
+    const struct config_section *table = &config_sections[section->kind];
+    const struct source source = { .draft = draft, .folder = "/" };
+    for (size_t i = 0; i < table->key_count; i++) {
+        const struct config_key *key = &table->keys[i];
+        struct config_place place = { section->place.file, 0 };
+        if (key->preset && !section->keys[i].place.file &&
+            !set_value(&source, section, key, bytes_of_text(key->preset), place))
+            return false;
+    }
+    return true;
+}
+
+static struct draft_section *add_section(struct draft *draft, enum section_kind kind, const char *name,
+                                         struct config_place place) {
+    size_t size = sizeof(struct draft_section) + config_sections[kind].key_count * sizeof(struct draft_key);
+    struct draft_section *section = arena_array(&draft->scratch, 1, size);
+    struct draft_section **slot =
+        section ? ARENA_PUSH(&draft->scratch, draft->sections[kind], draft->section_counts[kind]) : NULL;
+    if (slot) {
+        *section = (struct draft_section){ kind, name, place, .number = draft->section_counts[kind] - 1 };
+        *slot = section;
+    }
+    if (slot && add_struct(draft, section) &&
+        name_index_add(&draft->names[kind], &draft->scratch, name, section))
+        return section;
+    error_set(draft->error, "out of memory");
+    return NULL;
+}
+
+static bool find_kind(struct bytes word, enum section_kind *kind, struct error *error) {
+    char typed[CONFIG_NAME_SIZE];
+    (void)snprintf(typed, sizeof typed, "%.*s", BYTES_PRINT(bytes_first(word, sizeof typed - 1)));
+    struct spelling spelling = { .typed = typed };
+    for (*kind = 0; *kind < SECTION_KIND_COUNT; ++*kind) {
+        if (spelling_same(typed, config_sections[*kind].name))
+            return true;
+        spelling_consider(&spelling, config_sections[*kind].name);
+    }
+    if (spelling.nearest)
+        return error_set(error, "unknown section \"%s\"; did you mean \"%s\"?", typed, spelling.nearest);
+    return error_set(error,
+                     "unknown section \"%s\"; use [cluster], [listener NAME], [backend NAME] or [route NAME]",
+                     typed);
+}
+
+static bool open_named(struct source *source, enum section_kind kind, struct bytes typed,
+                       struct config_place place) {
+    struct draft *draft = source->draft;
+    const char *kind_name = config_sections[kind].name, *name = arena_text(draft->arena, typed);
+    if (!name)
+        return error_set(draft->error, "out of memory");
+    if (!node_name_valid(name))
+        return error_set(draft->error,
+                         "a %s needs a name of up to %d letters, digits, dots, hyphens and "
+                         "underscores, as in [%s main]",
+                         kind_name, CONFIG_NAME_SIZE - 1, kind_name);
+    const struct draft_section *twin = name_index_first(&draft->names[kind], typed);
+    if (twin)
+        return error_set(draft->error, "[%s %s] is already at %s:%u; merge the two, or rename one", kind_name,
+                         name, twin->place.file, twin->place.line);
+    source->section = add_section(draft, kind, name, place);
+    return source->section;
+}
+
+static bool on_heading(void *context, struct bytes inside, struct config_place place, struct error *error) {
+    struct source *source = context;
+    struct syntax_item word, name;
+    enum section_kind kind;
+    if (!syntax_next_item(&inside, " :", &word, error) || !find_kind(word.text, &kind, error) ||
+        !syntax_next_item(&inside, ":", &name, error))
+        return false;
+    if (kind != SECTION_CLUSTER)
+        return open_named(source, kind, inside.len > 0 ? (struct bytes){ 0 } : name.text, place);
+    source->section = source->draft->sections[SECTION_CLUSTER][0];
+    return !name.text.at || error_set(error, "[cluster] takes no name; remove it");
+}
+
+static bool refuse_key(const struct draft_section *section, const char *typed, struct error *error) {
+    for (enum section_kind kind = 0; kind < SECTION_KIND_COUNT; kind++)
+        if (keys_find(kind, typed))
+            return error_set(error, "\"%s\" does not belong here; move it under a [%s%s] heading", typed,
+                             config_sections[kind].name, kind == SECTION_CLUSTER ? "" : " NAME");
+    if (!section)
+        return error_set(
+            error, "\"%s\" is outside any section; put a heading such as [listener web] above it", typed);
+    const struct config_section *table = &config_sections[section->kind];
+    struct spelling spelling = { .typed = typed };
+    for (size_t i = 0; i < table->key_count; i++)
+        spelling_consider(&spelling, table->keys[i].name);
+    if (spelling.nearest)
+        return error_set(error, "unknown key \"%s\" in [%s]; did you mean \"%s\"?", typed, table->name,
+                         spelling.nearest);
+    return error_set(error, "unknown key \"%s\" in [%s]; remove it, or look it up in docs/configuration.md",
+                     typed, table->name);
+}
+
+static bool on_setting(void *context, const char *name, struct bytes value, struct config_place place,
+                       struct error *error) {
+    struct source *source = context;
+    struct draft_section *section = source->section;
+    const struct config_key *key = section ? keys_find(section->kind, name) : NULL;
+    if (!key)
+        return refuse_key(section, name, error);
+    struct draft_key *written = &section->keys[key - config_sections[section->kind].keys];
+    if (!written->place.file)
+        *written = (struct draft_key){ place, source->depth };
+    else if (written->depth < source->depth && key->type != KEY_INCLUDES)
+        return true; /* an including file has replaced it */
+    else if (!key_is_list(key))
+        return error_set(error, "%s is already set at %s:%u; remove one of the two", key->name,
+                         written->place.file, written->place.line);
+    return set_value(source, section, key, value, place);
+}
+
+static bool read_text(struct draft *draft, struct bytes text, const char *path, unsigned depth) {
+    size_t folder_len = (size_t)(strrchr(path, '/') - path);
+    struct source source = { draft, arena_text(&draft->scratch, bytes_of(path, MAX(folder_len, 1))), depth,
+                             NULL };
+    if (!source.folder)
+        return error_set(draft->error, "out of memory");
+    return syntax_parse(text, path, &(struct syntax_handler){ on_heading, on_setting, &source },
+                        draft->error);
+}
+
+bool draft_read_file(const char *path, struct buffer *text, struct error *error) {
+    return text_file_read(path, CONFIG_FILE_MAX, text, error) &&
+           (buffer_len(text) > 0 || error_set(error, "%s is empty; restore it", path));
+}
+
+static bool same_file(const char *a, const char *b) {
+    struct stat first, second;
+    return stat(a, &first) == 0 && stat(b, &second) == 0 && first.st_dev == second.st_dev &&
+           first.st_ino == second.st_ino;
+}
+
+static bool include_allowed(const struct config *config, size_t number, struct error *error) {
+    const struct config_text *includes = config->cluster.includes.items;
+    const char *path = includes[number].text;
+    bool again = same_file(path, config->path);
+    for (size_t i = 0; i < number; i++)
+        again = again || same_file(path, includes[i].text);
+    if (again)
+        return error_set(error, "%s would be read twice; remove this include", path);
+    return number < INCLUDES_MAX ||
+           error_set(error, "more than %d files are included; merge some", INCLUDES_MAX);
+}
+
+/* Breadth first, so that a file is read after all that may replace its keys. */
+static bool read_includes(struct draft *draft) {
+    const struct config_texts *includes = &draft->config->cluster.includes;
+    size_t level_end = 0;
+    unsigned depth = 0;
+    bool done = true;
+    for (size_t i = 0; done && i < includes->count; i++) {
+        if (i == level_end) {
+            level_end = includes->count;
+            depth++;
+        }
+        struct config_text file = includes->items[i];
+        struct buffer text = { 0 };
+        if (include_allowed(draft->config, i, draft->error) &&
+            draft_read_file(file.text, &text, draft->error))
+            done = read_text(draft, buffer_bytes(&text), file.text, depth);
+        else
+            done = config_blame(file.place, draft->error);
+        buffer_free(&text);
+    }
+    return done;
+}
+
+bool draft_read(struct draft *draft, struct bytes text) {
+    const char *path = draft->config->path;
+    if (!add_section(draft, SECTION_CLUSTER, "cluster", (struct config_place){ path, 0 }) ||
+        !read_text(draft, text, path, 0) || !read_includes(draft))
+        return false;
+    for (enum section_kind kind = 0; kind < SECTION_KIND_COUNT; kind++)
+        for (size_t i = 0; i < draft->section_counts[kind]; i++)
+            if (!set_defaults(draft, draft->sections[kind][i]))
+                return false;
+    return true;
+}

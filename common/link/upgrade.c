@@ -1,0 +1,113 @@
+/* An open link passes whole to a successor, so that its peer and its streams notice nothing. */
+#include "common/link/internal.h"
+#include "common/link/upgrade_message.h"
+
+bool link_pass(struct link *link, int socket_fd) {
+    const struct framing *framing = &link->framing;
+    const struct peer *peer = &link->channel.peer;
+    struct address_text address = address_format(&link->address);
+    struct tls_secrets secrets;
+    struct msg_upgrade_link message = {
+        .handle = (uintptr_t)&link->channel,
+        .address = bytes_of_text(address.text),
+        .lane = link->lane,
+        .framing = (uint8_t)framing->kind,
+        .direct = (uint32_t)framing->direct,
+        .retired = link->channel.retired,
+        .role = (uint8_t)peer->role,
+        .name = bytes_of_text(peer->name),
+        .instance = peer->instance,
+        .lineage = peer->lineage,
+        .workers = peer->workers,
+        .duty = peer->duty,
+        .certified_node = bytes_of_text(link->certified.node),
+        .serial = bytes_of(link->certified.serial, sizeof link->certified.serial),
+        .issued = (uint64_t)link->certified.issued,
+        .issued_us = link->certified.issued_us,
+        .expires = (uint64_t)link->certified.expires,
+    };
+    record_layer_snapshot(&framing->layer, TLS_CLIENT, &secrets, &message.cursor);
+    message.suite = secrets.suite;
+    message.client_secret = bytes_of(secrets.client, secrets.secret_len);
+    message.server_secret = bytes_of(secrets.server, secrets.secret_len);
+    struct bytes parts[PARCEL_PARTS] = { buffer_bytes(&framing->wire_in), buffer_bytes(&framing->opened),
+                                         buffer_bytes(&framing->wire_out), buffer_bytes(&link->channel.out) };
+    bool passed = msg_upgrade_link_pass(socket_fd, &message, parts, link->fd);
+    OPENSSL_cleanse(&secrets, sizeof secrets);
+    struct msg_upgrade_ring ring = { link->channel.ring.written, link->channel.ring.skipped_to };
+    return passed && (!link->shared || msg_upgrade_ring_pass(socket_fd, &ring, NULL, link->shared_fd));
+}
+
+static bool restore_framing(struct link *link, const struct msg_upgrade_link *message,
+                            const struct bytes *parts) {
+    struct framing *framing = &link->framing;
+    framing->kind = message->framing;
+    framing->direct = message->direct;
+    struct tls_secrets secrets = { .version = TLS_VERSION_13,
+                                   .suite = message->suite,
+                                   .fragment_limit = RECORD_PLAINTEXT_MAX };
+    bool ok = message->framing <= FRAMING_PLAIN && message->direct <= parts[3].len &&
+              secrets_from_fields(&secrets, message->client_secret, message->server_secret) &&
+              record_layer_init(&framing->layer, &secrets, TLS_CLIENT, &message->cursor) &&
+              buffer_append(&framing->wire_in, parts[0]) && buffer_append(&framing->opened, parts[1]) &&
+              buffer_append(&framing->wire_out, parts[2]) && buffer_append(&link->channel.out, parts[3]);
+    OPENSSL_cleanse(&secrets, sizeof secrets);
+    return ok;
+}
+
+static bool restore_peer(struct link *link, const struct msg_upgrade_link *message) {
+    struct peer *peer = &link->channel.peer;
+    *peer = (struct peer){ .role = message->role,
+                           .instance = message->instance,
+                           .lineage = message->lineage,
+                           .workers = message->workers,
+                           .duty = message->duty };
+    struct certified *certified = &link->certified;
+    *certified = (struct certified){ .role = message->role,
+                                     .issued = (time_t)message->issued,
+                                     .issued_us = message->issued_us,
+                                     .expires = (time_t)message->expires };
+    bytes_copy(certified->serial, bytes_first(message->serial, sizeof certified->serial));
+    if (message->role >= AGENT_ROLE_COUNT || !bytes_to_text(message->name, peer->name, sizeof peer->name))
+        return false;
+    peer->name_hash = node_name_hash(peer->name);
+    return bytes_to_text(message->certified_node, certified->node, sizeof certified->node);
+}
+
+struct link *link_receive(struct link_host *host, struct parcel *parcel) {
+    struct msg_upgrade_link message;
+    struct address_text address;
+    struct endpoint endpoint;
+    struct error error;
+    if (parcel->fd < 0 || !msg_upgrade_link_decode(parcel->fields, &message) ||
+        !bytes_to_text(message.address, address.text, sizeof address.text) ||
+        !endpoint_parse(address.text, 0, NULL, &endpoint, &error))
+        return NULL;
+    struct link *link = link_new(parcel->fd, &endpoint.address, LINK_GREETING);
+    parcel->fd = -1;
+    if (!link)
+        return NULL;
+    if (!restore_framing(link, &message, parcel->parts) || !restore_peer(link, &message)) {
+        link_free(link);
+        return NULL;
+    }
+    link->lane = message.lane;
+    link->channel.handle = message.handle;
+    link->channel.dialled = true;
+    link->channel.retired = message.retired;
+    link->channel.was_congested = channel_congested(&link->channel);
+    link_join(link, host);
+    link_open(link);
+    return link;
+}
+
+bool link_receive_ring(struct link *link, struct parcel *parcel) {
+    struct msg_upgrade_ring message;
+    int fd = parcel->fd;
+    if (fd < 0 || link->shared || !msg_upgrade_ring_decode(parcel->fields, &message))
+        return false;
+    parcel->fd = -1;
+    link->channel.ring.written = message.written;
+    link->channel.ring.skipped_to = message.skipped_to;
+    return sharing_map(link, fd);
+}

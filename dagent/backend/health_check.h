@@ -1,0 +1,9 @@
+/* A server's active health check, which runs on the control loop and sets its `down`. */
+#pragma once
+
+#include "dagent/backend/server_set.h"
+
+/* Starts, adjusts or stops the server's probe, as its pool asks. The pool must last until the next call or
+ * probe_stop. False without memory. */
+MUST_CHECK bool probe_follow(struct loop *loop, const struct pool *pool, struct server *server);
+void probe_stop(struct server *server); /* accepts one that has no probe */

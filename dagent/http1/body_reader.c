@@ -1,0 +1,98 @@
+#include "dagent/http1/body_reader.h"
+
+#include "common/base/metrics.h"
+#include "dagent/proxy/syntax.h"
+
+DEFINE_LIMIT_COUNTER(too_long_lines, "chunk_line")
+
+struct body_reader body_reader_of(enum framing framing, uint64_t length, uint32_t trailers_limit) {
+    struct body_reader reader = { .trailers.limit = trailers_limit, .phase = BODY_DONE };
+    if (framing == FRAMING_STREAM) {
+        reader.phase = CHUNK_SIZE;
+    } else if (framing == FRAMING_CLOSE) {
+        reader.phase = BODY_UNTIL_CLOSE;
+        reader.left = UINT64_MAX;
+    } else if (framing == FRAMING_LENGTH && length > 0) {
+        reader.phase = BODY_COUNTED;
+        reader.left = length;
+    }
+    return reader;
+}
+
+static enum parse_result read_content(struct body_reader *reader, struct bytes *in, struct body *body) {
+    struct bytes content = bytes_first(*in, MIN(reader->left, in->len));
+    body_add(body, content);
+    *in = bytes_after(*in, content.len);
+    reader->left -= content.len;
+    if (reader->left > 0)
+        return PARSE_NEED_MORE;
+    reader->phase = reader->phase == CHUNK_DATA ? CHUNK_END : BODY_DONE;
+    return PARSE_OK;
+}
+
+/* Extensions are checked for stray line ends and dropped; chunks are framed afresh on the next hop. */
+static enum parse_result read_chunk_size(struct body_reader *reader, struct bytes *in) {
+    const uint8_t *end = in->len > 0 ? memchr(in->at, '\n', MIN(in->len, CHUNK_LINE_MAX)) : NULL;
+    if (!end && in->len < CHUNK_LINE_MAX)
+        return PARSE_NEED_MORE;
+    if (!end) {
+        metric_add(&too_long_lines, 1);
+        return PARSE_MALFORMED;
+    }
+    if (end == in->at || end[-1] != '\r')
+        return PARSE_MALFORMED;
+    struct bytes line = bytes_of(in->at, (size_t)(end - 1 - in->at));
+    uint64_t size = 0;
+    size_t digits = 0;
+    for (; digits < line.len && char_hex_value(line.at[digits]) >= 0; digits++) {
+        if (size > INT64_MAX / 16)
+            return PARSE_MALFORMED;
+        size = size * 16 + (uint64_t)char_hex_value(line.at[digits]);
+    }
+    struct bytes extensions = blanks_trim(bytes_after(line, digits));
+    if (digits == 0 || (extensions.len > 0 && extensions.at[0] != ';') || span_value(line) < line.len)
+        return PARSE_MALFORMED;
+    *in = bytes_after(*in, line.len + 2);
+    reader->left = size;
+    reader->phase = size > 0 ? CHUNK_DATA : CHUNK_TRAILERS;
+    return PARSE_OK;
+}
+
+static enum parse_result read_chunk_end(struct body_reader *reader, struct bytes *in) {
+    struct bytes end = bytes_first(*in, 2);
+    if (!bytes_equal(end, bytes_first(BYTES_LITERAL("\r\n"), end.len)))
+        return PARSE_MALFORMED;
+    if (end.len < 2)
+        return PARSE_NEED_MORE;
+    *in = bytes_after(*in, 2);
+    reader->phase = CHUNK_SIZE;
+    return PARSE_OK;
+}
+
+static enum parse_result read_trailers(struct body_reader *reader, struct bytes *in, struct fields *trailers,
+                                       struct body *body) {
+    enum parse_result result = trailers_parse(in, &reader->trailers, trailers);
+    if (result == PARSE_OK) {
+        reader->phase = BODY_DONE;
+        body->trailers = trailers->count > 0 ? trailers : NULL;
+    }
+    return result;
+}
+
+enum parse_result body_read(struct body_reader *reader, struct bytes *in, struct fields *trailers,
+                            struct body *body) {
+    body_clear(body, false);
+    enum parse_result result = PARSE_OK;
+    while (result == PARSE_OK && reader->phase != BODY_DONE && body->count < BODY_VIEWS_MAX) {
+        if (reader->phase == CHUNK_SIZE)
+            result = read_chunk_size(reader, in);
+        else if (reader->phase == CHUNK_END)
+            result = read_chunk_end(reader, in);
+        else if (reader->phase == CHUNK_TRAILERS)
+            result = read_trailers(reader, in, trailers, body);
+        else
+            result = read_content(reader, in, body);
+    }
+    body->last = reader->phase == BODY_DONE;
+    return result;
+}

@@ -1,0 +1,130 @@
+#include "dagent/proxy/forwarding.h"
+
+#include "dagent/proxy/syntax.h"
+
+struct claims { /* of a trusted client */
+    size_t chain_len;
+    bool has_proto, has_identity;
+};
+
+/* There is always room: FIELDS_ADDED_MAX is for these. */
+static void add_field(struct fields *fields, struct bytes name, struct bytes value, enum field_kind kind) {
+    fields->items[fields->count++] = (struct field){ name, value, kind };
+}
+
+static struct claims claims_sift(struct fields *fields, bool trusted) {
+    struct claims claims = { 0 };
+    for (struct field *field = fields->items; field < fields->items + fields->count; field++) {
+        if (field->kind < FIELD_FORWARDED_FOR || field->kind > FIELD_IDENTITY)
+            continue;
+        if (!trusted || (field->kind == FIELD_FORWARDED_FOR && field->value.len == 0))
+            field->kind = FIELD_HOP;
+        if (field->kind == FIELD_FORWARDED_FOR)
+            claims.chain_len += field->value.len + 2;
+        claims.has_proto |= field->kind == FIELD_FORWARDED_PROTO;
+        claims.has_identity |= field->kind == FIELD_IDENTITY;
+    }
+    return claims;
+}
+
+/* inet_ntop goes through sprintf, which would be a twentieth of a request's cost. */
+static struct bytes address_write(struct address_text *text, const struct ip_port *client) {
+    if (client->version != 4) {
+        *text = ip_format(client);
+        return bytes_of_text(text->text);
+    }
+    struct writer out = writer_of(text->text, sizeof text->text);
+    for (size_t i = 0; i < 4; i++) {
+        struct digits digits;
+        put_bytes(&out, digits_format(&digits, client->ip[i], 10));
+        put_u8(&out, '.');
+    }
+    return bytes_of(out.at, out.len - 1);
+}
+
+static struct bytes chain_join(struct writer *out, struct fields *fields, struct bytes address) {
+    size_t start = out->len;
+    for (struct field *field = fields->items; field < fields->items + fields->count; field++) {
+        if (field->kind != FIELD_FORWARDED_FOR)
+            continue;
+        put_bytes(out, field->value);
+        put_bytes(out, BYTES_LITERAL(", "));
+        field->kind = FIELD_HOP;
+    }
+    put_bytes(out, address);
+    return bytes_of(out->at + start, out->len - start);
+}
+
+/* As \XX, the escape of RFC 2253. A name in that form keeps its own escapes. Blanks at either end would be
+ * trimmed on the way, and make two names look alike. */
+static struct bytes escape(struct writer *out, struct bytes text, bool is_rfc2253) {
+    size_t start = out->len;
+    for (size_t i = 0; i < text.len; i++) {
+        uint8_t c = text.at[i];
+        bool blank_at_edge = c == ' ' && (i == 0 || i == text.len - 1);
+        if (c >= ' ' && c <= '~' && !blank_at_edge && (c != '\\' || is_rfc2253)) {
+            put_u8(out, c);
+            continue;
+        }
+        if (!(is_rfc2253 && blank_at_edge && i > 0 && text.at[i - 1] == '\\'))
+            put_u8(out, '\\');
+        put_u8(out, (uint8_t) "0123456789ABCDEF"[c >> 4]);
+        put_u8(out, (uint8_t) "0123456789ABCDEF"[c & 15]);
+    }
+    return bytes_of(out->at + start, out->len - start);
+}
+
+static struct bytes hexadecimal(struct writer *out, struct bytes digest) {
+    size_t start = out->len;
+    for (size_t i = 0; i < digest.len; i++) {
+        put_u8(out, (uint8_t) "0123456789abcdef"[digest.at[i] >> 4]);
+        put_u8(out, (uint8_t) "0123456789abcdef"[digest.at[i] & 15]);
+    }
+    return bytes_of(out->at + start, out->len - start);
+}
+
+static size_t identity_len_max(const struct msg_session *session) {
+    return 3 * (session->client_subject.len + session->client_issuer.len + session->client_common_name.len +
+                session->client_serial.len + session->client_sha256.len);
+}
+
+static void identity_add(struct writer *out, struct fields *fields, const struct msg_session *session) {
+    const struct {
+        const char *name;
+        struct bytes value;
+    } rows[] = {
+        { "X-SSL-Client-Verify", BYTES_LITERAL("SUCCESS") },
+        { "X-SSL-Client-Subject", escape(out, session->client_subject, true) },
+        { "X-SSL-Client-Issuer", escape(out, session->client_issuer, true) },
+        { "X-SSL-Client-CN", escape(out, session->client_common_name, false) },
+        { "X-SSL-Client-Serial", escape(out, session->client_serial, false) },
+        { "X-SSL-Client-SHA256", hexadecimal(out, session->client_sha256) },
+    };
+    for (size_t i = 0; i < ARRAY_LEN(rows); i++)
+        if (rows[i].value.len > 0)
+            add_field(fields, bytes_of_text(rows[i].name), rows[i].value, FIELD_IDENTITY);
+}
+
+bool forwarding_amend(struct forwarding *forwarding, struct fields *fields, const struct conduit_facts *facts,
+                      bool trusted, bool certificate_asked) {
+    forwarding->text = (struct buffer){ 0 };
+    struct claims claims = claims_sift(fields, trusted);
+    struct bytes address = address_write(&forwarding->address, &facts->client);
+    bool identified = facts->session.client_sha256.len > 0 && !claims.has_identity;
+    struct writer out = { 0 };
+    if (claims.chain_len > 0 || identified) {
+        out.size = claims.chain_len + address.len + identity_len_max(&facts->session);
+        if (!(out.at = buffer_reserve(&forwarding->text, out.size)))
+            return false;
+    }
+    if (claims.chain_len > 0)
+        address = chain_join(&out, fields, address);
+    add_field(fields, BYTES_LITERAL("X-Forwarded-For"), address, FIELD_FORWARDED_FOR);
+    if (!claims.has_proto)
+        add_field(fields, BYTES_LITERAL("X-Forwarded-Proto"), BYTES_LITERAL("https"), FIELD_FORWARDED_PROTO);
+    if (identified)
+        identity_add(&out, fields, &facts->session);
+    else if (certificate_asked && !claims.has_identity)
+        add_field(fields, BYTES_LITERAL("X-SSL-Client-Verify"), BYTES_LITERAL("NONE"), FIELD_IDENTITY);
+    return true;
+}

@@ -1,0 +1,140 @@
+#include "dagent/session/replication.h"
+
+#include <stdlib.h>
+
+#include "common/base/metrics.h"
+
+struct copy_peer {
+    struct list node;
+    struct channel *channel;
+    bool awaited, again; /* of the copy that we have asked for */
+    bool sending;
+    unsigned next_shard;
+};
+
+DEFINE_COUNTER(copied, "cssl_sessions_copied_total", "",
+               "Sessions that this DAgent got from another's table.")
+
+static void ask(struct copier *copier, struct copy_peer *peer) {
+    peer->again = peer->awaited; /* the copy under way may have passed the shards that matter */
+    if (peer->awaited)
+        return;
+    peer->awaited = true;
+    copier->awaited++;
+    msg_copy_request_send(peer->channel, &(struct msg_copy_request){ 0 }, NO_PAYLOAD);
+}
+
+static void ask_all(struct copier *copier) {
+    LIST_EACH (node, &copier->peers) {
+        struct copy_peer *peer = CONTAINER_OF(node, struct copy_peer, node);
+        if (peer->channel->dialled) /* two DAgents have two links, and each asks over its own */
+            ask(copier, peer);
+    }
+}
+
+/* A push that missed us may still be on its way to the peer, so one more copy follows a moment later. */
+void copier_copy_again(struct copier *copier) {
+    enum { SECOND_COPY_MS = 200 };
+    if (!timer_armed(&copier->soon)) {
+        ask_all(copier);
+        timer_set(copier->agenda, &copier->soon, SECOND_COPY_MS);
+    }
+}
+
+static void on_soon(struct timer *timer) {
+    ask_all(CONTAINER_OF(timer, struct copier, soon));
+}
+
+static void send_more(struct copier *copier, struct copy_peer *peer) {
+    while (peer->sending && !channel_congested(peer->channel)) {
+        table_copy_shard(copier->table, peer->next_shard++, peer->channel);
+        peer->sending = peer->next_shard < TABLE_SHARDS;
+        if (!peer->sending)
+            msg_copy_end_send(peer->channel, &(struct msg_copy_end){ 0 }, NO_PAYLOAD);
+    }
+}
+
+static bool on_open(void *context, struct channel *channel) {
+    struct copier *copier = context;
+    if (channel->peer.role != ROLE_DAGENT)
+        return true;
+    struct copy_peer *peer = calloc(1, sizeof *peer);
+    if (!peer)
+        return false;
+    peer->channel = channel;
+    channel->owner = peer;
+    list_append(&copier->peers, &peer->node);
+    if (channel->dialled)
+        ask(copier, peer);
+    return true;
+}
+
+static void stop_awaiting(struct copier *copier, struct copy_peer *peer) {
+    copier->awaited -= peer->awaited;
+    peer->awaited = false;
+}
+
+static bool on_entry(struct copier *copier, const struct frame *frame) {
+    struct msg_copy_entry entry;
+    if (!msg_copy_entry_decode(frame->fields, &entry))
+        return false;
+    enum push_result result = table_push(copier->table, frame->payload, &entry);
+    if (result == PUSH_ADDED) {
+        metric_add(&copied, 1);
+        chore_schedule(copier->agenda, &copier->announce);
+    }
+    return result != PUSH_MALFORMED;
+}
+
+static bool on_frame(void *context, struct channel *channel, const struct frame *frame) {
+    struct copy_peer *peer = channel->peer.role == ROLE_DAGENT ? channel->owner : NULL;
+    if (peer && frame->type == MSG_COPY_ENTRY)
+        return on_entry(context, frame);
+    if (peer && frame->type == MSG_COPY_REQUEST) {
+        peer->sending = true;
+        peer->next_shard = 0;
+        send_more(context, peer);
+    } else if (peer && frame->type == MSG_COPY_END) {
+        stop_awaiting(context, peer);
+        if (peer->again)
+            ask(context, peer);
+    }
+    return true;
+}
+
+static void on_close(void *context, struct channel *channel) {
+    if (channel->peer.role != ROLE_DAGENT)
+        return;
+    struct copy_peer *peer = channel->owner;
+    stop_awaiting(context, peer);
+    list_remove(&peer->node);
+    free(peer);
+}
+
+static void on_drained(void *context, struct channel *channel) {
+    if (channel->peer.role == ROLE_DAGENT)
+        send_more(context, channel->owner);
+}
+
+const struct channel_handler copier_channels = { on_open, on_frame, on_close, on_drained, NULL };
+
+static void announce(struct chore *chore) {
+    struct copier *copier = CONTAINER_OF(chore, struct copier, announce);
+    copier->on_added(copier->context);
+}
+
+void copier_init(struct copier *copier, struct agenda *agenda, struct table *table, void (*on_added)(void *),
+                 void *context) {
+    *copier = (struct copier){ .agenda = agenda,
+                               .table = table,
+                               .on_added = on_added,
+                               .context = context,
+                               .soon.fire = on_soon,
+                               .announce.run = announce };
+    list_init(&copier->peers);
+}
+
+void copier_stop(struct copier *copier) {
+    timer_cancel(&copier->soon);
+    chore_cancel(&copier->announce);
+}

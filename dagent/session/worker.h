@@ -1,0 +1,53 @@
+/* One worker's share of the DAgent: its channels from GAgents and HAgents, and the streams on them.
+ * It knows no socket or clock. */
+#pragma once
+
+#include "common/tls/record.h"
+#include "dagent/session/client_stream.h"
+#include "dagent/session/table.h"
+
+#define PLAINTEXT_BATCH (256 * KIB)
+#define PARKED_BYTES_MAX (64 * MIB) /* for attaches that wait for their session, and their records */
+
+struct depot_hooks { /* what a depot needs of its process */
+    /* The table has changed: have depot_recheck called in other depots with parked streams, or in `all`. */
+    void (*recheck_others)(void *context, bool all);
+    /* This DAgent lacks sessions that it should hold. */
+    void (*copy_again)(void *context);
+    /* Whether a copy of the table is under way, so that a miss would be premature. */
+    bool (*copying)(void *context);
+    /* Passes the stream's relay to that successor, by stream_give_up_relay, if the successor can take it. */
+    bool (*pass_relay)(void *context, uint64_t successor, struct conduit *stream);
+    /* Takes what the predecessor has passed for the session, if it has come. With NULL, it only looks. */
+    bool (*take_relay)(void *context, struct session_id id, struct relay_state *relay);
+    void *context;
+};
+
+struct depot {
+    struct surroundings surroundings;
+    struct table *table;
+    struct depot_hooks hooks;
+    struct list feeds, parked, ended;
+    _Atomic uint32_t parked_count; /* any thread may read it */
+    bool contested;                /* another depot holds a session that a parked stream claims */
+    size_t parked_bytes;
+    uint64_t next_copy_ms; /* before then, the renewal of an unknown session starts no copy */
+    struct chore bury, announce;
+    uint8_t plaintext[PLAINTEXT_BATCH + RECORD_MAX];
+};
+
+/* The context of its callbacks is the depot. */
+extern const struct channel_handler depot_channels;
+
+struct depot *depot_new(const struct surroundings *surroundings, struct table *table,
+                        const struct depot_hooks *hooks);
+void depot_free(struct depot *depot); /* once its channels have closed */
+
+/* Tries the parked streams again, and drops the channels that their GAgent has given up. */
+void depot_recheck(struct depot *depot);
+void depot_cut_all(struct depot *depot);
+/* Streams in all depots of the process. */
+uint32_t depot_streams_total(void);
+
+MUST_CHECK bool stream_give_up_relay(struct conduit *stream, struct session_id *id,
+                                     struct relay_state *relay);

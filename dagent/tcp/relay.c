@@ -1,0 +1,317 @@
+/* Each direction ends by itself, and each end is passed on as what it was: clean as clean, a cut as a cut. */
+#include "dagent/tcp/relay.h"
+
+#include <stdlib.h>
+
+#include "common/base/metrics.h"
+#include "common/config/routing.h"
+#include "common/net/proxy_header.h"
+#include "common/tls/suite.h"
+#include "dagent/log/access_log.h"
+#include "dagent/protocols.h"
+
+#define BACKLOG_PAUSE (64 * KIB)
+enum { SILENCE_MS = 1000 };
+
+enum relay_flag { /* they pass to a successor, so the numbers are fixed */
+                  CLIENT_CLOSED = 1 << 0,
+                  CLIENT_VANISHING =
+                      1 << 1, /* it sent a FIN without close_notify, which anyone on the path could forge */
+                  BACKEND_CLOSED = 1 << 2,
+                  TUNNEL = 1 << 3,
+};
+
+struct relay {
+    struct conduit *conduit;
+    struct upstream *upstream; /* NULL once the relay has ended */
+    uint8_t flags;
+    bool require_close_notify;
+    bool connected, client_paused, client_full;
+    struct timer silence;
+    uint64_t started_us, bytes_in, bytes_out;
+    char backend[CONFIG_NAME_SIZE];
+};
+
+DEFINE_GAUGE(relays_open, "cssl_relays", "", "Connections in tcp mode, and tunnels after an HTTP upgrade.")
+
+static void relay_log(const struct relay *relay, const char *outcome) {
+    struct conduit_facts facts;
+    conduit_facts(relay->conduit, &facts);
+    const char *server = relay->upstream ? upstream_server(relay->upstream) : "";
+    log_debug(LOG_CONN "relay to backend %s (%s) ended: %s", facts.number, relay->backend, server, outcome);
+    access_log_write(
+        conduit_surroundings(relay->conduit)->access_log,
+        &(struct access_entry){ .facts = &facts,
+                                .protocol = bytes_of_text(relay->flags & TUNNEL ? "tunnel" : "tcp"),
+                                .bytes_in = relay->bytes_in,
+                                .bytes_out = relay->bytes_out,
+                                .started_us = relay->started_us,
+                                .backend = relay->backend,
+                                .server = server,
+                                .outcome = outcome });
+}
+
+/* The backend still gets all that the client sent, and a clean end only if the client made one. */
+static void relay_leave_backend(struct relay *relay, const char *outcome) {
+    relay_log(relay, outcome);
+    timer_cancel(&relay->silence);
+    if (relay->upstream)
+        upstream_close(relay->upstream, relay->flags & CLIENT_CLOSED);
+    relay->upstream = NULL;
+}
+
+static void relay_end(struct relay *relay, const char *outcome, bool clean_for_client) {
+    relay_leave_backend(relay, outcome);
+    conduit_finish(relay->conduit, clean_for_client);
+}
+
+/* After every event: ends the relay if nothing more can pass, or else regulates it. */
+static void relay_settle(struct relay *relay) {
+    if (relay->flags & BACKEND_CLOSED) {
+        bool refused = upstream_write_failed(relay->upstream);
+        if (refused || relay->flags & (CLIENT_CLOSED | CLIENT_VANISHING)) {
+            relay_end(relay, refused ? "backend_stopped_reading" : "ok", true);
+            return;
+        }
+    }
+    if (relay->flags & CLIENT_VANISHING)
+        timer_set(conduit_surroundings(relay->conduit)->agenda, &relay->silence, SILENCE_MS);
+    bool pause = upstream_backlog(relay->upstream) >= (relay->client_paused ? 1 : BACKLOG_PAUSE);
+    if (pause != relay->client_paused) {
+        relay->client_paused = pause;
+        conduit_pause(relay->conduit, pause);
+    }
+}
+
+static void on_silence(struct timer *timer) {
+    struct relay *relay = CONTAINER_OF(timer, struct relay, silence);
+    /* Until these pass the backend has had no chance to speak, and their passing starts the timer again. */
+    if (relay->connected && !relay->client_full && upstream_backlog(relay->upstream) == 0)
+        relay_end(relay, "client_truncated", false);
+}
+
+static void on_client_data(void *state, struct bytes plaintext, bool replayed UNUSED) {
+    struct relay *relay = state;
+    relay->bytes_in += plaintext.len;
+    upstream_write(relay->upstream, &plaintext, 1);
+    relay_settle(relay);
+}
+
+static void on_client_end(void *state, enum input_end end) {
+    struct relay *relay = state;
+    if (end == INPUT_CUT) {
+        relay_end(relay, "client_cut", false);
+        return;
+    }
+    if (end == INPUT_CLOSED || !relay->require_close_notify) {
+        relay->flags |= CLIENT_CLOSED;
+        upstream_shut(relay->upstream);
+    } else if (!(relay->flags & CLIENT_CLOSED)) {
+        relay->flags |= CLIENT_VANISHING;
+    }
+    relay_settle(relay);
+}
+
+static void on_client_room(void *state) {
+    struct relay *relay = state;
+    relay->client_full = false;
+    upstream_pause(relay->upstream, false);
+    relay_settle(relay);
+}
+
+static bool on_hand_over(void *state, struct relay_state *handed) {
+    struct relay *relay = state;
+    if (!relay->upstream || !upstream_surrender(relay->upstream, &handed->backend_fd, &handed->to_backend))
+        return false;
+    handed->flags = relay->flags;
+    relay->upstream = NULL;
+    relay_leave_backend(relay, "handed_over");
+    return true;
+}
+
+static void on_close(void *state) {
+    struct relay *relay = state;
+    if (relay->upstream)
+        relay_leave_backend(relay, "client_cut");
+    metric_add(&relays_open, -1);
+    free(relay);
+}
+
+static const struct protocol towards_client = { .on_data = on_client_data,
+                                                .on_input_end = on_client_end,
+                                                .on_room = on_client_room,
+                                                .hand_over = on_hand_over,
+                                                .on_close = on_close };
+
+static void on_backend_connected(void *owner) {
+    struct relay *relay = owner;
+    relay->connected = true;
+    upstream_report(relay->upstream, true);
+    relay_settle(relay);
+}
+
+static size_t room_for_backend(void *owner) {
+    struct relay *relay = owner;
+    size_t room = conduit_room(relay->conduit);
+    relay->client_full = room == 0;
+    return room;
+}
+
+static void on_backend_data(void *owner, struct bytes data) {
+    struct relay *relay = owner;
+    relay->bytes_out += data.len;
+    conduit_write(relay->conduit, &data, 1, CONDUIT_MORE);
+    relay_settle(relay);
+}
+
+static void on_backend_drained(void *owner) {
+    relay_settle(owner);
+}
+
+static void on_backend_end(void *owner, enum upstream_end end) {
+    static const char *const outcomes[] = {
+        [UPSTREAM_TRUNCATED] = "backend_cut",
+        [UPSTREAM_RESET] = "backend_cut",
+        [UPSTREAM_NO_SERVER] = "no_server",
+        [UPSTREAM_CONNECT_FAILED] = "connect_failed",
+        [UPSTREAM_CONNECT_TIMEOUT] = "connect_timeout",
+    };
+    struct relay *relay = owner;
+    bool told = relay->flags & BACKEND_CLOSED; /* by our predecessor */
+    if (end != UPSTREAM_CLOSED && !told) {
+        relay_end(relay, outcomes[end], false);
+        return;
+    }
+    relay->flags |= BACKEND_CLOSED;
+    relay_settle(relay);
+    if (relay->upstream && !told)
+        conduit_write(relay->conduit, NULL, 0, CONDUIT_SHUT);
+}
+
+static const struct upstream_handler towards_backend = { .on_connected = on_backend_connected,
+                                                         .room = room_for_backend,
+                                                         .on_data = on_backend_data,
+                                                         .on_drained = on_backend_drained,
+                                                         .on_end = on_backend_end };
+
+static const struct config_backend *backend_for(struct conduit *conduit, const struct conduit_facts *facts) {
+    const struct config *config = conduit_surroundings(conduit)->config;
+    const struct config_listener *listener = routing_listener(config, facts->session.listener);
+    struct route_query query = { .sni = facts->session.sni, .alpn = facts->session.alpn };
+    if (!listener || !routing_host_allowed(config, listener, &query, facts->session.client_sha256.len > 0))
+        return NULL;
+    return routing_backend(config, listener, &query);
+}
+
+static struct relay *relay_new(struct conduit *conduit, const struct conduit_facts *facts,
+                               const struct config_backend *backend, uint8_t flags) {
+    struct relay *relay = calloc(1, sizeof *relay);
+    if (!relay)
+        return NULL;
+    const struct surroundings *surroundings = conduit_surroundings(conduit);
+    const struct config_listener *listener = routing_listener(surroundings->config, facts->session.listener);
+    relay->conduit = conduit;
+    relay->flags = flags;
+    relay->require_close_notify = !listener || listener->require_close_notify;
+    relay->silence.fire = on_silence;
+    relay->started_us = access_log_clock(surroundings->access_log);
+    if (backend)
+        bytes_copy(relay->backend, bytes_first(bytes_of_text(backend->name), sizeof relay->backend - 1));
+    return relay;
+}
+
+/* False, having freed the relay, if it has no upstream. */
+static bool relay_start(struct relay *relay, struct upstream *upstream) {
+    if (!upstream) {
+        free(relay);
+        return false;
+    }
+    relay->upstream = upstream;
+    metric_add(&relays_open, 1);
+    conduit_serve(relay->conduit, &towards_client, relay);
+    return true;
+}
+
+static void put_proxy_header(struct writer *out, enum send_proxy version, const struct conduit_facts *facts) {
+    const struct msg_session *session = &facts->session;
+    const struct tls_suite *suite = tls_suite_find(session->version, session->suite);
+    struct proxy_origin origin = {
+        .client = facts->client,
+        .server = facts->local,
+        .alpn = session->alpn,
+        .authority = session->sni,
+        .tls_version = bytes_of_text(session->version == TLS_VERSION_13 ? "TLSv1.3" : "TLSv1.2"),
+        .cipher = bytes_of_text(suite ? suite->name : NULL),
+        .common_name = session->client_common_name,
+        .has_certificate = session->client_sha256.len > 0,
+        .resumed = session->resumed,
+    };
+    if (version == SEND_PROXY_V1)
+        proxy_header_put_v1(out, &origin);
+    else
+        proxy_header_put_v2(out, &origin);
+}
+
+bool relay_serve(struct conduit *conduit) {
+    struct conduit_facts facts;
+    conduit_facts(conduit, &facts);
+    const struct config_backend *backend = backend_for(conduit, &facts);
+    struct relay *relay = relay_new(conduit, &facts, backend, 0);
+    if (!relay)
+        return false;
+    if (!backend) {
+        log_warning(LOG_CONN
+                    "no route matches server name \"%.*s\"; add one, or give listener %.*s a backend",
+                    facts.number, BYTES_PRINT(facts.session.sni), BYTES_PRINT(facts.session.listener));
+        relay_log(relay, "no_route");
+        return relay_start(relay, NULL);
+    }
+    uint8_t header[PROXY_HEADER_MAX];
+    struct writer out = writer_of(header, sizeof header);
+    if (backend->send_proxy != SEND_PROXY_NO)
+        put_proxy_header(&out, backend->send_proxy, &facts);
+    struct upstream_request request = {
+        .backend = backend, .client = facts.client, .reuse = REUSE_NEVER, .preface = bytes_of(header, out.len)
+    };
+    return relay_start(
+        relay, upstream_open(conduit_surroundings(conduit)->upstreams, &request, &towards_backend, relay));
+}
+
+bool relay_resume(struct conduit *conduit, struct relay_state *handed) {
+    struct conduit_facts facts;
+    conduit_facts(conduit, &facts);
+    struct relay *relay = relay_new(
+        conduit, &facts, handed->flags & TUNNEL ? NULL : backend_for(conduit, &facts), handed->flags);
+    struct upstream *upstream = upstream_adopt(conduit_surroundings(conduit)->upstreams, handed->backend_fd,
+                                               &handed->to_backend, &towards_backend, relay);
+    handed->backend_fd = -1;
+    if (!relay) {
+        upstream_abort(upstream);
+        return false;
+    }
+    if (!relay_start(relay, upstream))
+        return false;
+    relay->connected = true;
+    if (relay->flags & CLIENT_CLOSED)
+        upstream_shut(upstream);
+    relay_settle(relay);
+    return true;
+}
+
+bool relay_take_over(struct conduit *conduit, struct upstream *upstream, const struct config_backend *backend,
+                     const enum input_end *input_end) {
+    struct conduit_facts facts;
+    conduit_facts(conduit, &facts);
+    struct relay *relay = relay_new(conduit, &facts, backend, TUNNEL);
+    if (!relay || !relay_start(relay, upstream))
+        return false;
+    relay->connected = true;
+    upstream_set_owner(upstream, &towards_backend, relay);
+    upstream_pause(upstream, false);
+    conduit_pause(conduit, false);
+    if (input_end)
+        on_client_end(relay, *input_end);
+    else
+        relay_settle(relay);
+    return true;
+}

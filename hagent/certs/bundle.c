@@ -1,0 +1,242 @@
+#include "hagent/certs/bundle.h"
+
+#include <openssl/err.h>
+#include <openssl/pem.h>
+#include <openssl/x509v3.h>
+
+#include "common/base/hash.h"
+#include "common/config/text_file.h"
+#include "hagent/certs/pem.h"
+
+struct known_certificate {
+    struct idmap_node node;
+    struct bytes der;
+    X509 *certificate;
+};
+
+struct piece { /* one object on its way into a bundle */
+    struct bundle_reader *reader;
+    struct bundle *bundle;
+    const char *label;
+    struct bytes der, cipher;
+    struct error *error;
+};
+
+static void release_certificate(void *certificate) {
+    X509_free(certificate);
+}
+
+static void release_key(void *key) {
+    EVP_PKEY_free(key);
+}
+
+static void release_crl(void *crl) {
+    X509_CRL_free(crl);
+}
+
+static bool damaged(const struct piece *piece) {
+    ERR_clear_error();
+    return error_set(piece->error, "the %s is damaged, or of a kind that OpenSSL lacks; get it again",
+                     piece->label);
+}
+
+static bool remember(struct bundle_reader *reader, uint64_t hash, struct bytes der, X509 *certificate) {
+    struct known_certificate *known = arena_array(&reader->arena, 1, sizeof *known);
+    char *copy = arena_text(&reader->arena, der);
+    if (!known || !copy)
+        return false;
+    *known = (struct known_certificate){ { .key = hash }, bytes_of(copy, der.len), certificate };
+    return idmap_insert(&reader->certificates, &known->node);
+}
+
+static X509 *intern_certificate(const struct piece *piece) {
+    struct bundle_reader *reader = piece->reader;
+    uint64_t hash = hash_bytes(piece->der, 0);
+    struct idmap_node *node = idmap_find(&reader->certificates, hash);
+    const struct known_certificate *known = node ? CONTAINER_OF(node, struct known_certificate, node) : NULL;
+    if (known && bytes_equal(known->der, piece->der))
+        return known->certificate;
+    const uint8_t *at = piece->der.at;
+    X509 *certificate = d2i_X509(NULL, &at, (long)piece->der.len);
+    /* Asking for the flags also fills the caches that threads would otherwise fill under a lock. */
+    if (!certificate || X509_get_extension_flags(certificate) & EXFLAG_INVALID ||
+        !X509_get0_pubkey(certificate)) {
+        X509_free(certificate);
+        damaged(piece);
+        return NULL;
+    }
+    if (arena_adopt(&reader->arena, certificate, release_certificate) &&
+        (known || remember(reader, hash, piece->der, certificate)))
+        return certificate;
+    error_set(piece->error, "out of memory");
+    return NULL;
+}
+
+static bool add_certificate(const struct piece *piece) {
+    struct bundle *bundle = piece->bundle;
+    X509 *certificate = intern_certificate(piece);
+    if (!certificate)
+        return false;
+    for (size_t i = 0; i < bundle->certificate_count; i++)
+        if (bundle->certificates[i] == certificate)
+            return true;
+    X509 **slot = ARENA_PUSH(&piece->reader->arena, bundle->certificates, bundle->certificate_count);
+    if (slot)
+        *slot = certificate;
+    return slot || error_set(piece->error, "out of memory");
+}
+
+static bool add_crl(const struct piece *piece) {
+    struct arena *arena = &piece->reader->arena;
+    const uint8_t *at = piece->der.at;
+    X509_CRL *crl = d2i_X509_CRL(NULL, &at, (long)piece->der.len), **slot = NULL;
+    if (!crl)
+        return damaged(piece);
+    if (arena_adopt(arena, crl, release_crl) &&
+        (slot = ARENA_PUSH(arena, piece->bundle->crls, piece->bundle->crl_count)))
+        *slot = crl;
+    return slot || error_set(piece->error, "out of memory");
+}
+
+int bundle_give_passphrase(char *out, int size, int encrypting UNUSED, void *context) {
+    struct bundle_reader *reader = context;
+    struct bytes passphrase = buffer_bytes(&reader->passphrase);
+    reader->passphrase_asked = true;
+    if (passphrase.len == 0 || passphrase.len >= (size_t)size)
+        return -1;
+    bytes_copy(out, passphrase);
+    return (int)passphrase.len;
+}
+
+bool bundle_explain_passphrase(const struct bundle_reader *reader, struct error *error) {
+    ERR_clear_error();
+    if (buffer_len(&reader->passphrase) > 0)
+        return error_set(error, "the passphrase does not open the key; check key_passphrase_file");
+    return error_set(error,
+                     "the key needs a passphrase; put it in a file, and add key_passphrase_file = FILE");
+}
+
+bool bundle_add_key(struct bundle_reader *reader, struct bundle *bundle, EVP_PKEY *key) {
+    EVP_PKEY **slot = arena_adopt(&reader->arena, key, release_key)
+                          ? ARENA_PUSH(&reader->arena, bundle->keys, bundle->key_count)
+                          : NULL;
+    if (slot)
+        *slot = key;
+    return slot;
+}
+
+static bool have_decoder(struct bundle_reader *reader) {
+    if (!reader->decoder)
+        reader->decoder =
+            OSSL_DECODER_CTX_new_for_pkey(&reader->decoded, "PEM", NULL, NULL, EVP_PKEY_KEYPAIR, NULL, NULL);
+    return reader->decoder &&
+           OSSL_DECODER_CTX_set_pem_password_cb(reader->decoder, bundle_give_passphrase, reader);
+}
+
+/* The decoder is given the key as clean PEM again: the label tells it the structure, and the header the
+ * cipher. */
+static bool add_key(const struct piece *piece) {
+    struct bundle_reader *reader = piece->reader;
+    char header[160] = "";
+    if (piece->cipher.len > 0)
+        (void)snprintf(header, sizeof header, "Proc-Type: 4,ENCRYPTED\nDEK-Info: %.*s\n",
+                       BYTES_PRINT(bytes_first(piece->cipher, 100)));
+    BIO *text = BIO_new(BIO_s_secmem());
+    reader->decoded = NULL;
+    reader->passphrase_asked = false;
+    if (text && have_decoder(reader) &&
+        PEM_write_bio(text, piece->label, header, piece->der.at, (long)piece->der.len) > 0)
+        OSSL_DECODER_from_bio(reader->decoder, text);
+    BIO_free(text);
+    if (!reader->decoded)
+        return reader->passphrase_asked ? bundle_explain_passphrase(reader, piece->error) : damaged(piece);
+    ERR_clear_error();
+    return bundle_add_key(reader, piece->bundle, reader->decoded) || error_set(piece->error, "out of memory");
+}
+
+static const struct kind {
+    const char *label;
+    enum bundle_part part;
+    bool (*add)(const struct piece *piece);
+} kinds[] = {
+    { "CERTIFICATE", BUNDLE_CERTIFICATES, add_certificate },
+    { "X509 CRL", BUNDLE_CRLS, add_crl },
+    { "PRIVATE KEY", BUNDLE_KEYS, add_key },
+    { "RSA PRIVATE KEY", BUNDLE_KEYS, add_key },
+    { "EC PRIVATE KEY", BUNDLE_KEYS, add_key },
+    { "ENCRYPTED PRIVATE KEY", BUNDLE_KEYS, add_key },
+    { "TRUSTED CERTIFICATE", BUNDLE_CERTIFICATES, add_certificate },
+    { "X509 CERTIFICATE", BUNDLE_CERTIFICATES, add_certificate },
+};
+
+static bool add_block(struct piece *piece, const struct pem_block *block, unsigned parts) {
+    if (parts & BUNDLE_CERTIFICATES && bytes_equal(block->label, BYTES_LITERAL("PKCS7")))
+        return error_set(piece->error,
+                         "this is PKCS#7; convert it with: openssl pkcs7 -print_certs -in FILE");
+    const struct kind *kind = kinds;
+    while (kind < kinds + ARRAY_LEN(kinds) && !bytes_equal(block->label, bytes_of_text(kind->label)))
+        kind++;
+    if (kind == kinds + ARRAY_LEN(kinds) || !(kind->part & parts))
+        return true;
+    struct buffer der = { .secret = true };
+    bool done = pem_decode(block, &der, piece->error);
+    piece->label = kind->label;
+    piece->der = buffer_bytes(&der);
+    piece->cipher = block->cipher;
+    done = done && kind->add(piece);
+    buffer_free(&der);
+    return done;
+}
+
+static bool parse_pem(struct piece *piece, struct bytes text, const char *path, unsigned parts, bool *found) {
+    struct pem_reader pem = { .rest = text };
+    struct pem_block block;
+    while (pem_next(&pem, &block, piece->error)) {
+        if (block.label.len == 0)
+            return true;
+        *found = true;
+        if (!add_block(piece, &block, parts))
+            break;
+    }
+    return error_prefix(piece->error, "%s:%u: ", path, block.line);
+}
+
+/* DER has no label, so each kind is tried. One that is not wanted goes into a bundle that is dropped. */
+static bool parse_der(struct piece *piece, const char *path, unsigned parts) {
+    struct bundle *wanted = piece->bundle, unwanted = { 0 };
+    bool is_sequence = piece->der.len > 0 && piece->der.at[0] == 0x30;
+    piece->reader->passphrase_asked = false;
+    for (const struct kind *kind = kinds; is_sequence && kind < kinds + ARRAY_LEN(kinds); kind++) {
+        piece->label = kind->label;
+        piece->bundle = kind->part & parts ? wanted : &unwanted;
+        if (kind->add(piece))
+            return true;
+        if (piece->reader->passphrase_asked)
+            return error_prefix(piece->error, "%s: ", path);
+    }
+    return error_set(
+        piece->error, "%s %s", path,
+        piece->der.len == 0 ? "is empty; get it again, or remove it"
+        : is_sequence
+            ? "is not a certificate or key; if it is PKCS#12, convert it with: openssl pkcs12 -noenc -in FILE"
+            : "is not a certificate or key, as it has no -----BEGIN line; replace or remove it");
+}
+
+bool bundle_parse(struct bundle_reader *reader, struct bytes content, const char *path, unsigned parts,
+                  struct bundle *bundle, struct error *error) {
+    struct piece piece = { .reader = reader, .bundle = bundle, .der = content, .error = error };
+    struct buffer text = { .secret = true };
+    bool found = false;
+    bool done = text_normalise(content, &text) ? parse_pem(&piece, buffer_bytes(&text), path, parts, &found)
+                                               : error_set(error, "out of memory");
+    buffer_free(&text);
+    return done && (found || parse_der(&piece, path, parts));
+}
+
+void bundle_reader_free(struct bundle_reader *reader) {
+    OSSL_DECODER_CTX_free(reader->decoder);
+    idmap_free(&reader->certificates);
+    arena_free(&reader->arena);
+    buffer_free(&reader->passphrase);
+    *reader = (struct bundle_reader){ 0 };
+}

@@ -1,0 +1,164 @@
+#include "hagent/certs/hello.h"
+
+#include <openssl/err.h>
+
+#include "common/config/routing.h"
+
+enum { SERVER_NAME_MAX = 255 };
+
+/* RFC 6066, 3. Like libssl, which parses it again later, this takes exactly one name. */
+static bool read_server_name(SSL *ssl, struct bytes *name) {
+    struct bytes extension;
+    *name = (struct bytes){ 0 };
+    if (!SSL_client_hello_get0_ext(ssl, TLSEXT_TYPE_server_name, &extension.at, &extension.len))
+        return true;
+    struct reader in = reader_of(extension);
+    size_t list_len = take_u16(&in);
+    bool well_formed = list_len == in.rest.len && take_u8(&in) == TLSEXT_NAMETYPE_host_name;
+    *name = take_bytes(&in, take_u16(&in));
+    return well_formed && !in.overrun && in.rest.len == 0 && name->len <= SERVER_NAME_MAX;
+}
+
+/* libssl resumes a session only under the context that it was made under. */
+static bool bind_session(const struct front *front, SSL *ssl, struct bytes name, enum client_auth auth,
+                         const struct client_trust *trust) {
+    uint8_t facts[CONFIG_NAME_SIZE + 1 + SHA256_DIGEST_LENGTH + SERVER_NAME_MAX],
+        digest[SHA256_DIGEST_LENGTH];
+    struct writer out = writer_of(facts, sizeof facts);
+    put_bytes(&out, bytes_of(front->listener->name, strlen(front->listener->name) + 1));
+    put_u8(&out, (uint8_t)auth);
+    if (trust)
+        put_bytes(&out, bytes_of(trust->digest, sizeof trust->digest));
+    put_bytes(&out, name);
+    for (size_t i = out.len - name.len; !out.overrun && i < out.len; i++)
+        facts[i] = name_lower(facts[i]);
+    return !out.overrun && EVP_Digest(facts, out.len, digest, NULL, front->sha256, NULL) &&
+           SSL_set_session_id_context(ssl, digest, sizeof digest);
+}
+
+static const struct client_trust *trust_of(const struct front *front,
+                                           const struct config_client_policy *policy) {
+    if (policy == &front->listener->client)
+        return front->trust;
+    return front->route_trusts[CONTAINER_OF(policy, struct config_route, client) - front->config->routes];
+}
+
+static int refuse(int *alert, int description, int reason) {
+    ERR_raise(ERR_LIB_SSL, reason); /* or the log would only say that a callback failed */
+    *alert = description;
+    return SSL_CLIENT_HELLO_ERROR;
+}
+
+/* Runs before any ticket is tried, and again after a HelloRetryRequest, when the name may be another. */
+static int on_hello(SSL *ssl, int *alert, void *context) {
+    const struct front *front = context;
+    struct bytes name;
+    if (!read_server_name(ssl, &name))
+        return refuse(alert, SSL_AD_DECODE_ERROR, SSL_R_BAD_EXTENSION);
+    if (front->listener->strict_sni && !catalog_find(&front->catalog, name))
+        return refuse(alert, SSL_AD_UNRECOGNIZED_NAME, SSL_R_TLSV1_UNRECOGNIZED_NAME);
+    const struct config_client_policy *policy = routing_client_policy(front->config, front->listener, name);
+    const struct client_trust *trust = trust_of(front, policy);
+    if (!client_trust_apply(trust, policy->auth, ssl) || !bind_session(front, ssl, name, policy->auth, trust))
+        return refuse(alert, SSL_AD_INTERNAL_ERROR, ERR_R_MALLOC_FAILURE);
+    return SSL_CLIENT_HELLO_SUCCESS;
+}
+
+/* Only a name that is acknowledged goes into the session, from which a resumed TLS 1.2 connection reads it.
+ */
+static int on_server_name(SSL *ssl UNUSED, int *alert UNUSED, void *context UNUSED) {
+    return SSL_TLSEXT_ERR_OK;
+}
+
+/* Each resumption brings a new ticket, so a client could otherwise outlive its certificate for ever. */
+static SSL_TICKET_RETURN on_ticket(SSL *ssl UNUSED, SSL_SESSION *session, const uint8_t *key_name UNUSED,
+                                   size_t key_name_len UNUSED, SSL_TICKET_STATUS status,
+                                   void *context UNUSED) {
+    if (status != SSL_TICKET_SUCCESS && status != SSL_TICKET_SUCCESS_RENEW)
+        return SSL_TICKET_RETURN_IGNORE_RENEW;
+    const X509 *client = SSL_SESSION_get0_peer(session);
+    if (client && loader_time(X509_get0_notAfter(client)) <= time(NULL))
+        return SSL_TICKET_RETURN_IGNORE_RENEW;
+    return status == SSL_TICKET_SUCCESS ? SSL_TICKET_RETURN_USE : SSL_TICKET_RETURN_USE_RENEW;
+}
+
+static const struct site *site_of(const struct front *front, const SSL *ssl) {
+    const char *name = SSL_get_servername(ssl, TLSEXT_NAMETYPE_host_name);
+    const struct site *site = catalog_find(&front->catalog, bytes_of_text(name));
+    return site ? site : front->catalog.fallback;
+}
+
+/* Not called for a resumed handshake. The fallback's certificates are in place already. */
+static int on_certificate(SSL *ssl, void *context) {
+    const struct front *front = context;
+    const struct site *site = site_of(front, ssl);
+    if (memcmp(site, front->catalog.fallback, sizeof *site) == 0)
+        return true;
+    SSL_certs_clear(ssl);
+    for (enum key_kind kind = 0; kind < KIND_COUNT; kind++)
+        if (site->by_kind[kind] && !identity_install(site->by_kind[kind], ssl))
+            return false;
+    return true;
+}
+
+static int on_status_request(SSL *ssl, void *context) {
+    const struct site *site = site_of(context, ssl);
+    for (enum key_kind kind = 0; kind < KIND_COUNT; kind++) {
+        const struct identity *identity = site->by_kind[kind];
+        if (!identity || identity->about.leaf != SSL_get_certificate(ssl) ||
+            !staple_fresh(&identity->staple, time(NULL)))
+            continue;
+        struct bytes der = identity->staple.der;
+        uint8_t *copy = OPENSSL_memdup(der.at, der.len); /* which the SSL comes to own */
+        if (copy && SSL_set_tlsext_status_ocsp_resp(ssl, copy, (long)der.len))
+            return SSL_TLSEXT_ERR_OK;
+    }
+    return SSL_TLSEXT_ERR_NOACK;
+}
+
+static struct bytes find_protocol(struct bytes offered, const char *wanted) {
+    for (struct reader in = reader_of(offered); in.rest.len > 0 && !in.overrun;) {
+        struct bytes protocol = take_bytes(&in, take_u8(&in));
+        if (bytes_equal(protocol, bytes_of_text(wanted)))
+            return protocol;
+    }
+    return (struct bytes){ 0 };
+}
+
+static int on_alpn(SSL *ssl UNUSED, const uint8_t **chosen, uint8_t *chosen_len, const uint8_t *list,
+                   unsigned list_len, void *context) {
+    const struct config_listener *listener = ((const struct front *)context)->listener;
+    struct bytes offered = bytes_of(list, list_len);
+    bool speaks_http1 = false;
+    for (size_t i = 0; i < listener->alpn.count; i++) {
+        struct bytes protocol = find_protocol(offered, listener->alpn.items[i].text);
+        if (protocol.len > 0) {
+            *chosen = protocol.at;
+            *chosen_len = (uint8_t)protocol.len;
+            return SSL_TLSEXT_ERR_OK;
+        }
+        speaks_http1 = speaks_http1 || strcmp(listener->alpn.items[i].text, "http/1.1") == 0;
+    }
+    if (speaks_http1 && find_protocol(offered, "http/1.0").len > 0) /* as `curl --http1.0` offers */
+        return SSL_TLSEXT_ERR_NOACK;
+    return SSL_TLSEXT_ERR_ALERT_FATAL; /* RFC 7301, 3.2 */
+}
+
+bool hello_install(struct front *front) {
+    SSL_CTX *context = front->context;
+    SSL_CTX_set_client_hello_cb(context, on_hello, front);
+    SSL_CTX_set_tlsext_servername_callback(context, on_server_name);
+    client_trust_install(context);
+    SSL_CTX_set_cert_cb(context, on_certificate, front);
+    SSL_CTX_set_tlsext_status_cb(context, on_status_request);
+    SSL_CTX_set_tlsext_status_arg(context, front);
+    if (front->listener->alpn.count > 0)
+        SSL_CTX_set_alpn_select_cb(context, on_alpn, front);
+    bool done = SSL_CTX_set_session_ticket_cb(context, NULL, on_ticket, NULL);
+    for (enum key_kind kind = 0; done && kind < KIND_COUNT; kind++) {
+        const struct identity *identity = front->catalog.fallback->by_kind[kind];
+        done = !identity || SSL_CTX_use_cert_and_key(context, identity->about.leaf, identity->key,
+                                                     identity->about.chain, 1);
+    }
+    return done;
+}

@@ -1,0 +1,23 @@
+/* A certificate with all that is needed to serve it: key, chain, names and staple. */
+#pragma once
+
+#include "hagent/certs/keyring.h"
+#include "hagent/certs/sites.h"
+#include "hagent/certs/staple.h"
+
+/* libssl holds one certificate of each kind for a handshake, and picks among them for the client. */
+enum key_kind { KIND_ECDSA, KIND_RSA, KIND_RSA_PSS, KIND_ED25519, KIND_ED448, KIND_COUNT };
+
+struct identity {
+    struct site_certificate about;
+    enum key_kind kind;
+    EVP_PKEY *key;
+    struct staple staple;
+};
+
+/* The chain is ordered from the bundle, and takes only what belongs to the leaf. The set's arena owns the
+ * result. */
+struct identity *identity_make(struct loader *loader, const char *path, X509 *leaf,
+                               const struct bundle *bundle, const struct found_key *key);
+
+bool identity_install(const struct identity *identity, SSL *ssl);

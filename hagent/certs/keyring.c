@@ -1,0 +1,234 @@
+#include "hagent/certs/keyring.h"
+
+#include <limits.h>
+#include <openssl/core_names.h>
+#include <openssl/err.h>
+#include <openssl/store.h>
+#include <openssl/ui.h>
+#include <unistd.h>
+
+#include "common/base/hash.h"
+#include "common/config/text_file.h"
+
+struct ring_key {
+    EVP_PKEY *key;
+    uint64_t hint;
+    const char *file;
+    const struct config_text *named_by; /* NULL if a search found it */
+    bool used;
+};
+
+/* Equal for both halves of a pair, so that ten thousand keys need not each be compared with ten thousand
+ * certificates. 0 if a provider does not tell. */
+static uint64_t hint_of(const EVP_PKEY *key) {
+    uint8_t bytes[2048];
+    size_t len = 0;
+    BIGNUM *number = NULL;
+    if (EVP_PKEY_get_bn_param(key, OSSL_PKEY_PARAM_RSA_N, &number) ||
+        EVP_PKEY_get_bn_param(key, OSSL_PKEY_PARAM_EC_PUB_X, &number))
+        len = BN_num_bytes(number) <= (int)sizeof bytes ? (size_t)BN_bn2bin(number, bytes) : 0;
+    else if (!EVP_PKEY_get_octet_string_param(key, OSSL_PKEY_PARAM_PUB_KEY, bytes, sizeof bytes, &len))
+        len = 0;
+    BN_free(number);
+    ERR_clear_error();
+    return len > 0 ? hash_bytes(bytes_of(bytes, len), 0) : 0;
+}
+
+static bool is_pair(const X509 *leaf, const EVP_PKEY *key) {
+    bool same = EVP_PKEY_eq(X509_get0_pubkey(leaf), key) == 1;
+    ERR_clear_error();
+    return same;
+}
+
+static bool read_passphrase(struct loader *loader, const char *path) {
+    struct buffer content, text = { .secret = true }, *passphrase = &loader->reader.passphrase;
+    bool done = loader_read(loader, path, 4 * KIB, &content) &&
+                (text_normalise(buffer_bytes(&content), &text) || loader_out_of_memory(loader));
+    struct bytes rest = buffer_bytes(&text), line = text_next_line(&rest);
+    passphrase->secret = true;
+    if (done && line.len == 0)
+        done = error_set(loader->error, "the first line of %s is empty; put the passphrase there", path);
+    done = done && (buffer_append(passphrase, line) || loader_out_of_memory(loader));
+    buffer_free(&content);
+    buffer_free(&text);
+    return done;
+}
+
+/* As much of a URI as may be printed: it may hold a PIN (RFC 7512, 2.3). */
+static struct bytes without_pin(const char *uri) {
+    const char *pin = strcasestr(uri, "pin-value");
+    return bytes_of(uri, pin && pin > uri ? (size_t)(pin - uri) - 1 : strlen(uri));
+}
+
+static bool take_stored_keys(struct loader *loader, OSSL_STORE_CTX *store, struct bundle *bundle) {
+    bool done = true;
+    OSSL_STORE_expect(store, OSSL_STORE_INFO_PKEY);
+    for (OSSL_STORE_INFO *info; done && !OSSL_STORE_eof(store) && (info = OSSL_STORE_load(store));) {
+        if (OSSL_STORE_INFO_get_type(info) == OSSL_STORE_INFO_PKEY)
+            done = bundle_add_key(&loader->reader, bundle, OSSL_STORE_INFO_get1_PKEY(info));
+        OSSL_STORE_INFO_free(info);
+    }
+    return done || loader_out_of_memory(loader);
+}
+
+static bool read_uri(struct loader *loader, const char *uri, struct bundle *bundle) {
+    struct bundle_reader *reader = &loader->reader;
+    reader->passphrase_asked = false;
+    UI_METHOD *asker = UI_UTIL_wrap_read_pem_callback(bundle_give_passphrase, 0);
+    OSSL_STORE_CTX *store = asker ? OSSL_STORE_open(uri, asker, reader, NULL, NULL) : NULL;
+    bool opened = store, done = !opened || take_stored_keys(loader, store, bundle);
+    OSSL_STORE_close(store);
+    UI_destroy_method(asker);
+    ERR_clear_error();
+    if (!done || bundle->key_count > 0)
+        return done;
+    if (reader->passphrase_asked)
+        bundle_explain_passphrase(reader, loader->error);
+    else if (opened)
+        error_set(loader->error, "no private key is there; check the URI and the provider's settings");
+    else
+        error_set(loader->error,
+                  "it cannot be opened; check the URI, and that OpenSSL's config activates its provider");
+    return error_prefix(loader->error, "%.*s: ", BYTES_PRINT(without_pin(uri)));
+}
+
+static bool add_keys(struct keyring *ring, struct loader *loader, const struct bundle *bundle,
+                     const char *file, const struct config_text *named_by) {
+    for (size_t i = 0; i < bundle->key_count; i++) {
+        struct ring_key *slot = ARENA_PUSH(&loader->reader.arena, ring->keys, ring->count);
+        if (!slot)
+            return loader_out_of_memory(loader);
+        *slot =
+            (struct ring_key){ bundle->keys[i], file ? hint_of(bundle->keys[i]) : 0, file, named_by, false };
+    }
+    return true;
+}
+
+static bool add_source(struct keyring *ring, struct loader *loader, const struct config_text *source) {
+    struct bundle bundle = { 0 };
+    struct search search;
+    if (config_is_uri(source->text))
+        return read_uri(loader, source->text, &bundle) && add_keys(ring, loader, &bundle, NULL, source);
+    if (!loader_search(loader, source->text, SEARCH_KEYS, &search))
+        return false;
+    size_t before = ring->count;
+    for (size_t i = 0; i < search.count; i++) {
+        bundle = (struct bundle){ 0 };
+        if (!loader_read_bundle(loader, search.paths[i], SITE_FILE_MAX, BUNDLE_KEYS, &bundle) ||
+            !add_keys(ring, loader, &bundle, search.paths[i], search.named ? source : NULL))
+            return false;
+    }
+    return ring->count > before ||
+           error_set(loader->error, "%s holds no private key; name the file with BEGIN PRIVATE KEY",
+                     source->text);
+}
+
+bool keyring_load(struct keyring *ring, struct loader *loader, const struct config_listener *listener) {
+    *ring = (struct keyring){ 0 };
+    buffer_free(&loader->reader.passphrase);
+    const struct config_text *file = &listener->key_passphrase_file;
+    if (file->text && !read_passphrase(loader, file->text))
+        return config_blame(file->place, loader->error);
+    for (size_t i = 0; i < listener->keys.count; i++)
+        if (!add_source(ring, loader, &listener->keys.items[i]))
+            return config_blame(listener->keys.items[i].place, loader->error);
+    return true;
+}
+
+static void try_bundle(const X509 *leaf, const struct bundle *bundle, const char *file,
+                       struct found_key *found) {
+    for (size_t i = 0; !found->key && i < bundle->key_count; i++) {
+        if (is_pair(leaf, bundle->keys[i]))
+            *found = (struct found_key){ bundle->keys[i], file };
+        else if (!found->file)
+            found->file = file;
+    }
+}
+
+static void try_ring(struct keyring *ring, const X509 *leaf, struct found_key *found) {
+    uint64_t hint = ring->count > 0 ? hint_of(X509_get0_pubkey(leaf)) : 0;
+    for (size_t i = 0; i < ring->count; i++) {
+        struct ring_key *key = &ring->keys[i];
+        bool may_match = key->hint == hint || key->hint == 0 || hint == 0;
+        bool matters = !found->key || (key->named_by && !key->used);
+        if (!may_match || !matters || !is_pair(leaf, key->key))
+            continue;
+        key->used = true;
+        if (!found->key)
+            *found = (struct found_key){ key->key, key->file };
+    }
+    if (!found->key && !found->file && ring->count == 1)
+        found->file = ring->keys[0].file;
+}
+
+static struct bytes without_ending(struct bytes text, const char *ending) {
+    size_t len = strlen(ending);
+    bool ends_so = text.len > len && bytes_equal(bytes_after(text, text.len - len), bytes_of_text(ending));
+    return bytes_first(text, text.len - (ends_so ? len : 0));
+}
+
+/* The places where people and ACME clients keep a certificate's key. False past the last. */
+static bool place_beside(const char *path, size_t number, char *place, size_t size) {
+    const char *name = strrchr(path, '/') + 1, *dot = strrchr(name, '.');
+    struct bytes whole = bytes_of_text(path), stem = bytes_of(path, dot ? (size_t)(dot - path) : whole.len);
+    struct bytes folder = bytes_of(path, (size_t)(name - path)), none = { 0 };
+    const uint8_t *parent_end = memrchr(path, '/', folder.len - 1);
+    struct bytes folder_name =
+        parent_end ? bytes_of(parent_end + 1, (size_t)(name - (const char *)parent_end) - 2) : none;
+    const struct {
+        struct bytes start, middle;
+        const char *end;
+    } places[] = {
+        { stem, none, ".key" },
+        { whole, none, ".key" },
+        { folder, none, "privkey.pem" }, /* certbot */
+        { without_ending(stem, "-cert"), none, "-key.pem" },
+        { without_ending(stem, "_cert"), none, "_key.pem" },
+        { without_ending(without_ending(stem, ".cert"), ".crt"), none, ".key.pem" },
+        { stem, none, ".KEY" },
+        { folder, none, "key.pem" },
+        { folder, without_ending(folder_name, "_ecc"), ".key" }, /* acme.sh */
+    };
+    if (number >= ARRAY_LEN(places))
+        return false;
+    (void)snprintf(place, size, "%.*s%.*s%s", BYTES_PRINT(places[number].start),
+                   BYTES_PRINT(places[number].middle), places[number].end);
+    return true;
+}
+
+bool keyring_find(struct keyring *ring, struct loader *loader, const X509 *leaf, const char *path,
+                  const struct bundle *own, struct found_key *found) {
+    *found = (struct found_key){ 0 };
+    try_bundle(leaf, own, path, found);
+    try_ring(ring, leaf, found);
+    char place[PATH_MAX];
+    for (size_t number = 0; !found->key && place_beside(path, number, place, sizeof place); number++) {
+        if (access(place, F_OK) != 0)
+            continue;
+        struct bundle beside = { 0 };
+        const char *file = arena_text(&loader->reader.arena, bytes_of_text(place));
+        if (!file)
+            return loader_out_of_memory(loader);
+        if (!loader_read_bundle(loader, file, SITE_FILE_MAX, BUNDLE_KEYS, &beside))
+            return false;
+        try_bundle(leaf, &beside, file, found);
+    }
+    return true;
+}
+
+bool keyring_check_used(const struct keyring *ring, struct error *error) {
+    for (size_t first = 0, next; first < ring->count; first = next) {
+        const struct config_text *source = ring->keys[first].named_by;
+        bool used = !source;
+        for (next = first; next < ring->count && ring->keys[next].named_by == source; next++)
+            used = used || ring->keys[next].used;
+        if (!used) {
+            error_set(error,
+                      "the key in %.*s does not match any certificate of this listener; remove it, or add "
+                      "its certificate",
+                      BYTES_PRINT(without_pin(source->text)));
+            return config_blame(source->place, error);
+        }
+    }
+    return true;
+}

@@ -1,0 +1,24 @@
+/* Finds a certificate's private key: in its own file, among the listener's `key` settings, or beside it. */
+#pragma once
+
+#include "common/config/config.h"
+#include "hagent/certs/loader.h"
+
+struct keyring { /* the keys that one listener's `key` settings name */
+    struct ring_key *keys;
+    size_t count;
+};
+
+struct found_key {
+    EVP_PKEY *key; /* NULL if none matches; borrowed from the loader */
+    const char
+        *file; /* NULL for a provider's. Without a key: the first file whose key did not match, if any */
+};
+
+/* Also gives the loader the listener's passphrase. Errors have their place. */
+bool keyring_load(struct keyring *ring, struct loader *loader, const struct config_listener *listener);
+/* `own` is what the certificate's file holds. False only if a file cannot be read. */
+bool keyring_find(struct keyring *ring, struct loader *loader, const X509 *leaf, const char *path,
+                  const struct bundle *own, struct found_key *found);
+/* Refuses a file or URI that was named by itself and served no certificate. */
+bool keyring_check_used(const struct keyring *ring, struct error *error);

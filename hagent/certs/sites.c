@@ -1,0 +1,158 @@
+#include "hagent/certs/sites.h"
+
+#include <stdlib.h>
+
+#include "common/config/routing.h"
+#include "hagent/certs/hello.h"
+#include "hagent/certs/parameters.h"
+
+struct sites {
+    _Atomic size_t references;
+    const struct config *config;
+    struct arena arena;
+    struct watch watch;
+    EVP_MD *sha256;
+    struct front *fronts; /* one for each listener */
+    const struct client_trust **route_trusts;
+    const struct client_trust **trusts; /* the distinct ones */
+    size_t trust_count;
+};
+
+static void release_context(void *context) {
+    SSL_CTX_free(context);
+}
+
+/* Thousands of routes may name the same files. */
+static bool find_trust(struct sites *sites, struct loader *loader, const struct config_client_policy *policy,
+                       const struct client_trust **trust) {
+    if (policy->auth <= CLIENT_AUTH_NONE)
+        return true;
+    for (size_t i = 0; i < sites->trust_count; i++) {
+        *trust = sites->trusts[i];
+        if (config_same_trust((*trust)->about.policy, policy))
+            return true;
+    }
+    *trust = client_trust_load(loader, policy);
+    if (!*trust)
+        return false;
+    const struct client_trust **slot = ARENA_PUSH(&sites->arena, sites->trusts, sites->trust_count);
+    if (slot)
+        *slot = *trust;
+    return slot || loader_out_of_memory(loader);
+}
+
+static bool load_front(struct sites *sites, struct loader *loader, size_t number) {
+    const struct config_listener *listener = &sites->config->listeners[number];
+    struct front *front = &sites->fronts[number];
+    *front = (struct front){ .config = sites->config,
+                             .listener = listener,
+                             .route_trusts = sites->route_trusts,
+                             .sha256 = sites->sha256 };
+    front->context = parameters_new_context(sites->config, listener, loader->error);
+    if (!front->context)
+        return false;
+    SSL *probe = arena_adopt(&sites->arena, front->context, release_context) ? SSL_new(front->context) : NULL;
+    if (!probe)
+        return loader_out_of_memory(loader);
+    bool done = catalog_load(&front->catalog, loader, listener, probe) &&
+                find_trust(sites, loader, &listener->client, &front->trust) &&
+                (hello_install(front) || loader_out_of_memory(loader));
+    SSL_free(probe);
+    return done;
+}
+
+static bool load_all(struct sites *sites, struct loader *loader) {
+    const struct config *config = sites->config;
+    sites->sha256 = EVP_MD_fetch(NULL, "SHA256", NULL);
+    sites->fronts = arena_array(&sites->arena, config->listener_count, sizeof *sites->fronts);
+    sites->route_trusts = arena_array(&sites->arena, config->route_count, sizeof *sites->route_trusts);
+    if (!sites->sha256)
+        return error_set(loader->error, "OpenSSL lacks SHA-256; activate the default provider in its config");
+    bool done = (sites->fronts && sites->route_trusts) || loader_out_of_memory(loader);
+    for (size_t i = 0; done && i < config->listener_count; i++)
+        done = load_front(sites, loader, i);
+    for (size_t i = 0; done && i < config->route_count; i++)
+        done = find_trust(sites, loader, &config->routes[i].client, &sites->route_trusts[i]);
+    return done;
+}
+
+/* These keep no other site from being served, so they are not errors. */
+static void log_warnings(const struct front *front, time_t now) {
+    for (size_t i = 0; i < front->catalog.count; i++) {
+        const struct site_certificate *about = &front->catalog.identities[i]->about;
+        if (about->expires <= now)
+            log_warning("%s has expired; renew it", about->file);
+        if (about->staple_problem)
+            log_warning("%s.ocsp %s, and is not stapled; fetch it again", about->file, about->staple_problem);
+    }
+}
+
+struct sites *sites_load(const struct config *config, void (*tune)(SSL_CTX *, void *), void *context,
+                         struct error *error) {
+    struct sites *sites = calloc(1, sizeof *sites);
+    if (!sites) {
+        error_set(error, "out of memory");
+        return NULL;
+    }
+    sites->references = 1;
+    sites->config = config_ref(config);
+    struct loader loader = {
+        .arena = &sites->arena, .watch = &sites->watch, .now = time(NULL), .error = error
+    };
+    bool done = load_all(sites, &loader);
+    bundle_reader_free(&loader.reader);
+    if (!done) {
+        sites_unref(sites);
+        return NULL;
+    }
+    for (size_t i = 0; i < config->listener_count; i++) {
+        log_warnings(&sites->fronts[i], loader.now);
+        if (tune)
+            tune(sites->fronts[i].context, context);
+    }
+    return sites;
+}
+
+struct sites *sites_ref(struct sites *sites) {
+    sites->references++;
+    return sites;
+}
+
+void sites_unref(struct sites *sites) {
+    if (!sites || --sites->references > 0)
+        return;
+    arena_free(&sites->arena);
+    EVP_MD_free(sites->sha256);
+    config_unref(sites->config);
+    free(sites);
+}
+
+bool sites_stale(const struct sites *sites) {
+    return watch_changed(&sites->watch);
+}
+
+SSL *sites_new_ssl(struct sites *sites, struct bytes listener) {
+    const struct config_listener *found = routing_listener(sites->config, listener);
+    SSL *ssl = found ? SSL_new(sites->fronts[found - sites->config->listeners].context) : NULL;
+    if (ssl)
+        SSL_set_accept_state(ssl);
+    return ssl;
+}
+
+bool sites_certificate(const struct sites *sites, size_t index, struct site_certificate *certificate) {
+    for (size_t i = 0; i < sites->config->listener_count; i++) {
+        const struct catalog *catalog = &sites->fronts[i].catalog;
+        if (index < catalog->count) {
+            *certificate = catalog->identities[index]->about;
+            return true;
+        }
+        index -= catalog->count;
+    }
+    return false;
+}
+
+bool sites_client_trust(const struct sites *sites, size_t index, struct site_client_trust *trust) {
+    if (index < sites->trust_count)
+        *trust = sites->trusts[index]->about;
+    return index < sites->trust_count;
+}

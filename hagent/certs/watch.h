@@ -1,0 +1,17 @@
+/* Remembers how files and searches looked when they were read, to tell later whether any has changed. */
+#pragma once
+
+#include "hagent/certs/search.h"
+
+struct watch { /* all zeroes is empty */
+    struct watched *items;
+    size_t count;
+};
+
+/* Call it before reading the file, so that no change is missed. The file need not exist. False without
+ * memory. */
+MUST_CHECK bool watch_file(struct watch *watch, struct arena *arena, const char *path);
+MUST_CHECK bool watch_search(struct watch *watch, struct arena *arena, const char *pattern,
+                             enum search_kind kind, const struct search *found);
+
+bool watch_changed(const struct watch *watch);

@@ -1,0 +1,53 @@
+/* The HAgent's core, one per worker: frames from GAgents in, frames to GAgents and DAgents out. It knows no
+ * socket, clock or thread. It lends out the handshakes that are ready for a step, for anyone to run. */
+#pragma once
+
+#include "common/base/scheduler.h"
+#include "hagent/handshake.h"
+#include "hagent/pusher.h"
+
+#define HANDSHAKE_INPUT_MAX (128 * KIB)
+
+enum {
+    /* Per process, unless max_handshake_queue asks for more. Past it, the slowest client makes room. */
+    HANDSHAKES_OPEN_MAX = 16384,
+    HANDSHAKE_GRACE_MS = 1000, /* on top of handshake_timeout, which is the GAgent's to enforce */
+};
+
+enum step_kind { STEP_UNDER_WAY, STEP_HELLO, STEP_KINDS }; /* the more urgent first */
+
+struct handshaker { /* zero it, fill in the first group, then call handshaker_init and handshaker_configure */
+    struct agenda *agenda;
+    unsigned workers;         /* how many share the process's limits; 0 counts as 1 */
+    struct chore *on_work;    /* optional: scheduled when there is something to lend */
+    uint64_t (*now_us)(void); /* optional: a finer time than the agenda's */
+
+    const struct config *config;
+    struct sites *sites;
+    struct ticket_keys *ticket_keys;
+    struct pusher pusher;
+    atomic_bool has_dagent; /* any thread may read it */
+    struct list gagents;
+    struct list ready[STEP_KINDS], awaiting_client; /* each with the oldest first */
+    size_t open, hellos;
+    uint64_t impatient_until_us;
+};
+
+/* Its context is the handshaker. */
+extern const struct channel_handler handshaker_links;
+
+void handshaker_init(struct handshaker *handshaker);
+/* For new handshakes; it takes references of its own. Load `sites` with handshake_tune. */
+void handshaker_configure(struct handshaker *handshaker, const struct config *config, struct sites *sites);
+/* Without keys, which is how it starts, it neither issues nor accepts tickets. */
+void handshaker_set_ticket_keys(struct handshaker *handshaker, struct ticket_keys *keys);
+/* Fails every handshake. */
+void handshaker_cut(struct handshaker *handshaker);
+/* After its channels have closed and all that it lent is back. */
+void handshaker_free(struct handshaker *handshaker);
+
+/* The next handshake to call handshake_step on, or NULL. Each must be given back. */
+struct handshake *handshaker_lend(struct handshaker *handshaker, enum step_kind kind);
+void handshaker_take_back(struct handshaker *handshaker, struct handshake *handshake);
+/* Runs the most urgent step on the spot. False if there was none. */
+bool handshaker_run_step(struct handshaker *handshaker);
