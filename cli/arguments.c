@@ -9,7 +9,7 @@ static const struct flag_rule {
     const char *name, *value, *help; /* a switch has no value */
     char letter;
     bool repeatable;
-    unsigned least, most, fallback; /* it takes a number if `most` is not 0 */
+    unsigned min, max, fallback; /* it takes a number if `max` is not 0 */
 } rules[FLAG_COUNT] = {
     [FLAG_CONFIG] = { "config", "FILE", "the config file", .letter = 'c' },
     [FLAG_LISTEN] = { "listen", "ADDR", "where clients connect, such as :443; repeatable",
@@ -19,10 +19,10 @@ static const struct flag_rule {
                     .repeatable = true },
     [FLAG_KEY] = { "key", "FILE", "its key, unless that is in or beside it; repeatable", .repeatable = true },
     [FLAG_MODE] = { "mode", "http|tcp", "tcp relays any protocol (default: http)" },
-    [FLAG_HAGENTS] = { "hagents", "N", "how many handshake agents", .least = 1, .most = 64, .fallback = 1 },
-    [FLAG_DAGENTS] = { "dagents", "N", "how many data agents", .least = 1, .most = 64, .fallback = 1 },
-    [FLAG_WORKERS] = { "workers", "N", "threads per agent (default: the usable cores)", .least = 1,
-                       .most = 256 },
+    [FLAG_HAGENTS] = { "hagents", "N", "how many handshake agents", .min = 1, .max = 64, .fallback = 1 },
+    [FLAG_DAGENTS] = { "dagents", "N", "how many data agents", .min = 1, .max = 64, .fallback = 1 },
+    [FLAG_WORKERS] = { "workers", "N", "threads per agent (default: the usable cores)", .min = 1,
+                       .max = 256 },
     [FLAG_RUN_DIR] = { "run-dir", "DIR",
                        "for cssl.conf, credentials and sockets (default: a temporary one)" },
     [FLAG_METRICS] = { "metrics", "ADDR", "serve /metrics, /healthz and a status page there" },
@@ -30,11 +30,11 @@ static const struct flag_rule {
     [FLAG_HAGENT_USER] = { "hagent-user", "USER", "the same for the HAgents" },
     [FLAG_DAGENT_USER] = { "dagent-user", "USER", "the same for the DAgents" },
     [FLAG_RENEW] = { "renew", NULL, "keep the CA, and replace the shared credentials and the operator's" },
-    [FLAG_DAYS] = { "days", "N", "how long a credential lasts", .least = 1, .most = CREDENTIAL_DAYS_MAX,
+    [FLAG_DAYS] = { "days", "N", "how long a credential lasts", .min = 1, .max = CREDENTIAL_DAYS_MAX,
                     .fallback = CREDENTIAL_DAYS_DEFAULT },
     [FLAG_JSON] = { "json", NULL, "print JSON instead of a table" },
     [FLAG_WATCH] = { "watch", NULL, "print it again every second" },
-    [FLAG_TIMEOUT] = { "timeout", "S", "seconds to wait for connections to leave", .most = 7 * 24 * 3600,
+    [FLAG_TIMEOUT] = { "timeout", "S", "seconds to wait for connections to leave", .max = 7 * 24 * 3600,
                        .fallback = 60 },
     [FLAG_FORCE] = { "force", NULL, "go ahead where the command would refuse" },
     [FLAG_HELP] = { "help", NULL, "print this help", .letter = 'h' },
@@ -79,9 +79,9 @@ static bool store_number(struct arguments *arguments, enum flag flag, const char
     unsigned long number = strtoul(text, &end, 10);
     bool whole =
         text[0] >= '0' && text[0] <= '9' && (!*end || (flag == FLAG_TIMEOUT && strcmp(end, "s") == 0));
-    if (!whole || number < rule->least || number > rule->most)
-        return error_set(error, "--%s takes a whole number from %u to %u, not \"%s\"", rule->name,
-                         rule->least, rule->most, text);
+    if (!whole || number < rule->min || number > rule->max)
+        return error_set(error, "--%s takes a whole number from %u to %u, not \"%s\"", rule->name, rule->min,
+                         rule->max, text);
     arguments->number[flag] = (unsigned)number;
     return true;
 }
@@ -101,7 +101,7 @@ static bool store(struct arguments *arguments, enum flag flag, const char *text,
                              REPEATS_MAX);
         arguments->repeats[arguments->repeat_count++] = (struct flag_value){ flag, text };
     }
-    return rule->most == 0 || store_number(arguments, flag, arguments->text[flag], error);
+    return rule->max == 0 || store_number(arguments, flag, arguments->text[flag], error);
 }
 
 static bool store_operand(struct arguments *arguments, const char *word, struct error *error) {

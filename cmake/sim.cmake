@@ -43,9 +43,9 @@ function(sim_mutant name source old new verdict)
 endfunction()
 
 # The GAgent's fences.
-sim_mutant(dirty_fence gagent/core/move.c "if (flow_has(flow, FLOW_DIRTY))" "if (false)"
+sim_mutant(output_fence gagent/core/move.c "if (flow_has(flow, FLOW_OUTPUT_SINCE_CURSOR))" "if (false)"
            "nonce reuse: a second record|corrupt stream")
-sim_mutant(exposure_fence gagent/core/move.c "route->channel->records_exposed &&" "false &&"
+sim_mutant(exposure_fence gagent/core/move.c "link->channel->records_exposed &&" "false &&"
            "nonce reuse: a second record")
 sim_mutant(relay_fence gagent/core/move.c "!flow_has(flow, FLOW_MOVABLE) ||" ""
            "reaches the backend twice|corrupt stream")
@@ -54,17 +54,17 @@ sim_mutant(replay_mark gagent/core/move.c "MAX(flow->seen_until, flow->sent_unti
 sim_mutant(lost_input_mark gagent/core/move.c "? ATTACH_INPUT_LOST" "? ATTACH_PLAIN"
            "without cause|stalled")
 sim_mutant(rising_epoch gagent/core/move.c "++flow->epoch" "flow->epoch = 1" "without cause")
-sim_mutant(route_fence gagent/core/peer_link.c "flow->route == route" "flow->route" "corrupt stream|without cause")
+sim_mutant(link_fence gagent/core/peer_link.c "flow->link == link" "flow->link" "corrupt stream|without cause")
 sim_mutant(failover gagent/core/move.c "if (obstacle)" "if (true)" "lost without cause")
 
 # The DAgent's.
 sim_mutant(epoch_fence dagent/session/table.c "attach->epoch <= session->epoch ||" ""
            "nonce reuse|drops a sound link")
 sim_mutant(cursor_fence dagent/session/table.c "stale ? CLAIM_STALE : CLAIMED" "CLAIMED" "nonce reuse")
-sim_mutant(claim_fence dagent/session/table.c "if (session->claimant)" "if (false)" "nonce reuse")
-sim_mutant(owner_fence dagent/session/table.c "session->owner != claimant->lineage" "false"
+sim_mutant(claim_fence dagent/session/table.c "if (session->owner)" "if (false)" "nonce reuse")
+sim_mutant(owner_fence dagent/session/table.c "session->owner_id != owner->owner_id" "false"
            "nonce reuse|drops a sound link")
-sim_mutant(release_fence dagent/session/table.c "session && session->owner == lineage" "session"
+sim_mutant(release_fence dagent/session/table.c "session && session->owner_id == owner_id" "session"
            "lost without cause")
 sim_mutant(replay_fence dagent/session/inbound.c "out.len), replayed)" "out.len), false)"
            "reaches the backend twice")

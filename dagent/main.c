@@ -8,37 +8,37 @@
 #include "dagent/session/replication.h"
 #include "dagent/upgrade.h"
 
-enum { INHERITANCE_WAIT_MS = 15000 };
+enum { RELAY_UPGRADE_WAIT_MS = 15000 };
 
 struct dagent {
-    struct copier copier; /* first, because the control links' context is this struct */
+    struct replication replication; /* first, because the control links' context is this struct */
     struct agent *agent;
     struct table *table;
     struct backends *backends;
     struct access_log *access_log;
-    struct inheritance inheritance;
+    struct relay_upgrade relays;
     _Atomic bool copy_wanted;
     bool has_copied; /* the tables of the peers that were up at the start */
 };
 
-struct dagent_worker {
+struct worker_state {
     struct worker *worker;
     struct dagent *dagent;
-    struct depot *depot;
+    struct dagent_worker *core;
     struct access_log_writer *access_log;
     _Atomic bool recheck_posted;
 };
 
 static void recheck(void *argument) {
-    struct dagent_worker *self = argument;
+    struct worker_state *self = argument;
     self->recheck_posted = false;
-    depot_recheck(self->depot);
+    dagent_worker_recheck(self->core);
 }
 
-static void recheck_workers(struct dagent *dagent, const struct dagent_worker *except, bool all) {
+static void recheck_workers(struct dagent *dagent, const struct worker_state *except, bool all) {
     for (unsigned i = 0; i < dagent->agent->self.workers; i++) {
-        struct dagent_worker *other = dagent->agent->workers[i]->state;
-        if (other != except && (all || other->depot->parked_count > 0) &&
+        struct worker_state *other = dagent->agent->workers[i]->state;
+        if (other != except && (all || other->core->parked_count > 0) &&
             !atomic_exchange(&other->recheck_posted, true) && !loop_post(other->worker->loop, recheck, other))
             other->recheck_posted = false;
     }
@@ -49,45 +49,45 @@ static void on_sessions_copied(void *dagent) {
 }
 
 static void recheck_others(void *context, bool all) {
-    struct dagent_worker *self = context;
+    struct worker_state *self = context;
     recheck_workers(self->dagent, self, all);
 }
 
 static void start_copy(void *argument) {
     struct dagent *dagent = argument;
-    copier_copy_again(&dagent->copier);
+    replication_copy_again(&dagent->replication);
     dagent->copy_wanted = false;
 }
 
 static void copy_again(void *context) {
-    struct dagent *dagent = ((struct dagent_worker *)context)->dagent;
+    struct dagent *dagent = ((struct worker_state *)context)->dagent;
     if (!atomic_exchange(&dagent->copy_wanted, true) && !loop_post(dagent->agent->loop, start_copy, dagent))
         dagent->copy_wanted = false;
 }
 
 static bool copying(void *context) {
-    struct dagent *dagent = ((struct dagent_worker *)context)->dagent;
-    return dagent->copy_wanted || dagent->copier.awaited > 0;
+    struct dagent *dagent = ((struct worker_state *)context)->dagent;
+    return dagent->copy_wanted || dagent->replication.awaited > 0;
 }
 
-static bool pass_relay(void *context, uint64_t successor, struct conduit *stream) {
-    return inheritance_pass(((struct dagent_worker *)context)->dagent->agent, successor, stream);
+static bool pass_relay(void *context, uint64_t successor, struct client_stream *stream) {
+    return relay_upgrade_pass(((struct worker_state *)context)->dagent->agent, successor, stream);
 }
 
 static bool take_relay(void *context, struct session_id id, struct relay_state *relay) {
-    return inheritance_take(&((struct dagent_worker *)context)->dagent->inheritance, id, relay);
+    return relay_upgrade_take(&((struct worker_state *)context)->dagent->relays, id, relay);
 }
 
-static void on_parcel(struct agent *agent, struct parcel *parcel) {
+static void on_upgrade_message(struct agent *agent, struct upgrade_message *received) {
     struct dagent *dagent = agent->state;
-    inheritance_receive(&dagent->inheritance, parcel);
+    relay_upgrade_receive(&dagent->relays, received);
     recheck_workers(dagent, NULL, false);
 }
 
 static void stop(struct agent *agent) {
     struct dagent *dagent = agent->state;
-    copier_stop(&dagent->copier);
-    inheritance_free(&dagent->inheritance);
+    replication_stop(&dagent->replication);
+    relay_upgrade_free(&dagent->relays);
     access_log_close(dagent->access_log);
     backends_free(dagent->backends);
     table_free(dagent->table);
@@ -100,8 +100,9 @@ static bool start(struct agent *agent, void *prepared UNUSED, struct error *erro
         return error_set(error, "out of memory");
     dagent->agent = agent;
     dagent->table = table_new();
-    inheritance_init(&dagent->inheritance);
-    copier_init(&dagent->copier, &agent->loop->agenda, dagent->table, on_sessions_copied, dagent);
+    relay_upgrade_init(&dagent->relays);
+    replication_init(&dagent->replication, &agent->loop->scheduler, dagent->table, on_sessions_copied,
+                     dagent);
     if ((!dagent->table && !error_set(error, "out of memory")) ||
         !(dagent->backends = backends_new(agent->loop, agent->config, error)) ||
         !(dagent->access_log = access_log_open(agent->config, error))) {
@@ -124,75 +125,76 @@ static bool reload(struct agent *agent, const struct config *config, void *prepa
 
 static void tick(struct agent *agent) {
     struct dagent *dagent = agent->state;
-    table_sweep(dagent->table, agent->loop->agenda.now_ms);
+    table_sweep(dagent->table, agent->loop->scheduler.now_ms);
     uint64_t now_ms = clock_monotonic_ms();
-    inheritance_expire(&dagent->inheritance, now_ms - MIN(now_ms, INHERITANCE_WAIT_MS));
+    relay_upgrade_expire(&dagent->relays, now_ms - MIN(now_ms, RELAY_UPGRADE_WAIT_MS));
 }
 
 static void worker_refresh(struct worker *worker) {
-    struct dagent_worker *self = worker->state;
-    struct surroundings *surroundings = &self->depot->surroundings;
-    surroundings->config = worker->config;
-    surroundings->access_log = worker->config->cluster.access_log.text ? self->access_log : NULL;
-    upstreams_refresh(surroundings->upstreams);
+    struct worker_state *self = worker->state;
+    struct worker_context *worker_context = &self->core->worker_context;
+    worker_context->config = worker->config;
+    worker_context->access_log = worker->config->cluster.access_log.text ? self->access_log : NULL;
+    backend_worker_refresh(worker_context->backend_worker);
 }
 
 static bool worker_start(struct worker *worker) {
     struct dagent *dagent = worker->agent->state;
-    struct dagent_worker *self = calloc(1, sizeof *self);
+    struct worker_state *self = calloc(1, sizeof *self);
     if (!self)
         return false;
-    struct surroundings surroundings = { .agenda = &worker->loop->agenda,
-                                         .upstreams = upstreams_new(dagent->backends, worker->loop) };
-    struct depot_hooks hooks = { recheck_others, copy_again, copying, pass_relay, take_relay, self };
+    struct worker_context worker_context = { .scheduler = &worker->loop->scheduler,
+                                             .backend_worker =
+                                                 backend_worker_new(dagent->backends, worker->loop) };
+    struct dagent_worker_hooks hooks = { recheck_others, copy_again, copying, pass_relay, take_relay, self };
     self->worker = worker;
     self->dagent = dagent;
-    self->access_log = access_log_writer_new(dagent->access_log, surroundings.agenda);
-    if (!surroundings.upstreams || !self->access_log ||
-        !(self->depot = depot_new(&surroundings, dagent->table, &hooks))) {
+    self->access_log = access_log_writer_new(dagent->access_log, worker_context.scheduler);
+    if (!worker_context.backend_worker || !self->access_log ||
+        !(self->core = dagent_worker_new(&worker_context, dagent->table, &hooks))) {
         access_log_writer_free(self->access_log);
-        upstreams_free(surroundings.upstreams);
+        backend_worker_free(worker_context.backend_worker);
         free(self);
         return false;
     }
     worker->state = self;
-    worker->links.context = self->depot;
+    worker->links.context = self->core;
     worker_refresh(worker);
     return true;
 }
 
 static void worker_cut(struct worker *worker) {
-    depot_cut_all(((struct dagent_worker *)worker->state)->depot);
+    dagent_worker_cut_all(((struct worker_state *)worker->state)->core);
 }
 
 static void worker_stop(struct worker *worker) {
-    struct dagent_worker *self = worker->state;
-    struct upstreams *upstreams = self->depot->surroundings.upstreams;
-    depot_free(self->depot);
-    upstreams_free(upstreams);
+    struct worker_state *self = worker->state;
+    struct backend_worker *backend_worker = self->core->worker_context.backend_worker;
+    dagent_worker_free(self->core);
+    backend_worker_free(backend_worker);
     access_log_writer_free(self->access_log);
     free(self);
 }
 
 static bool has_inherited(struct agent *agent) {
-    return ((struct dagent *)agent->state)->copier.awaited == 0;
+    return ((struct dagent *)agent->state)->replication.awaited == 0;
 }
 
 static bool can_serve(struct agent *agent) {
     struct dagent *dagent = agent->state;
-    dagent->has_copied = dagent->has_copied || (agent->settled && dagent->copier.awaited == 0);
+    dagent->has_copied = dagent->has_copied || (agent->settled && dagent->replication.awaited == 0);
     return dagent->has_copied;
 }
 
 static uint32_t carrying(struct agent *agent) {
     struct dagent *dagent = agent->state;
-    return depot_streams_total() + dagent->inheritance.count + backends_delivering(dagent->backends);
+    return dagent_worker_streams_total() + dagent->relays.count + backends_delivering(dagent->backends);
 }
 
 static void describe(struct agent *agent, json_t *status) {
     struct dagent *dagent = agent->state;
     json_object_set_new(status, "sessions", json_integer(table_count(dagent->table)));
-    json_object_set_new(status, "attached", json_integer(depot_streams_total()));
+    json_object_set_new(status, "attached", json_integer(dagent_worker_streams_total()));
     json_object_set_new(status, "requests", json_integer(metrics_total("cssl_requests_total")));
     json_object_set_new(status, "backends", backends_describe(dagent->backends));
 }
@@ -205,8 +207,8 @@ int main(int argc, char **argv) {
     static const struct agent_role role = {
         .role = ROLE_DAGENT,
         .control_dials = DAGENTS,
-        .worker_links = &depot_channels,
-        .control_links = &copier_channels,
+        .worker_links = &dagent_worker_channels,
+        .control_links = &replication_channels,
         .start = start,
         .reload = reload,
         .tick = tick,
@@ -219,7 +221,7 @@ int main(int argc, char **argv) {
         .carrying = carrying,
         .describe = describe,
         .render_metrics = render_metrics,
-        .on_parcel = on_parcel,
+        .on_upgrade_message = on_upgrade_message,
         .has_inherited = has_inherited,
     };
     return agent_main(&role, argc, argv);

@@ -7,7 +7,7 @@
 #include "common/base/hash.h"
 #include "common/net/socket.h"
 
-struct heirloom {
+struct passed_relay {
     struct idmap_node by_session;
     struct list node;
     struct session_id id;
@@ -31,7 +31,7 @@ static bool pass_relay(int socket_fd, void *stream) {
         return false;
     message.flags = relay.flags;
     message.shut = relay.shut;
-    struct bytes parts[PARCEL_PARTS] = { buffer_bytes(&relay.to_backend) };
+    struct bytes parts[UPGRADE_MESSAGE_PARTS] = { buffer_bytes(&relay.to_backend) };
     if (!msg_upgrade_relay_pass(socket_fd, &message, parts, relay.backend_fd)) {
         drop(&relay);
         return false;
@@ -41,80 +41,80 @@ static bool pass_relay(int socket_fd, void *stream) {
     return true;
 }
 
-bool inheritance_pass(struct agent *agent, uint64_t successor, struct conduit *stream) {
+bool relay_upgrade_pass(struct agent *agent, uint64_t successor, struct client_stream *stream) {
     return agent_pass_to_successor(agent, successor, pass_relay, stream);
 }
 
-void inheritance_init(struct inheritance *inheritance) {
-    *inheritance = (struct inheritance){ .lock = PTHREAD_MUTEX_INITIALIZER };
-    list_init(&inheritance->waiting);
+void relay_upgrade_init(struct relay_upgrade *relays) {
+    *relays = (struct relay_upgrade){ .lock = PTHREAD_MUTEX_INITIALIZER };
+    list_init(&relays->waiting);
 }
 
-static bool store(struct inheritance *inheritance, struct heirloom *heirloom) {
-    pthread_mutex_lock(&inheritance->lock);
-    bool stored = !idmap_find(&inheritance->by_session, heirloom->by_session.key) &&
-                  idmap_insert(&inheritance->by_session, &heirloom->by_session);
+static bool store(struct relay_upgrade *relays, struct passed_relay *passed) {
+    pthread_mutex_lock(&relays->lock);
+    bool stored = !idmap_find(&relays->by_session, passed->by_session.key) &&
+                  idmap_insert(&relays->by_session, &passed->by_session);
     if (stored) {
-        list_append(&inheritance->waiting, &heirloom->node);
-        inheritance->count++;
+        list_append(&relays->waiting, &passed->node);
+        relays->count++;
     }
-    pthread_mutex_unlock(&inheritance->lock);
+    pthread_mutex_unlock(&relays->lock);
     return stored;
 }
 
-void inheritance_receive(struct inheritance *inheritance, struct parcel *parcel) {
+void relay_upgrade_receive(struct relay_upgrade *relays, struct upgrade_message *received) {
     struct msg_upgrade_relay message;
-    if (parcel->type != PARCEL_UPGRADE_RELAY || parcel->fd < 0 ||
-        !msg_upgrade_relay_decode(parcel->fields, &message))
+    if (received->type != MSG_UPGRADE_RELAY || received->fd < 0 ||
+        !msg_upgrade_relay_decode(received->fields, &message))
         return;
-    struct relay_state relay = { .backend_fd = parcel->fd, .flags = message.flags, .shut = message.shut };
-    parcel->fd = -1;
-    struct heirloom *heirloom =
-        buffer_append(&relay.to_backend, parcel->parts[0]) ? malloc(sizeof *heirloom) : NULL;
-    if (heirloom)
-        *heirloom = (struct heirloom){ .by_session.key = key_of(message.id),
-                                       .id = message.id,
-                                       .came_ms = clock_monotonic_ms(),
-                                       .relay = relay };
-    if (!heirloom || !store(inheritance, heirloom)) {
+    struct relay_state relay = { .backend_fd = received->fd, .flags = message.flags, .shut = message.shut };
+    received->fd = -1;
+    struct passed_relay *passed =
+        buffer_append(&relay.to_backend, received->parts[0]) ? malloc(sizeof *passed) : NULL;
+    if (passed)
+        *passed = (struct passed_relay){ .by_session.key = key_of(message.id),
+                                         .id = message.id,
+                                         .came_ms = clock_monotonic_ms(),
+                                         .relay = relay };
+    if (!passed || !store(relays, passed)) {
         drop(&relay);
-        free(heirloom);
+        free(passed);
     }
 }
 
-static void remove_heirloom(struct inheritance *inheritance, struct heirloom *heirloom) {
-    idmap_remove(&inheritance->by_session, &heirloom->by_session);
-    list_remove(&heirloom->node);
-    inheritance->count--;
-    free(heirloom);
+static void remove_passed_relay(struct relay_upgrade *relays, struct passed_relay *passed) {
+    idmap_remove(&relays->by_session, &passed->by_session);
+    list_remove(&passed->node);
+    relays->count--;
+    free(passed);
 }
 
-bool inheritance_take(struct inheritance *inheritance, struct session_id id, struct relay_state *relay) {
-    pthread_mutex_lock(&inheritance->lock);
-    struct idmap_node *node = idmap_find(&inheritance->by_session, key_of(id));
-    struct heirloom *heirloom = node ? CONTAINER_OF(node, struct heirloom, by_session) : NULL;
-    bool found = heirloom && memcmp(&heirloom->id, &id, sizeof id) == 0;
+bool relay_upgrade_take(struct relay_upgrade *relays, struct session_id id, struct relay_state *relay) {
+    pthread_mutex_lock(&relays->lock);
+    struct idmap_node *node = idmap_find(&relays->by_session, key_of(id));
+    struct passed_relay *passed = node ? CONTAINER_OF(node, struct passed_relay, by_session) : NULL;
+    bool found = passed && memcmp(&passed->id, &id, sizeof id) == 0;
     if (found && relay) {
-        *relay = heirloom->relay;
-        remove_heirloom(inheritance, heirloom);
+        *relay = passed->relay;
+        remove_passed_relay(relays, passed);
     }
-    pthread_mutex_unlock(&inheritance->lock);
+    pthread_mutex_unlock(&relays->lock);
     return found;
 }
 
-void inheritance_expire(struct inheritance *inheritance, uint64_t before_ms) {
-    pthread_mutex_lock(&inheritance->lock);
-    LIST_EACH (node, &inheritance->waiting) {
-        struct heirloom *heirloom = CONTAINER_OF(node, struct heirloom, node);
-        if (heirloom->came_ms >= before_ms)
+void relay_upgrade_expire(struct relay_upgrade *relays, uint64_t before_ms) {
+    pthread_mutex_lock(&relays->lock);
+    LIST_EACH (node, &relays->waiting) {
+        struct passed_relay *passed = CONTAINER_OF(node, struct passed_relay, node);
+        if (passed->came_ms >= before_ms)
             break;
-        drop(&heirloom->relay);
-        remove_heirloom(inheritance, heirloom);
+        drop(&passed->relay);
+        remove_passed_relay(relays, passed);
     }
-    pthread_mutex_unlock(&inheritance->lock);
+    pthread_mutex_unlock(&relays->lock);
 }
 
-void inheritance_free(struct inheritance *inheritance) {
-    inheritance_expire(inheritance, UINT64_MAX);
-    idmap_free(&inheritance->by_session);
+void relay_upgrade_free(struct relay_upgrade *relays) {
+    relay_upgrade_expire(relays, UINT64_MAX);
+    idmap_free(&relays->by_session);
 }

@@ -7,20 +7,20 @@
 #include "common/agent/agent.h"
 #include "dagent/session/worker.h"
 
-struct inheritance {
+struct relay_upgrade {
     pthread_mutex_t lock;
     struct list waiting; /* the oldest first */
     struct idmap by_session;
     _Atomic uint32_t count;
 };
 
-void inheritance_init(struct inheritance *inheritance);
+void relay_upgrade_init(struct relay_upgrade *relays);
 /* Resets the backend connections that came before `before_ms`, by the monotonic clock, and are still here. */
-void inheritance_expire(struct inheritance *inheritance, uint64_t before_ms);
-void inheritance_free(struct inheritance *inheritance);
+void relay_upgrade_expire(struct relay_upgrade *relays, uint64_t before_ms);
+void relay_upgrade_free(struct relay_upgrade *relays);
 
 /* In the old process. */
-bool inheritance_pass(struct agent *agent, uint64_t successor, struct conduit *stream);
+bool relay_upgrade_pass(struct agent *agent, uint64_t successor, struct client_stream *stream);
 /* In the new one. */
-void inheritance_receive(struct inheritance *inheritance, struct parcel *parcel);
-bool inheritance_take(struct inheritance *inheritance, struct session_id id, struct relay_state *relay);
+void relay_upgrade_receive(struct relay_upgrade *relays, struct upgrade_message *received);
+bool relay_upgrade_take(struct relay_upgrade *relays, struct session_id id, struct relay_state *relay);

@@ -12,7 +12,7 @@ struct acceptor {
     struct gagent_worker *owner;
     const struct config *config;
     const struct config_listener *listener;
-    struct door *door;
+    struct listener_settings *settings;
     struct ip_port local; /* version 0 if each connection has to be asked */
     struct event event;
     struct timer pause;
@@ -23,7 +23,7 @@ DEFINE_LIMIT_COUNTER(out_of_descriptors, "descriptors")
 
 static void begin_flow(struct acceptor *acceptor, int fd, const struct address *from) {
     metric_add(&accepted, 1);
-    struct flow *flow = client_accept(acceptor->owner, acceptor->door, fd);
+    struct flow *flow = client_accept(acceptor->owner, acceptor->settings, fd);
     if (!flow)
         return;
     flow->client = ip_port_of(from);
@@ -47,32 +47,33 @@ static void on_connection(evutil_socket_t listener, short what UNUSED, void *arg
             return;
         metric_add(&out_of_descriptors, socket_out_of_resources(errno));
         log_warning("listener %s cannot accept: %s; check the limits on open files and memory",
-                    acceptor->door->name, strerror(errno));
+                    acceptor->settings->name, strerror(errno));
         event_del(&acceptor->event);
-        timer_set(&acceptor->owner->worker->loop->agenda, &acceptor->pause, ACCEPT_PAUSE_MS);
+        timer_set(&acceptor->owner->worker->loop->scheduler, &acceptor->pause, ACCEPT_PAUSE_MS);
         return;
     }
-    acceptor->owner->lobby.behind = true;
+    acceptor->owner->deferred_reads.behind = true;
 }
 
 static void start_accepting(struct timer *timer) {
     struct acceptor *acceptor = CONTAINER_OF(timer, struct acceptor, pause);
-    if (!lobby_place(&acceptor->owner->lobby, &acceptor->event, true) ||
+    if (!deferred_reads_place(&acceptor->owner->deferred_reads, &acceptor->event, true) ||
         event_add(&acceptor->event, NULL) != 0)
-        timer_set(&acceptor->owner->worker->loop->agenda, timer, ACCEPT_PAUSE_MS);
+        timer_set(&acceptor->owner->worker->loop->scheduler, timer, ACCEPT_PAUSE_MS);
 }
 
 static bool acceptor_new(struct gagent_worker *self, const struct listeners *listeners,
                          const struct listener_address *bound) {
     const struct config_listener *listener = bound->listener;
     struct acceptor *acceptor = calloc(1, sizeof *acceptor);
-    if (!acceptor || !(acceptor->door = dispatcher_door(self->dispatcher, bytes_of_text(listener->name)))) {
+    if (!acceptor ||
+        !(acceptor->settings = dispatcher_listener(self->dispatcher, bytes_of_text(listener->name)))) {
         free(acceptor);
         return false;
     }
-    acceptor->door->handshake_timeout = listener->handshake_timeout;
-    acceptor->door->idle_timeout = listener->idle_timeout;
-    acceptor->door->stream_timeout = listener->stream_timeout;
+    acceptor->settings->handshake_timeout = listener->handshake_timeout;
+    acceptor->settings->idle_timeout = listener->idle_timeout;
+    acceptor->settings->stream_timeout = listener->stream_timeout;
     acceptor->owner = self;
     acceptor->config = config_ref(listeners->config);
     acceptor->listener = listener;
@@ -86,8 +87,8 @@ static bool acceptor_new(struct gagent_worker *self, const struct listeners *lis
     return true;
 }
 
-void acceptors_follow_lobby(struct lobby *lobby) {
-    LIST_EACH (node, &CONTAINER_OF(lobby, struct gagent_worker, lobby)->acceptors) {
+void acceptors_follow_deferred_reads(struct deferred_reads *deferred_reads) {
+    LIST_EACH (node, &CONTAINER_OF(deferred_reads, struct gagent_worker, deferred_reads)->acceptors) {
         struct acceptor *acceptor = CONTAINER_OF(node, struct acceptor, node);
         start_accepting(&acceptor->pause);
     }
@@ -98,7 +99,7 @@ void acceptors_set(struct gagent_worker *self, const struct listeners *listeners
         struct acceptor *acceptor = CONTAINER_OF(node, struct acceptor, node);
         event_del(&acceptor->event);
         timer_cancel(&acceptor->pause);
-        door_leave(acceptor->door);
+        listener_settings_unref(acceptor->settings);
         config_unref(acceptor->config);
         free(acceptor);
     }

@@ -17,10 +17,10 @@ struct address_count {
 };
 
 struct admission {
-    _Atomic uint32_t open, most, most_per_address;
+    _Atomic uint32_t open, max, max_per_address;
     _Atomic bool limited_by_descriptors;
     uint64_t seed;
-    struct shard {
+    struct address_shard {
         pthread_mutex_t lock;
         struct idmap addresses;
     } shards[SHARDS];
@@ -55,16 +55,16 @@ void admission_configure(struct admission *admission, const struct config_cluste
     getrlimit(RLIMIT_NOFILE, &limit);
     rlim_t for_clients = limit.rlim_cur - MIN(own_descriptors, limit.rlim_cur / 4 * 3);
     admission->limited_by_descriptors = for_clients < cluster->max_connections;
-    admission->most = (uint32_t)MIN(for_clients, cluster->max_connections);
-    admission->most_per_address = cluster->max_connections_per_address;
+    admission->max = (uint32_t)MIN(for_clients, cluster->max_connections);
+    admission->max_per_address = cluster->max_connections_per_address;
 }
 
 bool admission_enter(struct admission *admission, bool regardless) {
-    if (admission->open++ < admission->most || regardless)
+    if (admission->open++ < admission->max || regardless)
         return true;
     admission->open--;
     metric_add(&over_total, 1);
-    log_warning("refused a connection: %" PRIu32 " are open; raise %s", admission->most,
+    log_warning("refused a connection: %" PRIu32 " are open; raise %s", admission->max,
                 admission->limited_by_descriptors ? "the limit on open files" : "max_connections");
     return false;
 }
@@ -80,8 +80,8 @@ uint32_t admission_count(const struct admission *admission) {
 struct address_count *admission_enter_address(struct admission *admission, const struct ip_port *client,
                                               bool regardless) {
     uint64_t key = hash_bytes(bytes_first(ip_bytes(client), IPV6_NETWORK_LEN), admission->seed);
-    uint32_t most = admission->most_per_address;
-    struct shard *shard = &admission->shards[key % SHARDS];
+    uint32_t max = admission->max_per_address;
+    struct address_shard *shard = &admission->shards[key % SHARDS];
     pthread_mutex_lock(&shard->lock);
     struct idmap_node *node = idmap_find(&shard->addresses, key);
     struct address_count *count =
@@ -93,7 +93,7 @@ struct address_count *admission_enter_address(struct admission *admission, const
             count = NULL;
         }
     }
-    bool over = count && most > 0 && count->open >= most && !regardless;
+    bool over = count && max > 0 && count->open >= max && !regardless;
     if (count && !over)
         count->open++;
     pthread_mutex_unlock(&shard->lock);
@@ -101,14 +101,14 @@ struct address_count *admission_enter_address(struct admission *admission, const
         return count;
     metric_add(&over_address, 1);
     log_warning("refused a connection from %s: it has %" PRIu32 " open, which is max_connections_per_address",
-                ip_format(client).text, most);
+                ip_format(client).text, max);
     return NULL;
 }
 
 void admission_leave_address(struct admission *admission, struct address_count *count) {
     if (!count)
         return;
-    struct shard *shard = &admission->shards[count->node.key % SHARDS];
+    struct address_shard *shard = &admission->shards[count->node.key % SHARDS];
     pthread_mutex_lock(&shard->lock);
     if (--count->open == 0) {
         idmap_remove(&shard->addresses, &count->node);

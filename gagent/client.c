@@ -58,7 +58,7 @@ ssize_t client_write(struct flow *flow, struct bytes output, bool more) {
 
 bool client_watch(struct flow *flow, bool readable, bool writable) {
     struct client *client = client_of(flow);
-    if (!lobby_place(&client->owner->lobby, &client->readable, client->arrivals_left > 0))
+    if (!deferred_reads_place(&client->owner->deferred_reads, &client->readable, client->arrivals_left > 0))
         return false;
     if (readable != client->reading &&
         (readable ? event_add(&client->readable, NULL) : event_del(&client->readable)) != 0)
@@ -104,8 +104,8 @@ void client_close(struct flow *flow, bool reset) {
     free(client);
 }
 
-static struct flow *client_new(struct gagent_worker *self, struct door *door, int fd, uint64_t number,
-                               bool inherited) {
+static struct flow *client_new(struct gagent_worker *self, struct listener_settings *listener, int fd,
+                               uint64_t number, bool inherited) {
     struct client *client = calloc(1, sizeof *client);
     if (!client || !admission_enter(self->admission, inherited)) {
         free(client);
@@ -121,13 +121,14 @@ static struct flow *client_new(struct gagent_worker *self, struct door *door, in
     client->arrivals_left = inherited ? 0 : NEWCOMER_ARRIVALS;
     event_assign(&client->readable, self->worker->loop->base, fd, EV_READ | EV_PERSIST, on_readable,
                  &client->flow);
-    return flow_enrol(&client->flow, self->dispatcher, door, number) ? &client->flow : NULL;
+    return flow_init(&client->flow, self->dispatcher, listener, number) ? &client->flow : NULL;
 }
 
-struct flow *client_inherit(struct gagent_worker *self, struct door *door, int fd, uint64_t number) {
-    return client_new(self, door, fd, number, true);
+struct flow *client_inherit(struct gagent_worker *self, struct listener_settings *listener, int fd,
+                            uint64_t number) {
+    return client_new(self, listener, fd, number, true);
 }
 
-struct flow *client_accept(struct gagent_worker *self, struct door *door, int fd) {
-    return client_new(self, door, fd, self->dispatcher->next_number++, false);
+struct flow *client_accept(struct gagent_worker *self, struct listener_settings *listener, int fd) {
+    return client_new(self, listener, fd, self->dispatcher->next_number++, false);
 }

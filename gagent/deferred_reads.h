@@ -6,21 +6,24 @@
 #include "common/loop/loop.h"
 #include "gagent/core/dispatcher.h"
 
-struct lobby {
+struct deferred_reads {
     struct loop *loop;
     const struct dispatcher *dispatcher;
     struct event_base *base;
     struct event overdue; /* an HAgent may be slow to answer, or never do */
-    struct chore look;
+    struct deferred look;
     bool occupied;
     bool crowded;
     bool behind; /* a listening socket has more clients than a turn takes, so the next look is due at once */
-    void (*on_change)(struct lobby *); /* of `crowded`; it places the listening sockets */
+    void (*on_change)(struct deferred_reads *); /* of `crowded`; it places the listening sockets */
 };
 
-MUST_CHECK bool lobby_init(struct lobby *lobby, struct loop *loop, struct dispatcher *dispatcher,
-                           void (*on_change)(struct lobby *));
-void lobby_free(struct lobby *lobby); /* accepts a zeroed one; it must hold no event */
+MUST_CHECK bool deferred_reads_init(struct deferred_reads *deferred_reads, struct loop *loop,
+                                    struct dispatcher *dispatcher,
+                                    void (*on_change)(struct deferred_reads *));
+void deferred_reads_free(
+    struct deferred_reads *deferred_reads); /* accepts a zeroed one; it must hold no event */
 
 /* Moves an event, pending or not, to where it now belongs. False if it is lost for lack of memory. */
-MUST_CHECK bool lobby_place(struct lobby *lobby, struct event *event, bool newcomer);
+MUST_CHECK bool deferred_reads_place(struct deferred_reads *deferred_reads, struct event *event,
+                                     bool newcomer);

@@ -19,20 +19,21 @@ struct gagent_worker {
     struct dispatcher *dispatcher;
     struct admission *admission;
     struct list acceptors;
-    struct lobby lobby;
+    struct deferred_reads deferred_reads;
 };
 
 /* client.c: a flow for a new socket, or for a predecessor's. Both take the socket, even if they return NULL.
  */
-struct flow *client_accept(struct gagent_worker *self, struct door *door, int fd);
-struct flow *client_inherit(struct gagent_worker *self, struct door *door, int fd, uint64_t number);
+struct flow *client_accept(struct gagent_worker *self, struct listener_settings *listener, int fd);
+struct flow *client_inherit(struct gagent_worker *self, struct listener_settings *listener, int fd,
+                            uint64_t number);
 int client_socket(const struct flow *flow);
 
 /* acceptors.c: makes the worker accept on exactly the sockets of the set, which may be NULL. */
 void acceptors_set(struct gagent_worker *self, const struct listeners *listeners);
 
-void acceptors_follow_lobby(struct lobby *lobby);
+void acceptors_follow_deferred_reads(struct deferred_reads *deferred_reads);
 
 /* handover.c */
-bool handover_pass(struct worker *worker, int socket_fd);
-bool handover_adopt(struct worker *worker, struct parcel *parcel);
+bool upgrade_pass_flows(struct worker *worker, int socket_fd);
+bool upgrade_adopt_flow(struct worker *worker, struct upgrade_message *received);

@@ -44,7 +44,7 @@ struct listeners *listeners_plan(const struct config *config, unsigned workers, 
          listener < config->listeners + config->listener_count; listener++) {
         for (size_t i = 0; i < listener->addresses.count; i++) {
             if (!plan_address(listeners, listener, &listener->addresses.items[i], error)) {
-                config_blame(listener->addresses.items[i].place, error);
+                config_error_at(listener->addresses.items[i].place, error);
                 listeners_free(listeners);
                 return NULL;
             }
@@ -109,7 +109,7 @@ bool listeners_bind(struct listeners *listeners, const struct listeners *old, st
         if (bound)
             memcpy(planned->fds, bound->fds, listeners->workers * sizeof(int));
         else if (!bind_address(listeners, planned, old, error))
-            return config_blame(planned->place, error);
+            return config_error_at(planned->place, error);
     }
     return true;
 }
@@ -118,7 +118,7 @@ bool listeners_listen(const struct listeners *listeners, struct error *error) {
     for (size_t i = 0; i < listeners->count; i++)
         for (unsigned worker = 0; worker < listeners->workers; worker++)
             if (!socket_listen(listeners->addresses[i].fds[worker], error))
-                return config_blame(listeners->addresses[i].place, error);
+                return config_error_at(listeners->addresses[i].place, error);
     return true;
 }
 

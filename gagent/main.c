@@ -131,11 +131,12 @@ static bool worker_start(struct worker *worker) {
     struct dispatcher_settings settings = settings_of(worker);
     uint64_t first_number;
     if (!self || RAND_bytes((uint8_t *)&first_number, sizeof first_number) != 1 ||
-        !(self->dispatcher = dispatcher_new(&worker->loop->agenda, &settings, first_number))) {
+        !(self->dispatcher = dispatcher_new(&worker->loop->scheduler, &settings, first_number))) {
         free(self);
         return false;
     }
-    if (!lobby_init(&self->lobby, worker->loop, self->dispatcher, acceptors_follow_lobby)) {
+    if (!deferred_reads_init(&self->deferred_reads, worker->loop, self->dispatcher,
+                             acceptors_follow_deferred_reads)) {
         dispatcher_free(self->dispatcher);
         free(self);
         return false;
@@ -159,7 +160,7 @@ static void worker_cut(struct worker *worker) {
 static void worker_stop(struct worker *worker) {
     acceptors_set(worker->state, NULL);
     dispatcher_free(dispatcher_of(worker));
-    lobby_free(&((struct gagent_worker *)worker->state)->lobby);
+    deferred_reads_free(&((struct gagent_worker *)worker->state)->deferred_reads);
     free(worker->state);
 }
 
@@ -200,8 +201,8 @@ int main(int argc, char **argv) {
         .can_serve = can_serve,
         .carrying = carrying,
         .describe = describe,
-        .worker_pass = handover_pass,
-        .worker_adopt = handover_adopt,
+        .worker_pass = upgrade_pass_flows,
+        .worker_adopt = upgrade_adopt_flow,
     };
     return agent_main(&role, argc, argv);
 }

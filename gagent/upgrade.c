@@ -2,21 +2,21 @@
 #include "gagent/core/client.h"
 #include "gagent/gagent.h"
 
-struct passing {
+struct flow_sender {
     int fd;
     bool ok;
 };
 
 static void pass_flow(struct idmap_node *node, void *context) {
-    struct passing *passing = context;
+    struct flow_sender *sender = context;
     const struct flow *flow = CONTAINER_OF(node, struct flow, by_number);
     struct msg_upgrade_flow message = {
         .number = node->key,
-        .link = flow->route ? (uintptr_t)flow->route->channel : 0,
-        .listener = bytes_of_text(flow->door->name),
-        .handshake_timeout = flow->door->handshake_timeout,
-        .idle_timeout = flow->door->idle_timeout,
-        .stream_timeout = flow->door->stream_timeout,
+        .link = flow->link ? (uintptr_t)flow->link->channel : 0,
+        .listener = bytes_of_text(flow->listener->name),
+        .handshake_timeout = flow->listener->handshake_timeout,
+        .idle_timeout = flow->listener->idle_timeout,
+        .stream_timeout = flow->listener->stream_timeout,
         .client = flow->client,
         .local = flow->local,
         .phase = flow->phase,
@@ -34,27 +34,28 @@ static void pass_flow(struct idmap_node *node, void *context) {
         .credit = (uint32_t)flow->credit,
         .credit_owed = flow->credit_owed,
         .successor = flow->successor,
-        .silent_ms = flow->dispatcher->agenda->now_ms - flow->active_ms,
+        .silent_ms = flow->dispatcher->scheduler->now_ms - flow->active_ms,
     };
-    struct bytes parts[PARCEL_PARTS] = { buffer_bytes(&flow->partial), buffer_bytes(&flow->kept),
-                                         buffer_bytes(&flow->output), buffer_bytes(&flow->holders) };
-    passing->ok = passing->ok && msg_upgrade_flow_pass(passing->fd, &message, parts, client_socket(flow));
+    struct bytes parts[UPGRADE_MESSAGE_PARTS] = { buffer_bytes(&flow->partial), buffer_bytes(&flow->kept),
+                                                  buffer_bytes(&flow->output),
+                                                  buffer_bytes(&flow->replicas) };
+    sender->ok = sender->ok && msg_upgrade_flow_pass(sender->fd, &message, parts, client_socket(flow));
 }
 
-bool handover_pass(struct worker *worker, int socket_fd) {
+bool upgrade_pass_flows(struct worker *worker, int socket_fd) {
     struct gagent_worker *self = worker->state;
-    struct passing passing = { socket_fd, true };
-    idmap_each(&self->dispatcher->flows, pass_flow, &passing);
-    return passing.ok;
+    struct flow_sender sender = { socket_fd, true };
+    idmap_each(&self->dispatcher->flows, pass_flow, &sender);
+    return sender.ok;
 }
 
-struct search {
+struct link_search {
     uint64_t handle;
     struct channel *found;
 };
 
 static void match_handle(struct channel *channel, void *context) {
-    struct search *search = context;
+    struct link_search *search = context;
     if (channel->handle == search->handle)
         search->found = channel;
 }
@@ -78,32 +79,34 @@ static bool restore(struct flow *flow, const struct msg_upgrade_flow *message, c
     flow->credit_owed = message->credit_owed;
     flow->successor = message->successor;
     flow->active_ms =
-        flow->dispatcher->agenda->now_ms - message->silent_ms; /* it may wrap; differences do not */
+        flow->dispatcher->scheduler->now_ms - message->silent_ms; /* it may wrap; differences do not */
     return buffer_append(&flow->partial, parts[0]) && buffer_append(&flow->kept, parts[1]) &&
-           buffer_append(&flow->output, parts[2]) && buffer_append(&flow->holders, parts[3]) &&
+           buffer_append(&flow->output, parts[2]) && buffer_append(&flow->replicas, parts[3]) &&
            (flow->phase == PHASE_PROXY || client_admit(flow));
 }
 
-bool handover_adopt(struct worker *worker, struct parcel *parcel) {
+bool upgrade_adopt_flow(struct worker *worker, struct upgrade_message *received) {
     struct gagent_worker *self = worker->state;
     struct msg_upgrade_flow message;
-    if (parcel->type != PARCEL_UPGRADE_FLOW)
+    if (received->type != MSG_UPGRADE_FLOW)
         return true;
-    if (parcel->fd < 0 || !msg_upgrade_flow_decode(parcel->fields, &message) || message.phase >= PHASE_GONE ||
-        parcel->parts[0].len > RECORD_MAX || message.kept_sent > parcel->parts[1].len)
+    if (received->fd < 0 || !msg_upgrade_flow_decode(received->fields, &message) ||
+        message.phase >= PHASE_GONE || received->parts[0].len > RECORD_MAX ||
+        message.kept_sent > received->parts[1].len)
         return false;
-    struct door *door = dispatcher_door(self->dispatcher, message.listener);
-    if (!door)
+    struct listener_settings *listener = dispatcher_listener(self->dispatcher, message.listener);
+    if (!listener)
         return false;
-    door->handshake_timeout = message.handshake_timeout; /* until the config's listener of that name opens */
-    door->idle_timeout = message.idle_timeout;
-    door->stream_timeout = message.stream_timeout;
-    struct flow *flow = client_inherit(self, door, parcel->fd, message.number);
-    parcel->fd = -1;
-    door_leave(door);
-    if (!flow || !restore(flow, &message, parcel->parts))
+    listener->handshake_timeout =
+        message.handshake_timeout; /* until the config's listener of that name opens */
+    listener->idle_timeout = message.idle_timeout;
+    listener->stream_timeout = message.stream_timeout;
+    struct flow *flow = client_inherit(self, listener, received->fd, message.number);
+    received->fd = -1;
+    listener_settings_unref(listener);
+    if (!flow || !restore(flow, &message, received->parts))
         return false;
-    struct search search = { message.link, NULL };
+    struct link_search search = { message.link, NULL };
     link_host_each(&worker->links, match_handle, &search);
     flow_resume(flow, search.found);
     return true;

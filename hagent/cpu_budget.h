@@ -8,28 +8,28 @@
 #include "common/base/util.h"
 
 enum {
-    RELIEF_WINDOW_US = 10 * 1000, /* the idle thread is judged over so long */
+    CPU_BUDGET_WINDOW_US = 10 * 1000, /* the idle thread is judged over so long */
     /* A verdict stands so long, unless the other replaces it. Trying a starved thread again costs the
      * handshake that it takes a long wait, so that is done seldom. */
-    RELIEF_STARVED_HOLD_US = 10 * 1000 * 1000,
-    RELIEF_STORM_HOLD_US = 200 * 1000,
-    RELIEF_CREDIT_MAX_US = 10 * 1000,
+    CPU_BUDGET_STARVED_HOLD_US = 10 * 1000 * 1000,
+    CPU_BUDGET_STORM_HOLD_US = 200 * 1000,
+    CPU_BUDGET_CREDIT_MAX_US = 10 * 1000,
 };
 
-struct relief_sample {
+struct cpu_budget_sample {
     uint64_t now_us;
     uint64_t cpu_us, awake_us; /* how long the idle thread has had a CPU, and has wanted one */
 };
 
-struct relief {                  /* zero it */
-    struct relief_sample window; /* as it began */
+struct cpu_budget {                  /* zero it */
+    struct cpu_budget_sample window; /* as it began */
     uint64_t spent_in_window_us, starved_until_us, storm_until_us, credited_at_us;
     int64_t credit_us;
 };
 
-void relief_begin_window(struct relief *relief, const struct relief_sample *sample);
-void relief_end_window(struct relief *relief, const struct relief_sample *sample);
+void cpu_budget_begin_window(struct cpu_budget *budget, const struct cpu_budget_sample *sample);
+void cpu_budget_end_window(struct cpu_budget *budget, const struct cpu_budget_sample *sample);
 
 /* Whether the worker should run a slice now. */
-bool relief_is_due(struct relief *relief, uint64_t now_us);
-void relief_spend(struct relief *relief, uint64_t cpu_us);
+bool cpu_budget_is_due(struct cpu_budget *budget, uint64_t now_us);
+void cpu_budget_spend(struct cpu_budget *budget, uint64_t cpu_us);

@@ -9,27 +9,27 @@ enum {
     FINE_STEP = 16,
     COARSE_STEP = 512, /* for blocks larger than this */
     SHELVED_MAX = 32 * 1024,
-    SHELF_COUNT = COARSE_STEP / FINE_STEP + SHELVED_MAX / COARSE_STEP,
+    SIZE_CLASS_COUNT = COARSE_STEP / FINE_STEP + SHELVED_MAX / COARSE_STEP,
 };
 
 #ifdef CSSL_SANITIZED
-#define BYTES_PER_SHELF ((size_t)0) /* a cache would hide a use after free */
+#define BYTES_PER_SIZE_CLASS ((size_t)0) /* a cache would hide a use after free */
 #else
-#define BYTES_PER_SHELF (512 * KIB)
+#define BYTES_PER_SIZE_CLASS (512 * KIB)
 #endif
 
-struct block {
-    struct block *next; /* on a shelf */
-    size_t len;         /* as asked for; no byte behind it holds anything */
+struct heap_block {
+    struct heap_block *next; /* on a size class */
+    size_t len;              /* as asked for; no byte behind it holds anything */
     max_align_t data[];
 };
 
 static _Thread_local struct {
     enum { CACHE_UNUSED, CACHE_OPEN, CACHE_CLOSED } state;
-    struct shelf {
-        struct block *first;
+    struct size_class {
+        struct heap_block *first;
         size_t bytes;
-    } shelves[SHELF_COUNT];
+    } size_classes[SIZE_CLASS_COUNT];
 } cache;
 
 static pthread_key_t thread_end;
@@ -39,19 +39,20 @@ static size_t capacity_for(size_t len) {
     return (len + step - 1) & ~(step - 1);
 }
 
-static struct shelf *shelf_for(size_t capacity) {
+static struct size_class *size_class_for(size_t capacity) {
     if (capacity <= COARSE_STEP)
-        return &cache.shelves[capacity / FINE_STEP];
-    return capacity <= SHELVED_MAX ? &cache.shelves[COARSE_STEP / FINE_STEP + capacity / COARSE_STEP - 1]
+        return &cache.size_classes[capacity / FINE_STEP];
+    return capacity <= SHELVED_MAX ? &cache.size_classes[COARSE_STEP / FINE_STEP + capacity / COARSE_STEP - 1]
                                    : NULL;
 }
 
 static void cache_close(void *unused UNUSED) {
     cache.state = CACHE_CLOSED; /* OpenSSL's own destructors may run after this one */
-    for (struct shelf *shelf = cache.shelves; shelf < cache.shelves + SHELF_COUNT; shelf++) {
-        while (shelf->first) {
-            struct block *block = shelf->first;
-            shelf->first = block->next;
+    for (struct size_class *size_class = cache.size_classes;
+         size_class < cache.size_classes + SIZE_CLASS_COUNT; size_class++) {
+        while (size_class->first) {
+            struct heap_block *block = size_class->first;
+            size_class->first = block->next;
             free(block);
         }
     }
@@ -67,11 +68,11 @@ static void *heap_allocate(size_t len, const char *file UNUSED, int line UNUSED)
     if (len > SIZE_MAX / 2)
         return NULL;
     size_t capacity = capacity_for(len);
-    struct shelf *shelf = shelf_for(capacity);
-    struct block *block = shelf ? shelf->first : NULL;
+    struct size_class *size_class = size_class_for(capacity);
+    struct heap_block *block = size_class ? size_class->first : NULL;
     if (block) {
-        shelf->first = block->next;
-        shelf->bytes -= sizeof *block + capacity;
+        size_class->first = block->next;
+        size_class->bytes -= sizeof *block + capacity;
     } else if (!(block = malloc(sizeof *block + capacity))) {
         return NULL;
     }
@@ -82,17 +83,18 @@ static void *heap_allocate(size_t len, const char *file UNUSED, int line UNUSED)
 static void heap_free(void *data, const char *file UNUSED, int line UNUSED) {
     if (!data)
         return;
-    struct block *block = CONTAINER_OF(data, struct block, data);
+    struct heap_block *block = CONTAINER_OF(data, struct heap_block, data);
     explicit_bzero(data, block->len);
     size_t capacity = capacity_for(block->len);
-    struct shelf *shelf = shelf_for(capacity);
-    if (!shelf || shelf->bytes + sizeof *block + capacity > BYTES_PER_SHELF || !cache_is_open()) {
+    struct size_class *size_class = size_class_for(capacity);
+    if (!size_class || size_class->bytes + sizeof *block + capacity > BYTES_PER_SIZE_CLASS ||
+        !cache_is_open()) {
         free(block);
         return;
     }
-    block->next = shelf->first;
-    shelf->first = block;
-    shelf->bytes += sizeof *block + capacity;
+    block->next = size_class->first;
+    size_class->first = block;
+    size_class->bytes += sizeof *block + capacity;
 }
 
 static void *heap_resize(void *data, size_t len, const char *file, int line) {
@@ -100,7 +102,7 @@ static void *heap_resize(void *data, size_t len, const char *file, int line) {
     if (!moved && len > 0)
         return NULL;
     if (moved && data)
-        memcpy(moved, data, MIN(len, CONTAINER_OF(data, struct block, data)->len));
+        memcpy(moved, data, MIN(len, CONTAINER_OF(data, struct heap_block, data)->len));
     heap_free(data, file, line);
     return moved;
 }

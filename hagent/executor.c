@@ -14,39 +14,39 @@ DEFINE_COUNTER(normal_steps, "cssl_handshake_steps_total", "priority=\"normal\""
 
 /* Each handshake is returned as soon as it is stepped, so that none waits with a thread that loses the CPU.
  */
-static int64_t run_slice(struct tray *tray, uint64_t slice_us) {
+static int64_t run_slice(struct work_queue *queue, uint64_t slice_us) {
     uint64_t now_us = clock_monotonic_us(), end_us = now_us + slice_us;
     int64_t steps = 0;
-    for (struct handshake *handshake; now_us < end_us && steps < SLICE_STEPS && (handshake = tray_take(tray));
-         steps++) {
+    for (struct handshake *handshake;
+         now_us < end_us && steps < SLICE_STEPS && (handshake = work_queue_take(queue)); steps++) {
         handshake->stepped_at_us = MAX(handshake->stepped_at_us, now_us);
         handshake_step(handshake);
-        tray_return(tray, handshake);
+        work_queue_return(queue, handshake);
         now_us = clock_monotonic_us();
     }
     return steps;
 }
 
-static void nap(struct scheduler *scheduler) {
-    scheduler->dozed_off_at_us = clock_monotonic_us();
-    scheduler->asleep = true;
+static void nap(struct executor *executor) {
+    executor->slept_at_us = clock_monotonic_us();
+    executor->asleep = true;
     /* Whoever clears the flag either is this thread, or posts the alarm. */
-    if ((tray_has_work(&scheduler->tray) || scheduler->stopping) &&
-        atomic_exchange(&scheduler->asleep, false))
+    if ((work_queue_has_work(&executor->queue) || executor->stopping) &&
+        atomic_exchange(&executor->asleep, false))
         return;
-    while (sem_wait(&scheduler->alarm) != 0 && errno == EINTR)
+    while (sem_wait(&executor->alarm) != 0 && errno == EINTR)
         ;
 }
 
-static void wake(struct scheduler *scheduler) {
-    if (!atomic_exchange(&scheduler->asleep, false))
+static void wake(struct executor *executor) {
+    if (!atomic_exchange(&executor->asleep, false))
         return;
-    scheduler->slept_us += clock_monotonic_us() - scheduler->dozed_off_at_us;
-    sem_post(&scheduler->alarm);
+    executor->slept_us += clock_monotonic_us() - executor->slept_at_us;
+    sem_post(&executor->alarm);
 }
 
 static void *idle_thread_run(void *argument) {
-    struct scheduler *scheduler = argument;
+    struct executor *executor = argument;
     pthread_setname_np(pthread_self(), "handshakes");
     int refusal = pthread_setschedparam(pthread_self(), SCHED_IDLE, &(struct sched_param){ 0 });
     if (refusal)
@@ -54,123 +54,125 @@ static void *idle_thread_run(void *argument) {
             "handshakes run at normal priority, so a storm of them will slow established connections; "
             "allow sched_setscheduler(2), which says: %s",
             strerror(refusal));
-    while (!scheduler->stopping) {
-        int64_t steps = run_slice(&scheduler->tray, IDLE_SLICE_US);
+    while (!executor->stopping) {
+        int64_t steps = run_slice(&executor->queue, IDLE_SLICE_US);
         if (steps == 0) {
-            nap(scheduler);
+            nap(executor);
             continue;
         }
         metric_add(&idle_steps, steps);
-        eventfd_write(scheduler->bell, 1);
+        eventfd_write(executor->wake_fd, 1);
     }
     buffer_cache_clear();
     return NULL;
 }
 
-static struct relief_sample sample_of(const struct scheduler *scheduler) {
+static struct cpu_budget_sample sample_of(const struct executor *executor) {
     uint64_t now_us = clock_monotonic_us();
-    uint64_t last_awake_us = scheduler->asleep ? scheduler->dozed_off_at_us : now_us;
-    return (struct relief_sample){ .now_us = now_us,
-                                   .cpu_us = clock_read_us(scheduler->thread_clock),
-                                   .awake_us = last_awake_us - scheduler->slept_us };
+    uint64_t last_awake_us = executor->asleep ? executor->slept_at_us : now_us;
+    return (struct cpu_budget_sample){ .now_us = now_us,
+                                       .cpu_us = clock_read_us(executor->thread_clock),
+                                       .awake_us = last_awake_us - executor->slept_us };
 }
 
-static void collect(struct scheduler *scheduler) {
-    for (struct handshake *handshake = tray_collect(&scheduler->tray), *next; handshake; handshake = next) {
+static void collect(struct executor *executor) {
+    for (struct handshake *handshake = work_queue_collect(&executor->queue), *next; handshake;
+         handshake = next) {
         next = handshake->next;
-        scheduler->lent--;
-        handshaker_take_back(scheduler->handshaker, handshake);
+        executor->in_progress--;
+        hagent_worker_complete(executor->core, handshake);
     }
 }
 
-static void refill(struct scheduler *scheduler, enum step_kind kind) {
-    for (struct handshake *handshake; tray_has_room(&scheduler->tray, kind) &&
-                                      (handshake = handshaker_lend(scheduler->handshaker, kind));) {
-        scheduler->lent++;
-        tray_lay(&scheduler->tray, kind, handshake);
+static void refill(struct executor *executor, enum step_kind kind) {
+    for (struct handshake *handshake; work_queue_has_room(&executor->queue, kind) &&
+                                      (handshake = hagent_worker_dequeue(executor->core, kind));) {
+        executor->in_progress++;
+        work_queue_push(&executor->queue, kind, handshake);
     }
 }
 
 /* Once per turn, so that all that a turn has read costs one wake-up. */
-static void serve(struct chore *chore) {
-    struct scheduler *scheduler = CONTAINER_OF(chore, struct scheduler, serve);
-    collect(scheduler);
-    refill(scheduler, STEP_UNDER_WAY);
-    refill(scheduler, STEP_HELLO);
+static void serve(struct deferred *deferred) {
+    struct executor *executor = CONTAINER_OF(deferred, struct executor, serve);
+    collect(executor);
+    refill(executor, STEP_UNDER_WAY);
+    refill(executor, STEP_HELLO);
     /* A timer, even one of no delay, lets the loop write and read between two of the worker's own slices. */
-    if (tray_has_work(&scheduler->tray) && (!relief_is_due(&scheduler->relief, clock_monotonic_us()) ||
-                                            event_add(&scheduler->own_slice, &(struct timeval){ 0 }) != 0))
-        wake(scheduler);
-    if (scheduler->lent > 0 && !evtimer_pending(&scheduler->window_over, NULL)) {
-        struct relief_sample sample = sample_of(scheduler);
-        relief_begin_window(&scheduler->relief, &sample);
-        event_add(&scheduler->window_over, &(struct timeval){ .tv_usec = RELIEF_WINDOW_US });
+    if (work_queue_has_work(&executor->queue) &&
+        (!cpu_budget_is_due(&executor->budget, clock_monotonic_us()) ||
+         event_add(&executor->own_slice, &(struct timeval){ 0 }) != 0))
+        wake(executor);
+    if (executor->in_progress > 0 && !evtimer_pending(&executor->window_over, NULL)) {
+        struct cpu_budget_sample sample = sample_of(executor);
+        cpu_budget_begin_window(&executor->budget, &sample);
+        event_add(&executor->window_over, &(struct timeval){ .tv_usec = CPU_BUDGET_WINDOW_US });
     }
 }
 
-void scheduler_notify(struct scheduler *scheduler) {
-    chore_schedule(&scheduler->loop->agenda, &scheduler->serve);
+void executor_notify(struct executor *executor) {
+    deferred_schedule(&executor->loop->scheduler, &executor->serve);
 }
 
-static void on_rung(evutil_socket_t fd UNUSED, short what UNUSED, void *scheduler) {
-    scheduler_notify(scheduler); /* the event is edge-triggered, which saves reading the bell */
+static void on_wake(evutil_socket_t fd UNUSED, short what UNUSED, void *executor) {
+    executor_notify(executor); /* the event is edge-triggered, which saves reading the bell */
 }
 
 static void on_window_over(evutil_socket_t fd UNUSED, short what UNUSED, void *argument) {
-    struct scheduler *scheduler = argument;
-    struct relief_sample sample = sample_of(scheduler);
-    relief_end_window(&scheduler->relief, &sample);
-    scheduler_notify(scheduler);
+    struct executor *executor = argument;
+    struct cpu_budget_sample sample = sample_of(executor);
+    cpu_budget_end_window(&executor->budget, &sample);
+    executor_notify(executor);
 }
 
 static void on_own_slice(evutil_socket_t fd UNUSED, short what UNUSED, void *argument) {
-    struct scheduler *scheduler = argument;
+    struct executor *executor = argument;
     uint64_t before_us = clock_read_us(CLOCK_THREAD_CPUTIME_ID);
-    metric_add(&normal_steps, run_slice(&scheduler->tray, OWN_SLICE_US));
-    relief_spend(&scheduler->relief, clock_read_us(CLOCK_THREAD_CPUTIME_ID) - before_us);
-    scheduler_notify(scheduler);
+    metric_add(&normal_steps, run_slice(&executor->queue, OWN_SLICE_US));
+    cpu_budget_spend(&executor->budget, clock_read_us(CLOCK_THREAD_CPUTIME_ID) - before_us);
+    executor_notify(executor);
 }
 
-static void release(struct scheduler *scheduler) {
-    event_del(&scheduler->rung);
-    event_del(&scheduler->window_over);
-    event_del(&scheduler->own_slice);
-    chore_cancel(&scheduler->serve);
-    sem_destroy(&scheduler->alarm);
-    close(scheduler->bell);
+static void release(struct executor *executor) {
+    event_del(&executor->wake_event);
+    event_del(&executor->window_over);
+    event_del(&executor->own_slice);
+    deferred_cancel(&executor->serve);
+    sem_destroy(&executor->alarm);
+    close(executor->wake_fd);
 }
 
-bool scheduler_start(struct scheduler *scheduler, struct handshaker *handshaker, struct loop *loop) {
-    scheduler->handshaker = handshaker;
-    scheduler->loop = loop;
-    scheduler->serve.run = serve;
-    scheduler->bell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-    if (scheduler->bell < 0)
+bool executor_start(struct executor *executor, struct hagent_worker *core, struct loop *loop) {
+    executor->core = core;
+    executor->loop = loop;
+    executor->serve.run = serve;
+    executor->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    if (executor->wake_fd < 0)
         return false;
-    sem_init(&scheduler->alarm, 0, 0);
-    event_assign(&scheduler->rung, loop->base, scheduler->bell, EV_READ | EV_PERSIST | EV_ET, on_rung,
-                 scheduler);
-    evtimer_assign(&scheduler->window_over, loop->base, on_window_over, scheduler);
-    evtimer_assign(&scheduler->own_slice, loop->base, on_own_slice, scheduler);
-    int failure = event_add(&scheduler->rung, NULL) != 0
+    sem_init(&executor->alarm, 0, 0);
+    event_assign(&executor->wake_event, loop->base, executor->wake_fd, EV_READ | EV_PERSIST | EV_ET, on_wake,
+                 executor);
+    evtimer_assign(&executor->window_over, loop->base, on_window_over, executor);
+    evtimer_assign(&executor->own_slice, loop->base, on_own_slice, executor);
+    int failure = event_add(&executor->wake_event, NULL) != 0
                       ? ENOMEM
-                      : pthread_create(&scheduler->thread, NULL, idle_thread_run, scheduler);
+                      : pthread_create(&executor->thread, NULL, idle_thread_run, executor);
     if (failure) {
-        release(scheduler);
+        release(executor);
         errno = failure;
         return false;
     }
-    pthread_getcpuclockid(scheduler->thread, &scheduler->thread_clock);
+    pthread_getcpuclockid(executor->thread, &executor->thread_clock);
     return true;
 }
 
-void scheduler_stop(struct scheduler *scheduler) {
-    scheduler->stopping = true;
-    wake(scheduler);
-    pthread_join(scheduler->thread, NULL);
-    handshaker_cut(scheduler->handshaker);
-    while (run_slice(&scheduler->tray, OWN_SLICE_US) > 0) /* all are cancelled, so this only returns them */
+void executor_stop(struct executor *executor) {
+    executor->stopping = true;
+    wake(executor);
+    pthread_join(executor->thread, NULL);
+    hagent_worker_cut(executor->core);
+    while (run_slice(&executor->queue, OWN_SLICE_US) > 0) /* all are cancelled, so this only returns them */
         ;
-    collect(scheduler);
-    release(scheduler);
+    collect(executor);
+    release(executor);
 }

@@ -1,6 +1,6 @@
-/* Runs a handshaker's steps on a thread of the idle class, which the kernel takes off the CPU the moment that
+/* Runs a worker's steps on a thread of the idle class, which the kernel takes off the CPU the moment that
  * the data path wants it. The worker keeps its normal priority for links and heartbeats, and runs steps
- * itself only under the budget in relief.h. */
+ * itself only under the budget in CPU budget.h. */
 #pragma once
 
 #include <pthread.h>
@@ -15,29 +15,28 @@
  * finishes reaches the others as a convoy, so its number of steps is bounded too. */
 enum { OWN_SLICE_US = 1000, IDLE_SLICE_US = 3500, SLICE_STEPS = 16 };
 
-struct scheduler { /* zero it */
-    struct handshaker *handshaker;
+struct executor { /* zero it */
+    struct hagent_worker *core;
     struct loop *loop;
-    struct chore serve;
-    struct event rung, window_over, own_slice;
-    struct relief relief;
-    size_t lent;
+    struct deferred serve;
+    struct event wake_event, window_over, own_slice;
+    struct cpu_budget budget;
+    size_t in_progress;
     uint64_t slept_us; /* the idle thread's, without a nap that it is still taking */
     pthread_t thread;
     clockid_t thread_clock;
     /* Shared with the idle thread: */
-    struct tray tray;
-    int bell;
+    struct work_queue queue;
+    int wake_fd;
     sem_t alarm;
     atomic_bool asleep, stopping;
-    _Atomic uint64_t dozed_off_at_us;
+    _Atomic uint64_t slept_at_us;
 };
 
-/* The handshaker's time must be clock_monotonic_us. If it fails, errno says why, and nothing needs stopping.
+/* The worker's time must be clock_monotonic_us. If it fails, errno says why, and nothing needs stopping.
  */
-MUST_CHECK bool scheduler_start(struct scheduler *scheduler, struct handshaker *handshaker,
-                                struct loop *loop);
-/* The handshaker has something to lend. */
-void scheduler_notify(struct scheduler *scheduler);
+MUST_CHECK bool executor_start(struct executor *executor, struct hagent_worker *core, struct loop *loop);
+/* The worker has something to lend. */
+void executor_notify(struct executor *executor);
 /* Ends the thread, and gives back all that is lent. */
-void scheduler_stop(struct scheduler *scheduler);
+void executor_stop(struct executor *executor);

@@ -96,7 +96,7 @@ static enum handshake_state explain_failure(struct handshake *handshake, int kin
 static enum handshake_state complete(struct handshake *handshake) {
     struct error error;
     if (!tls_export_finish(handshake->ssl, &handshake->export, &error) ||
-        !facts_collect(handshake->ssl, &handshake->facts, &error)) {
+        !session_info_collect(handshake->ssl, &handshake->session_info, &error)) {
         buffer_free(&handshake->output); /* no Finished and no ticket for a session that nobody will carry */
         return fail(handshake, HANDSHAKE_REJECTED, error.text);
     }
@@ -144,6 +144,6 @@ void handshake_clear(struct handshake *handshake) {
     ticket_keys_unref(handshake->ticket_keys);
     buffer_free(&handshake->input);
     buffer_free(&handshake->output);
-    buffer_free(&handshake->facts);
+    buffer_free(&handshake->session_info);
     explicit_bzero(handshake, sizeof *handshake);
 }

@@ -32,7 +32,7 @@ struct handshake { /* zero it, and fill in the first group; it owns both referen
     char reason[200]; /* why it failed */
     struct session_id id;
     struct tls_export export;
-    struct buffer facts; /* see facts.h */
+    struct buffer session_info; /* see facts.h */
     SSL *ssl;
 };
 

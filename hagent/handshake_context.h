@@ -1,4 +1,4 @@
-/* Inside the handshaker: one stream's stay, from its handshake_begin to its one way out. */
+/* Inside the worker: one stream's stay, from its handshake_begin to its one way out. */
 #pragma once
 
 #include "common/base/idmap.h"
@@ -7,37 +7,38 @@
 
 struct gagent_peer {
     struct list node;
-    struct handshaker *handshaker;
+    struct hagent_worker *core;
     struct channel *channel;
-    struct idmap visits;
+    struct idmap handshakes;
 };
 
-struct visit {
+struct handshake_context {
     struct handshake handshake; /* the borrower's while it is lent */
-    struct gagent_peer *gagent; /* NULL once the visit is over, though it may still be lent */
+    struct gagent_peer *gagent; /* NULL once the handshake is over, though it may still be lent */
     struct idmap_node by_stream;
-    struct list node; /* in one of the handshaker's lists, unless it is lent */
+    struct list node; /* in one of the worker's lists, unless it is lent */
     struct timer deadline;
     struct buffer arrived; /* since it was last lent */
     struct ip_port client;
     uint64_t began_at_us, ready_at_us;
     uint32_t timeout_ms, received;
     uint16_t version; /* 0 until the hello is answered */
-    bool http, lent, in_hello_queue, input_ended, input_overflowed;
+    bool http, in_progress, in_hello_queue, input_ended, input_overflowed;
 };
 
-static inline struct visit *visit_of(struct list *node) {
-    return CONTAINER_OF(node, struct visit, node);
+static inline struct handshake_context *handshake_context_of(struct list *node) {
+    return CONTAINER_OF(node, struct handshake_context, node);
 }
 
-static inline uint64_t handshaker_now_us(const struct handshaker *handshaker) {
-    return handshaker->now_us ? handshaker->now_us() : handshaker->agenda->now_ms * 1000;
+static inline uint64_t hagent_worker_now_us(const struct hagent_worker *core) {
+    return core->now_us ? core->now_us() : core->scheduler->now_ms * 1000;
 }
 
-void visit_begin(struct gagent_peer *gagent, const struct msg_handshake_begin *begin, struct bytes records);
-/* Each of the rest may free the visit. */
-void visit_receive(struct visit *visit, struct bytes records, bool last);
+void handshake_context_begin(struct gagent_peer *gagent, const struct msg_handshake_begin *begin,
+                             struct bytes records);
+/* Each of the rest may free the handshake. */
+void handshake_context_receive(struct handshake_context *ctx, struct bytes records, bool last);
 /* The GAgent has forgotten the stream, and needs no answer. */
-void visit_abandon(struct visit *visit, const char *reason);
+void handshake_context_abandon(struct handshake_context *ctx, const char *reason);
 /* For a reason of our own. If the client has had no answer yet, the GAgent may try another HAgent. */
-void visit_turn_away(struct visit *visit, const char *reason);
+void handshake_context_refuse(struct handshake_context *ctx, const char *reason);

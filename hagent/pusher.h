@@ -5,12 +5,12 @@
 #include "common/wire/messages.h"
 
 struct pusher {
-    struct list lanes; /* those of one name are neighbours, and among them those of one process */
+    struct list links; /* those of one name are neighbours, and among them those of one process */
     uint64_t choices;
     bool has_pushed;
 };
 
-struct holders { /* as in the messages: none stands for all */
+struct replica_set { /* as in the messages: none stands for all */
     uint8_t hashes[REPLICAS_MAX * sizeof(uint64_t)];
     size_t len;
 };
@@ -21,10 +21,10 @@ MUST_CHECK bool pusher_add(struct pusher *pusher, struct channel *channel);
 void pusher_remove(struct channel *channel);
 
 static inline bool pusher_has_dagent(const struct pusher *pusher) {
-    return !list_empty(&pusher->lanes);
+    return !list_empty(&pusher->links);
 }
 
-/* Chooses the holders, and sends each the session, with its `holders` set. False if nobody got it. */
+/* Chooses the replicas, and sends each the session, with its `replicas` set. False if nobody got it. */
 MUST_CHECK bool pusher_push(struct pusher *pusher, const struct config_cluster *cluster,
                             const struct ip_port *client, struct msg_session *session,
-                            struct holders *holders);
+                            struct replica_set *replicas);

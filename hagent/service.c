@@ -73,7 +73,7 @@ void service_stop(struct agent *agent) {
 bool service_can_serve(struct agent *agent) {
     const struct service *service = agent->state;
     for (unsigned i = 0; i < agent->self.workers; i++)
-        if (!service->workers[i].handshaker.has_dagent)
+        if (!service->workers[i].core.has_dagent)
             return false;
     return true;
 }
@@ -89,20 +89,20 @@ static void fetch_ticket_keys(struct service_worker *own) {
         return;
     pthread_mutex_lock(&service->lock);
     own->keys_edition = service->keys_edition;
-    handshaker_set_ticket_keys(&own->handshaker, service->ticket_keys);
+    hagent_worker_set_ticket_keys(&own->core, service->ticket_keys);
     pthread_mutex_unlock(&service->lock);
 }
 
-static void on_work(struct chore *chore) {
-    struct service_worker *own = CONTAINER_OF(chore, struct service_worker, on_work);
+static void on_work(struct deferred *deferred) {
+    struct service_worker *own = CONTAINER_OF(deferred, struct service_worker, on_work);
     fetch_ticket_keys(own);
-    scheduler_notify(&own->scheduler);
+    executor_notify(&own->executor);
 }
 
 static void on_key_check(struct timer *timer) {
     struct service_worker *own = CONTAINER_OF(timer, struct service_worker, key_check);
     fetch_ticket_keys(own);
-    timer_repeat(own->handshaker.agenda, timer, KEY_CHECK_MS);
+    timer_repeat(own->core.scheduler, timer, KEY_CHECK_MS);
 }
 
 bool service_worker_start(struct worker *worker) {
@@ -110,18 +110,18 @@ bool service_worker_start(struct worker *worker) {
     own->service = worker->agent->state;
     own->on_work.run = on_work;
     own->key_check.fire = on_key_check;
-    own->handshaker.agenda = &worker->loop->agenda;
-    own->handshaker.workers = worker->agent->self.workers;
-    own->handshaker.on_work = &own->on_work;
-    own->handshaker.now_us = clock_monotonic_us;
-    handshaker_init(&own->handshaker);
-    if (!scheduler_start(&own->scheduler, &own->handshaker, worker->loop)) {
+    own->core.scheduler = &worker->loop->scheduler;
+    own->core.workers = worker->agent->self.workers;
+    own->core.on_work = &own->on_work;
+    own->core.now_us = clock_monotonic_us;
+    hagent_worker_init(&own->core);
+    if (!executor_start(&own->executor, &own->core, worker->loop)) {
         log_error("cannot start a thread for handshakes: %s; lower --workers, or raise the limits on threads "
                   "and open files",
                   strerror(errno));
         return false;
     }
-    worker->state = &own->handshaker;
+    worker->state = &own->core;
     service_worker_refresh(worker);
     on_key_check(&own->key_check);
     return true;
@@ -129,19 +129,19 @@ bool service_worker_start(struct worker *worker) {
 
 void service_worker_refresh(struct worker *worker) {
     struct service_worker *own = own_part(worker);
-    handshaker_configure(&own->handshaker, worker->config, own->service->sites);
+    hagent_worker_configure(&own->core, worker->config, own->service->sites);
     fetch_ticket_keys(own);
 }
 
 void service_worker_cut(struct worker *worker) {
-    handshaker_cut(worker->state);
+    hagent_worker_cut(worker->state);
 }
 
 void service_worker_stop(struct worker *worker) {
     struct service_worker *own = own_part(worker);
-    scheduler_stop(&own->scheduler);
-    chore_cancel(&own->on_work);
+    executor_stop(&own->executor);
+    deferred_cancel(&own->on_work);
     timer_cancel(&own->key_check);
-    handshaker_free(&own->handshaker);
+    hagent_worker_free(&own->core);
     worker->state = NULL;
 }

@@ -6,10 +6,10 @@
 #include "hagent/ticket_ring.h"
 
 struct service_worker {
-    struct handshaker handshaker; /* the worker's `state` */
-    struct scheduler scheduler;
+    struct hagent_worker core; /* the worker's `state` */
+    struct executor executor;
     struct service *service;
-    struct chore on_work;
+    struct deferred on_work;
     struct timer key_check;
     uint64_t keys_edition;
 };

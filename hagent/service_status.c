@@ -7,7 +7,7 @@
 #define KEYS_METRIC "cssl_ticket_keys"
 
 uint32_t service_carrying(struct agent *agent UNUSED) {
-    int64_t open = tally_read().open;
+    int64_t open = handshake_stats_read().open;
     return (uint32_t)MAX(open, 0);
 }
 
@@ -21,11 +21,11 @@ static void set_number(json_t *status, const char *name, int64_t value) {
 
 void service_describe(struct agent *agent, json_t *status) {
     const struct service *service = agent->state;
-    struct tally tally = tally_read();
-    set_number(status, "handshakes", tally.completed);
-    set_number(status, "resumed", tally.resumed);
-    set_number(status, "failed", tally.failed);
-    set_number(status, "queue", tally.queued);
+    struct handshake_stats stats = handshake_stats_read();
+    set_number(status, "handshakes", stats.completed);
+    set_number(status, "resumed", stats.resumed);
+    set_number(status, "failed", stats.failed);
+    set_number(status, "queue", stats.queued);
     set_number(status, "ticket_keys", (int64_t)ticket_key_count(service));
     set_number(status, "ticket_epoch", (int64_t)service->ring.terms.epoch);
     struct site_certificate certificate, soonest = { 0 };

@@ -7,7 +7,7 @@
 
 DEFINE_LIMIT_COUNTER(identities_too_long, "client_identity_bytes")
 
-struct identity { /* the memory behind the views */
+struct client_identity { /* the memory behind the views */
     BIO *subject, *issuer;
     unsigned char *common_name;
     char *serial;
@@ -48,52 +48,54 @@ static bool print_serial(const X509 *certificate, char **memory, struct bytes *t
     return *memory != NULL;
 }
 
-static bool identity_read(const X509 *certificate, struct identity *identity, struct msg_session *facts,
-                          struct error *error) {
+static bool identity_read(const X509 *certificate, struct client_identity *identity,
+                          struct msg_session *session_info, struct error *error) {
     const X509_NAME *subject = X509_get_subject_name(certificate);
-    if (!print_name(subject, &identity->subject, &facts->client_subject) ||
-        !print_name(X509_get_issuer_name(certificate), &identity->issuer, &facts->client_issuer) ||
-        !read_common_name(subject, &identity->common_name, &facts->client_common_name) ||
-        !print_serial(certificate, &identity->serial, &facts->client_serial) ||
+    if (!print_name(subject, &identity->subject, &session_info->client_subject) ||
+        !print_name(X509_get_issuer_name(certificate), &identity->issuer, &session_info->client_issuer) ||
+        !read_common_name(subject, &identity->common_name, &session_info->client_common_name) ||
+        !print_serial(certificate, &identity->serial, &session_info->client_serial) ||
         X509_digest(certificate, EVP_sha256(), identity->sha256, NULL) != 1)
         return error_set(error, "its certificate cannot be read: %s", error_openssl_reason());
-    facts->client_sha256 = bytes_of(identity->sha256, sizeof identity->sha256);
-    if (facts->client_subject.len <= FACTS_NAME_MAX && facts->client_issuer.len <= FACTS_NAME_MAX &&
-        facts->client_serial.len <= FACTS_SERIAL_MAX)
+    session_info->client_sha256 = bytes_of(identity->sha256, sizeof identity->sha256);
+    if (session_info->client_subject.len <= SESSION_INFO_NAME_MAX &&
+        session_info->client_issuer.len <= SESSION_INFO_NAME_MAX &&
+        session_info->client_serial.len <= SESSION_INFO_SERIAL_MAX)
         return true;
     metric_add(&identities_too_long, 1);
     return error_set(error, "its certificate has a name over %d bytes or a serial number over %d digits",
-                     FACTS_NAME_MAX, FACTS_SERIAL_MAX);
+                     SESSION_INFO_NAME_MAX, SESSION_INFO_SERIAL_MAX);
 }
 
-static void identity_free(struct identity *identity) {
+static void identity_free(struct client_identity *identity) {
     BIO_free(identity->subject);
     BIO_free(identity->issuer);
     OPENSSL_free(identity->common_name);
     OPENSSL_free(identity->serial);
 }
 
-static bool encode(const struct msg_session *facts, struct buffer *out) {
-    size_t len = msg_session_len(facts);
+static bool encode(const struct msg_session *session_info, struct buffer *out) {
+    size_t len = msg_session_len(session_info);
     struct writer fields = writer_of(buffer_reserve(out, len), len);
     if (!fields.at)
         return false;
-    msg_session_encode(&fields, facts);
+    msg_session_encode(&fields, session_info);
     buffer_commit(out, fields.len);
     return true;
 }
 
-bool facts_collect(const SSL *ssl, struct buffer *out, struct error *error) {
+bool session_info_collect(const SSL *ssl, struct buffer *out, struct error *error) {
     const unsigned char *alpn = NULL;
     unsigned alpn_len = 0;
     SSL_get0_alpn_selected(ssl, &alpn, &alpn_len);
-    struct msg_session facts = { .sni = bytes_of_text(SSL_get_servername(ssl, TLSEXT_NAMETYPE_host_name)),
-                                 .alpn = bytes_of(alpn, alpn_len),
-                                 .resumed = SSL_session_reused(ssl) == 1 };
+    struct msg_session session_info = { .sni =
+                                            bytes_of_text(SSL_get_servername(ssl, TLSEXT_NAMETYPE_host_name)),
+                                        .alpn = bytes_of(alpn, alpn_len),
+                                        .resumed = SSL_session_reused(ssl) == 1 };
     const X509 *certificate = SSL_get_verify_result(ssl) == X509_V_OK ? SSL_get0_peer_certificate(ssl) : NULL;
-    struct identity identity = { 0 };
-    bool ok = (!certificate || identity_read(certificate, &identity, &facts, error)) &&
-              (encode(&facts, out) || error_set(error, "out of memory"));
+    struct client_identity identity = { 0 };
+    bool ok = (!certificate || identity_read(certificate, &identity, &session_info, error)) &&
+              (encode(&session_info, out) || error_set(error, "out of memory"));
     identity_free(&identity);
     return ok;
 }

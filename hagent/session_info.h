@@ -6,8 +6,8 @@
 #include "common/base/buffer.h"
 #include "common/base/error.h"
 
-enum { FACTS_NAME_MAX = 4096, FACTS_SERIAL_MAX = 128 }; /* of a client certificate, as text */
+enum { SESSION_INFO_NAME_MAX = 4096, SESSION_INFO_SERIAL_MAX = 128 }; /* of a client certificate, as text */
 
 /* Appends the fields of a `session` message, with only sni, alpn, resumed and the client's identity set.
  * An identity is never cut short: one that is too long fails. */
-MUST_CHECK bool facts_collect(const SSL *ssl, struct buffer *out, struct error *error);
+MUST_CHECK bool session_info_collect(const SSL *ssl, struct buffer *out, struct error *error);

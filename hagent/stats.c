@@ -33,11 +33,11 @@ static const struct {
     [OUTCOME_REFUSED] = { &refused, &refused, &refused },
 };
 
-void tally_begin(void) {
+void handshake_stats_begin(void) {
     metric_add(&open_now, 1);
 }
 
-void tally_end(enum outcome outcome, uint16_t version) {
+void handshake_stats_end(enum handshake_outcome outcome, uint16_t version) {
     metric_add(&open_now, -1);
     metric_add(version == TLS_VERSION_13   ? outcomes[outcome].tls13
                : version == TLS_VERSION_12 ? outcomes[outcome].tls12
@@ -45,22 +45,22 @@ void tally_end(enum outcome outcome, uint16_t version) {
                1);
 }
 
-void tally_completion(bool resumed, uint64_t duration_us) {
+void handshake_stats_completion(bool resumed, uint64_t duration_us) {
     if (resumed)
         metric_add(&resumptions, 1);
     metric_observe(&duration, duration_us);
 }
 
-void tally_queue(int change) {
+void handshake_stats_queue(int change) {
     metric_add(&queued_now, change);
 }
 
-void tally_queue_delay(uint64_t delay_us) {
+void handshake_stats_queue_delay(uint64_t delay_us) {
     metric_observe(&queue_delay, delay_us);
 }
 
-struct tally tally_read(void) {
-    return (struct tally){
+struct handshake_stats handshake_stats_read(void) {
+    return (struct handshake_stats){
         .completed = metric_value(&ok_13) + metric_value(&ok_12),
         .resumed = metric_value(&resumptions),
         .failed = metric_value(&failed_13) + metric_value(&failed_12) + metric_value(&failed_early),

@@ -3,7 +3,7 @@
 
 #include "common/base/util.h"
 
-enum outcome {
+enum handshake_outcome {
     OUTCOME_OK,
     OUTCOME_FAILED,
     OUTCOME_ABANDONED, /* by the client, or by the GAgent */
@@ -11,15 +11,15 @@ enum outcome {
     OUTCOME_COUNT,
 };
 
-struct tally {
+struct handshake_stats {
     int64_t completed, resumed, failed, open, queued;
 };
 
-void tally_begin(void);
-/* Once for each tally_begin. `version` is 0 if none was agreed. */
-void tally_end(enum outcome outcome, uint16_t version);
-void tally_completion(bool resumed, uint64_t duration_us);
-void tally_queue(int change);
-void tally_queue_delay(uint64_t delay_us);
+void handshake_stats_begin(void);
+/* Once for each handshake_stats_begin. `version` is 0 if none was agreed. */
+void handshake_stats_end(enum handshake_outcome outcome, uint16_t version);
+void handshake_stats_completion(bool resumed, uint64_t duration_us);
+void handshake_stats_queue(int change);
+void handshake_stats_queue_delay(uint64_t delay_us);
 
-struct tally tally_read(void);
+struct handshake_stats handshake_stats_read(void);

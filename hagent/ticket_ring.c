@@ -8,7 +8,7 @@
 
 DEFINE_LIMIT_COUNTER(keys_displaced, "ticket_keys")
 
-struct entry {
+struct ring_entry {
     struct list node;
     struct ticket_key key;
     uint64_t epoch, maker, expires_at_ms;
@@ -17,17 +17,17 @@ struct entry {
     bool shared; /* it has had its head start */
 };
 
-static struct entry *entry_of(struct list *node) {
-    return CONTAINER_OF(node, struct entry, node);
+static struct ring_entry *entry_of(struct list *node) {
+    return CONTAINER_OF(node, struct ring_entry, node);
 }
 
-static uint64_t age_of(const struct ticket_ring *ring, const struct entry *entry) {
+static uint64_t age_of(const struct ticket_ring *ring, const struct ring_entry *entry) {
     return entry->age_when_learnt_ms + (ring->terms.now_ms - entry->learnt_at_ms);
 }
 
 /* A key can outrun the ledger statement that starts its epoch. Until that comes, the key is kept but neither
  * used nor passed on: the same statement may revoke the very peer that it would go to. */
-static bool counts(const struct ticket_ring *ring, const struct entry *entry) {
+static bool counts(const struct ticket_ring *ring, const struct ring_entry *entry) {
     return entry->epoch == ring->terms.epoch;
 }
 
@@ -39,7 +39,7 @@ static uint64_t life_span(const struct ticket_ring *ring) { /* until its last ti
     return sealing_span(ring) + ring->terms.lifetime_ms;
 }
 
-static void drop(struct ticket_ring *ring, struct entry *entry) {
+static void drop(struct ticket_ring *ring, struct ring_entry *entry) {
     list_remove(&entry->node);
     explicit_bzero(entry, sizeof *entry);
     free(entry);
@@ -48,7 +48,7 @@ static void drop(struct ticket_ring *ring, struct entry *entry) {
 }
 
 static void make_room(struct ticket_ring *ring) {
-    struct entry *soonest = NULL;
+    struct ring_entry *soonest = NULL;
     LIST_EACH (node, &ring->keys)
         if (!soonest || entry_of(node)->expires_at_ms < soonest->expires_at_ms)
             soonest = entry_of(node);
@@ -57,19 +57,20 @@ static void make_room(struct ticket_ring *ring) {
     metric_add(&keys_displaced, 1);
 }
 
-static struct entry *add(struct ticket_ring *ring, uint64_t epoch, uint64_t maker, uint64_t expires_in_ms) {
-    struct entry *entry = malloc(sizeof *entry);
+static struct ring_entry *add(struct ticket_ring *ring, uint64_t epoch, uint64_t maker,
+                              uint64_t expires_in_ms) {
+    struct ring_entry *entry = malloc(sizeof *entry);
     if (!entry) {
         log_warning("out of memory for a ticket key; some clients will need a full handshake");
         return NULL;
     }
     if (ring->count == TICKET_RING_KEYS_MAX)
         make_room(ring);
-    *entry = (struct entry){ .epoch = epoch,
-                             .maker = maker,
-                             .expires_at_ms = ring->terms.now_ms + expires_in_ms,
-                             .learnt_at_ms = ring->terms.now_ms,
-                             .news = true };
+    *entry = (struct ring_entry){ .epoch = epoch,
+                                  .maker = maker,
+                                  .expires_at_ms = ring->terms.now_ms + expires_in_ms,
+                                  .learnt_at_ms = ring->terms.now_ms,
+                                  .news = true };
     list_append(&ring->keys, &entry->node);
     ring->count++;
     ring->has_news = ring->changed = true;
@@ -77,7 +78,7 @@ static struct entry *add(struct ticket_ring *ring, uint64_t epoch, uint64_t make
 }
 
 static void make_key(struct ticket_ring *ring) {
-    struct entry *entry = add(ring, ring->terms.epoch, ring->maker, life_span(ring));
+    struct ring_entry *entry = add(ring, ring->terms.epoch, ring->maker, life_span(ring));
     if (!entry)
         return;
     entry->own = true;
@@ -94,7 +95,7 @@ static void mark(struct ticket_ring *ring, bool *flag, bool value) {
 }
 
 /* The second test matters after a reload that lengthens the rotation or the lifetime. */
-static bool is_due(const struct ticket_ring *ring, const struct entry *entry) {
+static bool is_due(const struct ticket_ring *ring, const struct ring_entry *entry) {
     return age_of(ring, entry) >= ring->terms.rotation_ms ||
            entry->expires_at_ms <= ring->terms.now_ms + ring->terms.lifetime_ms;
 }
@@ -105,7 +106,7 @@ void ticket_ring_advance(struct ticket_ring *ring, const struct ticket_ring_term
     bool new_epoch = terms->epoch != ring->terms.epoch, have_fresh = false;
     ring->terms = *terms;
     LIST_EACH (node, &ring->keys) {
-        struct entry *entry = entry_of(node);
+        struct ring_entry *entry = entry_of(node);
         uint64_t age = age_of(ring, entry);
         if (entry->epoch < terms->epoch || entry->expires_at_ms <= terms->now_ms || age >= life_span(ring)) {
             drop(ring, entry);
@@ -135,7 +136,7 @@ bool ticket_ring_receive(struct ticket_ring *ring, struct bytes fields) {
     if (message.epoch < ring->terms.epoch || message.expires_in_ms == 0 ||
         message.age_ms >= life_span(ring) || knows(ring, &message))
         return true;
-    struct entry *entry =
+    struct ring_entry *entry =
         add(ring, message.epoch, message.maker, MIN(message.expires_in_ms, life_span(ring)));
     if (entry) {
         entry->age_when_learnt_ms = message.age_ms;
@@ -149,7 +150,7 @@ static void send_keys(const struct ticket_ring *ring, struct channel *channel, b
     if (channel->peer.role != ROLE_HAGENT)
         return;
     LIST_EACH (node, &ring->keys) {
-        const struct entry *entry = entry_of(node);
+        const struct ring_entry *entry = entry_of(node);
         if (!counts(ring, entry) || (only_news && !entry->news))
             continue;
         struct msg_ticket_key message = { .epoch = entry->epoch,
@@ -185,7 +186,7 @@ struct ticket_keys *ticket_ring_snapshot(struct ticket_ring *ring) {
         return NULL;
     struct ticket_key *key = keys->keys;
     LIST_EACH (node, &ring->keys) {
-        const struct entry *entry = entry_of(node);
+        const struct ring_entry *entry = entry_of(node);
         if (!counts(ring, entry))
             continue;
         *key = entry->key;

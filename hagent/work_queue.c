@@ -1,18 +1,18 @@
 #include "hagent/work_queue.h"
 
-bool tray_has_room(const struct tray *tray, enum step_kind kind) {
-    return tray->rows[kind].laid - tray->rows[kind].taken < TRAY_SLOTS;
+bool work_queue_has_room(const struct work_queue *queue, enum step_kind kind) {
+    return queue->rows[kind].pushed - queue->rows[kind].taken < WORK_QUEUE_SLOTS;
 }
 
-void tray_lay(struct tray *tray, enum step_kind kind, struct handshake *handshake) {
-    struct tray_row *row = &tray->rows[kind];
-    row->slots[row->laid % TRAY_SLOTS] = handshake;
-    row->laid++;
+void work_queue_push(struct work_queue *queue, enum step_kind kind, struct handshake *handshake) {
+    struct work_queue_row *row = &queue->rows[kind];
+    row->slots[row->pushed % WORK_QUEUE_SLOTS] = handshake;
+    row->pushed++;
 }
 
-struct handshake *tray_collect(struct tray *tray) {
+struct handshake *work_queue_collect(struct work_queue *queue) {
     struct handshake *in_order = NULL;
-    for (struct handshake *handshake = atomic_exchange(&tray->stepped, NULL), *below; handshake;
+    for (struct handshake *handshake = atomic_exchange(&queue->stepped, NULL), *below; handshake;
          handshake = below) {
         below = handshake->next;
         handshake->next = in_order;
@@ -21,18 +21,18 @@ struct handshake *tray_collect(struct tray *tray) {
     return in_order;
 }
 
-bool tray_has_work(const struct tray *tray) {
-    for (const struct tray_row *row = tray->rows; row < tray->rows + STEP_KINDS; row++)
-        if (row->taken != row->laid)
+bool work_queue_has_work(const struct work_queue *queue) {
+    for (const struct work_queue_row *row = queue->rows; row < queue->rows + STEP_KINDS; row++)
+        if (row->taken != row->pushed)
             return true;
     return false;
 }
 
-struct handshake *tray_take(struct tray *tray) {
-    for (struct tray_row *row = tray->rows; row < tray->rows + STEP_KINDS; row++) {
-        for (uint64_t taken = row->taken; taken < row->laid;) {
+struct handshake *work_queue_take(struct work_queue *queue) {
+    for (struct work_queue_row *row = queue->rows; row < queue->rows + STEP_KINDS; row++) {
+        for (uint64_t taken = row->taken; taken < row->pushed;) {
             /* The slot is refilled only after `taken` has moved on, and then the exchange fails. */
-            struct handshake *handshake = row->slots[taken % TRAY_SLOTS];
+            struct handshake *handshake = row->slots[taken % WORK_QUEUE_SLOTS];
             if (atomic_compare_exchange_weak(&row->taken, &taken, taken + 1))
                 return handshake;
         }
@@ -40,9 +40,9 @@ struct handshake *tray_take(struct tray *tray) {
     return NULL;
 }
 
-void tray_return(struct tray *tray, struct handshake *handshake) {
-    struct handshake *top = tray->stepped;
+void work_queue_return(struct work_queue *queue, struct handshake *handshake) {
+    struct handshake *top = queue->stepped;
     do
         handshake->next = top;
-    while (!atomic_compare_exchange_weak(&tray->stepped, &top, handshake));
+    while (!atomic_compare_exchange_weak(&queue->stepped, &top, handshake));
 }

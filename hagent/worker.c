@@ -2,15 +2,15 @@
 
 #include "hagent/handshake_context.h"
 
-static struct visit *visit_at(struct idmap_node *node) {
-    return node ? CONTAINER_OF(node, struct visit, by_stream) : NULL;
+static struct handshake_context *handshake_context_at(struct idmap_node *node) {
+    return node ? CONTAINER_OF(node, struct handshake_context, by_stream) : NULL;
 }
 
 static bool on_begin(struct gagent_peer *gagent, const struct frame *frame) {
     struct msg_handshake_begin begin;
-    if (!msg_handshake_begin_decode(frame->fields, &begin) || idmap_find(&gagent->visits, begin.stream))
+    if (!msg_handshake_begin_decode(frame->fields, &begin) || idmap_find(&gagent->handshakes, begin.stream))
         return false;
-    visit_begin(gagent, &begin, frame->payload);
+    handshake_context_begin(gagent, &begin, frame->payload);
     return true;
 }
 
@@ -19,9 +19,9 @@ static bool on_up(struct gagent_peer *gagent, const struct frame *frame) {
     struct msg_handshake_up up;
     if (!msg_handshake_up_decode(frame->fields, &up))
         return false;
-    struct visit *visit = visit_at(idmap_find(&gagent->visits, up.stream));
-    if (visit)
-        visit_receive(visit, frame->payload, up.last);
+    struct handshake_context *ctx = handshake_context_at(idmap_find(&gagent->handshakes, up.stream));
+    if (ctx)
+        handshake_context_receive(ctx, frame->payload, up.last);
     return true;
 }
 
@@ -29,9 +29,9 @@ static bool on_abort(struct gagent_peer *gagent, const struct frame *frame) {
     struct msg_handshake_abort message;
     if (!msg_handshake_abort_decode(frame->fields, &message))
         return false;
-    struct visit *visit = visit_at(idmap_find(&gagent->visits, message.stream));
-    if (visit)
-        visit_abandon(visit, "the client left or ran out of time");
+    struct handshake_context *ctx = handshake_context_at(idmap_find(&gagent->handshakes, message.stream));
+    if (ctx)
+        handshake_context_abandon(ctx, "the client left or ran out of time");
     return true;
 }
 
@@ -51,88 +51,88 @@ static bool on_frame(void *context UNUSED, struct channel *channel, const struct
 }
 
 static bool on_open(void *context, struct channel *channel) {
-    struct handshaker *handshaker = context;
+    struct hagent_worker *core = context;
     if (channel->peer.role == ROLE_DAGENT) {
-        bool added = pusher_add(&handshaker->pusher, channel);
-        handshaker->has_dagent = pusher_has_dagent(&handshaker->pusher);
+        bool added = pusher_add(&core->pusher, channel);
+        core->has_dagent = pusher_has_dagent(&core->pusher);
         return added;
     }
     struct gagent_peer *gagent = channel->peer.role == ROLE_GAGENT ? malloc(sizeof *gagent) : NULL;
     if (!gagent)
         return false;
-    *gagent = (struct gagent_peer){ .handshaker = handshaker, .channel = channel };
-    list_append(&handshaker->gagents, &gagent->node);
+    *gagent = (struct gagent_peer){ .core = core, .channel = channel };
+    list_append(&core->gagents, &gagent->node);
     channel->owner = gagent;
     return true;
 }
 
 static void abandon_each(struct idmap_node *node, void *context UNUSED) {
-    visit_abandon(visit_at(node), "the link to its GAgent has ended");
+    handshake_context_abandon(handshake_context_at(node), "the link to its GAgent has ended");
 }
 
 static void on_close(void *context, struct channel *channel) {
-    struct handshaker *handshaker = context;
+    struct hagent_worker *core = context;
     if (channel->peer.role == ROLE_DAGENT) {
         pusher_remove(channel);
-        handshaker->has_dagent = pusher_has_dagent(&handshaker->pusher);
+        core->has_dagent = pusher_has_dagent(&core->pusher);
         return;
     }
     struct gagent_peer *gagent = channel->owner;
-    idmap_each(&gagent->visits, abandon_each, NULL);
-    idmap_free(&gagent->visits);
+    idmap_each(&gagent->handshakes, abandon_each, NULL);
+    idmap_free(&gagent->handshakes);
     list_remove(&gagent->node);
     free(gagent);
     channel->owner = NULL;
 }
 
-const struct channel_handler handshaker_links = { .on_open = on_open,
-                                                  .on_frame = on_frame,
-                                                  .on_close = on_close };
+const struct channel_handler hagent_worker_links = { .on_open = on_open,
+                                                     .on_frame = on_frame,
+                                                     .on_close = on_close };
 
-void handshaker_init(struct handshaker *handshaker) {
-    pusher_init(&handshaker->pusher);
-    list_init(&handshaker->gagents);
-    list_init(&handshaker->awaiting_client);
+void hagent_worker_init(struct hagent_worker *core) {
+    pusher_init(&core->pusher);
+    list_init(&core->gagents);
+    list_init(&core->awaiting_client);
     for (enum step_kind kind = 0; kind < STEP_KINDS; kind++)
-        list_init(&handshaker->ready[kind]);
+        list_init(&core->ready[kind]);
 }
 
-void handshaker_configure(struct handshaker *handshaker, const struct config *config, struct sites *sites) {
-    const struct config *old_config = handshaker->config;
-    struct sites *old_sites = handshaker->sites;
-    handshaker->config = config_ref(config);
-    handshaker->sites = sites_ref(sites);
+void hagent_worker_configure(struct hagent_worker *core, const struct config *config, struct sites *sites) {
+    const struct config *old_config = core->config;
+    struct sites *old_sites = core->sites;
+    core->config = config_ref(config);
+    core->sites = sites_ref(sites);
     sites_unref(old_sites);
     config_unref(old_config);
 }
 
-void handshaker_set_ticket_keys(struct handshaker *handshaker, struct ticket_keys *keys) {
-    struct ticket_keys *old = handshaker->ticket_keys;
-    handshaker->ticket_keys = ticket_keys_ref(keys);
+void hagent_worker_set_ticket_keys(struct hagent_worker *core, struct ticket_keys *keys) {
+    struct ticket_keys *old = core->ticket_keys;
+    core->ticket_keys = ticket_keys_ref(keys);
     ticket_keys_unref(old);
 }
 
 static void cut_each(struct idmap_node *node, void *context UNUSED) {
-    visit_turn_away(visit_at(node), "the time for draining this HAgent is up");
+    handshake_context_refuse(handshake_context_at(node), "the time for draining this HAgent is up");
 }
 
-void handshaker_cut(struct handshaker *handshaker) {
-    LIST_EACH (node, &handshaker->gagents)
-        idmap_each(&CONTAINER_OF(node, struct gagent_peer, node)->visits, cut_each, NULL);
+void hagent_worker_cut(struct hagent_worker *core) {
+    LIST_EACH (node, &core->gagents)
+        idmap_each(&CONTAINER_OF(node, struct gagent_peer, node)->handshakes, cut_each, NULL);
 }
 
-void handshaker_free(struct handshaker *handshaker) {
-    ticket_keys_unref(handshaker->ticket_keys);
-    sites_unref(handshaker->sites);
-    config_unref(handshaker->config);
+void hagent_worker_free(struct hagent_worker *core) {
+    ticket_keys_unref(core->ticket_keys);
+    sites_unref(core->sites);
+    config_unref(core->config);
 }
 
-bool handshaker_run_step(struct handshaker *handshaker) {
+bool hagent_worker_run_step(struct hagent_worker *core) {
     for (enum step_kind kind = 0; kind < STEP_KINDS; kind++) {
-        struct handshake *handshake = handshaker_lend(handshaker, kind);
+        struct handshake *handshake = hagent_worker_dequeue(core, kind);
         if (handshake) {
             handshake_step(handshake);
-            handshaker_take_back(handshaker, handshake);
+            hagent_worker_complete(core, handshake);
             return true;
         }
     }

@@ -16,11 +16,12 @@ enum {
 
 enum step_kind { STEP_UNDER_WAY, STEP_HELLO, STEP_KINDS }; /* the more urgent first */
 
-struct handshaker { /* zero it, fill in the first group, then call handshaker_init and handshaker_configure */
-    struct agenda *agenda;
+struct hagent_worker { /* zero it, fill in the first group, then call hagent_worker_init and
+                          hagent_worker_configure */
+    struct scheduler *scheduler;
     unsigned workers;         /* how many share the process's limits; 0 counts as 1 */
-    struct chore *on_work;    /* optional: scheduled when there is something to lend */
-    uint64_t (*now_us)(void); /* optional: a finer time than the agenda's */
+    struct deferred *on_work; /* optional: scheduled when there is something to lend */
+    uint64_t (*now_us)(void); /* optional: a finer time than the scheduler's */
 
     const struct config *config;
     struct sites *sites;
@@ -33,21 +34,21 @@ struct handshaker { /* zero it, fill in the first group, then call handshaker_in
     uint64_t impatient_until_us;
 };
 
-/* Its context is the handshaker. */
-extern const struct channel_handler handshaker_links;
+/* Its context is the worker. */
+extern const struct channel_handler hagent_worker_links;
 
-void handshaker_init(struct handshaker *handshaker);
+void hagent_worker_init(struct hagent_worker *core);
 /* For new handshakes; it takes references of its own. Load `sites` with handshake_tune. */
-void handshaker_configure(struct handshaker *handshaker, const struct config *config, struct sites *sites);
+void hagent_worker_configure(struct hagent_worker *core, const struct config *config, struct sites *sites);
 /* Without keys, which is how it starts, it neither issues nor accepts tickets. */
-void handshaker_set_ticket_keys(struct handshaker *handshaker, struct ticket_keys *keys);
+void hagent_worker_set_ticket_keys(struct hagent_worker *core, struct ticket_keys *keys);
 /* Fails every handshake. */
-void handshaker_cut(struct handshaker *handshaker);
+void hagent_worker_cut(struct hagent_worker *core);
 /* After its channels have closed and all that it lent is back. */
-void handshaker_free(struct handshaker *handshaker);
+void hagent_worker_free(struct hagent_worker *core);
 
 /* The next handshake to call handshake_step on, or NULL. Each must be given back. */
-struct handshake *handshaker_lend(struct handshaker *handshaker, enum step_kind kind);
-void handshaker_take_back(struct handshaker *handshaker, struct handshake *handshake);
+struct handshake *hagent_worker_dequeue(struct hagent_worker *core, enum step_kind kind);
+void hagent_worker_complete(struct hagent_worker *core, struct handshake *handshake);
 /* Runs the most urgent step on the spot. False if there was none. */
-bool handshaker_run_step(struct handshaker *handshaker);
+bool hagent_worker_run_step(struct hagent_worker *core);

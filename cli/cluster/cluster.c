@@ -49,7 +49,7 @@ static void on_deadline(struct timer *timer) {
 }
 
 void cluster_pause(struct cluster *cluster, uint64_t ms) {
-    timer_set(&cluster->loop->agenda, &cluster->deadline, ms);
+    timer_set(&cluster->loop->scheduler, &cluster->deadline, ms);
     loop_run(cluster->loop);
     timer_cancel(&cluster->deadline);
 }
@@ -216,8 +216,8 @@ static void on_addresses(void *context, const struct address *addresses, size_t 
         struct member *member = add_member(look_up, address_format(&addresses[i]));
         if (!member)
             break;
-        member->link = link_dial(&cluster->host, &addresses[i], member->role, LANE_CONTROL, on_link, member,
-                                 &member->problem);
+        member->link = link_dial(&cluster->host, &addresses[i], member->role, LINK_INDEX_CONTROL, on_link,
+                                 member, &member->problem);
         set_awaited(member, member->link != NULL);
     }
     if (--cluster->awaited == 0 && timer_armed(&cluster->deadline))

@@ -3,13 +3,13 @@
 #include "cli/commands.h"
 #include "common/base/clock.h"
 
-/* Numbers follow the clock, so that a decree made without sight of an earlier one still outranks it. */
+/* Numbers follow the clock, so that a statement made without sight of an earlier one still outranks it. */
 static bool supersede(struct cluster *cluster, enum statement_kind kind, const char *subject, uint32_t value,
                       struct error *error) {
     uint64_t number =
         MAX(ledger_number(cluster->ledger, kind, subject) + 1, clock_read_us(CLOCK_REALTIME) / 1000);
-    return ledger_decree(cluster->ledger, cluster->credential,
-                         &(struct decree){ kind, bytes_of_text(subject), number, value }, error);
+    return ledger_sign(cluster->ledger, cluster->credential,
+                       &(struct statement_body){ kind, bytes_of_text(subject), number, value }, error);
 }
 
 static bool publish(struct cluster *cluster, struct error *error) {
@@ -38,12 +38,12 @@ static bool rekey(struct cluster *cluster, const struct arguments *arguments UNU
     return true;
 }
 
-static void cover(struct decree *revocation, const struct certified *certified) {
+static void cover(struct statement_body *revocation, const struct certified *certified) {
     revocation->number = MAX(revocation->number, certified->issued_us); /* its issuer's clock may be ahead */
     revocation->value |= 1U << certified->role;
 }
 
-static void cover_issued_files(struct decree *revocation, const char *folder, const char *name) {
+static void cover_issued_files(struct statement_body *revocation, const char *folder, const char *name) {
     for (enum role role = 0; role < ROLE_OPERATOR; role++) {
         struct path path;
         struct error absent;
@@ -62,8 +62,8 @@ static bool revoke_node(struct cluster *cluster, const struct arguments *argumen
     bool force = arguments->text[FLAG_FORCE];
     if (!node_name_valid(name))
         return error_set(error, "\"%s\" is not a node's name; `cssl status` lists them", name);
-    struct decree revocation = { STATEMENT_REVOCATION, bytes_of_text(name), clock_read_us(CLOCK_REALTIME),
-                                 0 };
+    struct statement_body revocation = { STATEMENT_REVOCATION, bytes_of_text(name),
+                                         clock_read_us(CLOCK_REALTIME), 0 };
     EACH_MEMBER (member, cluster) {
         if (strcmp(member->name, name) != 0)
             continue;
@@ -83,7 +83,7 @@ static bool revoke_node(struct cluster *cluster, const struct arguments *argumen
                          "name, or add --force",
                          name, folder);
     revocation.value = revocation.value ? revocation.value : AGENTS;
-    if (!ledger_decree(cluster->ledger, cluster->credential, &revocation, error) ||
+    if (!ledger_sign(cluster->ledger, cluster->credential, &revocation, error) ||
         !supersede(cluster, STATEMENT_EPOCH, "", 0, error) || !publish(cluster, error))
         return false;
     printf("Every credential issued to %s so far is revoked, and the ticket keys are replaced.\n", name);

@@ -49,7 +49,7 @@ static json_t *describe(const struct member *member) {
 
 static bool print_status(struct cluster *cluster, const struct arguments *arguments, struct error *error) {
     json_t *agents = json_array(), *warnings = json_array();
-    bool answered = false, watching = arguments->text[FLAG_WATCH];
+    bool answered = false, endpoint_server = arguments->text[FLAG_WATCH];
     EACH_MEMBER (member, cluster) {
         json_array_append_new(agents, describe(member));
         warn_of_member(warnings, member);
@@ -62,15 +62,15 @@ static bool print_status(struct cluster *cluster, const struct arguments *argume
     if (arguments->text[FLAG_JSON]) {
         (void)json_dumpf(status, stdout,
                          JSON_ENSURE_ASCII | JSON_REAL_PRECISION(JSON_REAL_DIGITS) |
-                             JSON_INDENT(watching ? 0 : 2));
+                             JSON_INDENT(endpoint_server ? 0 : 2));
         putchar('\n');
     } else {
-        if (watching)
+        if (endpoint_server)
             (void)fputs(isatty(STDOUT_FILENO) ? CLEAR_SCREEN : "\n", stdout);
         status_table_print(status, stdout);
     }
     json_decref(status);
-    return answered || watching || error_set(error, "no agent answers; is the cluster running?");
+    return answered || endpoint_server || error_set(error, "no agent answers; is the cluster running?");
 }
 
 /* Each round of --watch starts afresh, and so follows the config, DNS and agents that come back. */

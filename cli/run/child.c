@@ -154,7 +154,7 @@ bool child_group_alive(const struct child *child) {
     return child->group != 0 && kill(-child->group, 0) == 0;
 }
 
-void child_bury(struct child *child, const struct run_dir *dir) {
+void child_reap(struct child *child, const struct run_dir *dir) {
     if (child->group == 0)
         return;
     close_if_open(&child->lifeline);

@@ -32,4 +32,4 @@ void child_hear(struct child *child, const struct run_dir *dir, char *message);
 bool child_successor_ended(const struct child *child);
 bool child_group_alive(const struct child *child);
 /* Kills whatever is left of it. */
-void child_bury(struct child *child, const struct run_dir *dir);
+void child_reap(struct child *child, const struct run_dir *dir);

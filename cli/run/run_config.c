@@ -10,7 +10,7 @@
 
 #define FIRST_LINE "; Written by `cssl run`, which replaces this file at each start.\n"
 
-struct draft {
+struct config_writer {
     const struct arguments *arguments;
     const struct run_dir *dir;
     struct path working_folder;
@@ -49,76 +49,76 @@ unsigned run_config_agent_count(const struct arguments *arguments, enum role rol
     return role == ROLE_GAGENT ? 1 : arguments->number[role == ROLE_HAGENT ? FLAG_HAGENTS : FLAG_DAGENTS];
 }
 
-static bool add_text(struct draft *draft, const char *text) {
-    return buffer_append(&draft->text, bytes_of_text(text)) || error_set(draft->error, "out of memory");
+static bool add_text(struct config_writer *writer, const char *text) {
+    return buffer_append(&writer->text, bytes_of_text(text)) || error_set(writer->error, "out of memory");
 }
 
-static bool add_setting(struct draft *draft, const char *key, const char *value) {
-    return add_text(draft, key) && add_text(draft, " = ") &&
-           (config_quote(&draft->text, value) ||
-            error_set(draft->error, "the value for %s holds a line break; remove it", key)) &&
-           add_text(draft, "\n");
+static bool add_setting(struct config_writer *writer, const char *key, const char *value) {
+    return add_text(writer, key) && add_text(writer, " = ") &&
+           (config_quote(&writer->text, value) ||
+            error_set(writer->error, "the value for %s holds a line break; remove it", key)) &&
+           add_text(writer, "\n");
 }
 
 /* On the command line a path is relative to the working folder, but in the file to the run dir. */
-static bool add_path(struct draft *draft, const char *key, const char *scheme, const char *path) {
+static bool add_path(struct config_writer *writer, const char *key, const char *scheme, const char *path) {
     struct path whole;
     bool relative = path[0] != '/';
-    return path_format(&whole, draft->error, "%s%s%s%s", scheme, relative ? draft->working_folder.text : "",
+    return path_format(&whole, writer->error, "%s%s%s%s", scheme, relative ? writer->working_folder.text : "",
                        relative ? "/" : "", path) &&
-           add_setting(draft, key, whole.text);
+           add_setting(writer, key, whole.text);
 }
 
-static bool add_repeats(struct draft *draft, const char *key, enum flag flag) {
+static bool add_repeats(struct config_writer *writer, const char *key, enum flag flag) {
     bool ok = true, are_files = flag == FLAG_CERT || flag == FLAG_KEY;
-    for (size_t i = 0; ok && i < draft->arguments->repeat_count; i++) {
-        const char *value = draft->arguments->repeats[i].text;
-        if (draft->arguments->repeats[i].flag != flag)
+    for (size_t i = 0; ok && i < writer->arguments->repeat_count; i++) {
+        const char *value = writer->arguments->repeats[i].text;
+        if (writer->arguments->repeats[i].flag != flag)
             continue;
         if (are_files && !config_is_uri(value))
-            ok = add_path(draft, key, "", value);
+            ok = add_path(writer, key, "", value);
         else if (!are_files && strncasecmp(value, "unix:", 5) == 0)
-            ok = add_path(draft, key, "unix:", value + 5);
+            ok = add_path(writer, key, "unix:", value + 5);
         else
-            ok = add_setting(draft, key, value);
+            ok = add_setting(writer, key, value);
     }
     return ok;
 }
 
-static bool add_role(struct draft *draft, enum role role) {
-    const char *user = draft->arguments->text[FLAG_GAGENT_USER + role];
+static bool add_role(struct config_writer *writer, enum role role) {
+    const char *user = writer->arguments->text[FLAG_GAGENT_USER + role];
     char members_key[16], user_key[16];
     (void)snprintf(members_key, sizeof members_key, "%ss", role_name(role));
     (void)snprintf(user_key, sizeof user_key, "%s_user", role_name(role));
-    bool ok = !user || add_setting(draft, user_key, user);
-    for (unsigned i = 0; ok && i < run_config_agent_count(draft->arguments, role); i++)
-        ok = add_path(draft, members_key, "unix:",
-                      run_dir_socket(draft->dir, role, run_dir_agent_name(role, i).text, "link").text);
+    bool ok = !user || add_setting(writer, user_key, user);
+    for (unsigned i = 0; ok && i < run_config_agent_count(writer->arguments, role); i++)
+        ok = add_path(writer, members_key, "unix:",
+                      run_dir_socket(writer->dir, role, run_dir_agent_name(role, i).text, "link").text);
     return ok;
 }
 
-static bool add_site(struct draft *draft) {
-    const char *const *text = draft->arguments->text;
-    return add_text(draft, "\n[listener web]\nbackend = app\n") &&
-           add_repeats(draft, "address", FLAG_LISTEN) &&
-           (!text[FLAG_MODE] || add_setting(draft, "mode", text[FLAG_MODE])) &&
-           (text[FLAG_CERT] || add_text(draft, "certificate = self-signed.pem\nkey = self-signed.key\n")) &&
-           add_repeats(draft, "certificate", FLAG_CERT) && add_repeats(draft, "key", FLAG_KEY) &&
-           add_text(draft, "\n[backend app]\n") && add_repeats(draft, "server", FLAG_BACKEND);
+static bool add_site(struct config_writer *writer) {
+    const char *const *text = writer->arguments->text;
+    return add_text(writer, "\n[listener web]\nbackend = app\n") &&
+           add_repeats(writer, "address", FLAG_LISTEN) &&
+           (!text[FLAG_MODE] || add_setting(writer, "mode", text[FLAG_MODE])) &&
+           (text[FLAG_CERT] || add_text(writer, "certificate = self-signed.pem\nkey = self-signed.key\n")) &&
+           add_repeats(writer, "certificate", FLAG_CERT) && add_repeats(writer, "key", FLAG_KEY) &&
+           add_text(writer, "\n[backend app]\n") && add_repeats(writer, "server", FLAG_BACKEND);
 }
 
 /* Several users cannot share one state_dir; each then gets its own through $STATE_DIRECTORY. */
-static bool write_draft(struct draft *draft, const char *path) {
-    const char *source = draft->arguments->text[FLAG_CONFIG];
-    bool ok = add_text(draft, FIRST_LINE "[cluster]\n") &&
-              (!source || add_path(draft, "include", "", source)) &&
-              add_text(draft, "credentials = creds\n") &&
-              (draft->dir->several_users || add_text(draft, "state_dir = state\n"));
+static bool write_config(struct config_writer *writer, const char *path) {
+    const char *source = writer->arguments->text[FLAG_CONFIG];
+    bool ok = add_text(writer, FIRST_LINE "[cluster]\n") &&
+              (!source || add_path(writer, "include", "", source)) &&
+              add_text(writer, "credentials = creds\n") &&
+              (writer->dir->several_users || add_text(writer, "state_dir = state\n"));
     for (enum role role = 0; ok && role < ROLE_OPERATOR; role++)
-        ok = add_role(draft, role);
-    ok = ok && (source || add_site(draft)) &&
-         file_replace(path, buffer_bytes(&draft->text), 0644, draft->error);
-    buffer_free(&draft->text);
+        ok = add_role(writer, role);
+    ok = ok && (source || add_site(writer)) &&
+         file_replace(path, buffer_bytes(&writer->text), 0644, writer->error);
+    buffer_free(&writer->text);
     return ok;
 }
 
@@ -153,19 +153,19 @@ static bool sign_own_certificate(const struct run_dir *dir, const struct config 
 
 const struct config *run_config_create(const struct arguments *arguments, struct run_dir *dir,
                                        struct error *error) {
-    struct draft draft = { .arguments = arguments, .dir = dir, .error = error };
+    struct config_writer writer = { .arguments = arguments, .dir = dir, .error = error };
     const char *source = arguments->text[FLAG_CONFIG];
     struct path path;
-    if (!getcwd(draft.working_folder.text, sizeof draft.working_folder.text)) {
+    if (!getcwd(writer.working_folder.text, sizeof writer.working_folder.text)) {
         error_set(error, "cannot tell the working folder: %s; start in another", strerror(errno));
         return NULL;
     }
     if (!path_format(&path, error, "%s/cssl.conf", dir->path.text) ||
-        !may_replace(path.text, source, error) || !write_draft(&draft, path.text))
+        !may_replace(path.text, source, error) || !write_config(&writer, path.text))
         return NULL;
     const struct config *config = config_load(path.text, error);
     if (config && run_dir_share(dir, config, error) &&
-        (!dir->several_users || write_draft(&draft, path.text)) &&
+        (!dir->several_users || write_config(&writer, path.text)) &&
         (source || arguments->text[FLAG_CERT] || sign_own_certificate(dir, config, error)))
         return config;
     config_unref(config);

@@ -22,49 +22,49 @@ enum {
     BURIAL_MS = 5000,
 };
 
-static bool open_notifications(struct family *family) {
+static bool open_notifications(struct supervisor *supervisor) {
     struct sockaddr_un address = { .sun_family = AF_UNIX };
     socklen_t len = sizeof address;
-    int fd = family->notifications = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    int fd = supervisor->notifications = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
     /* Binding to no name picks an unused abstract one; see unix(7). */
     if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_PASSCRED, &(int){ 1 }, sizeof(int)) != 0 ||
         bind(fd, (struct sockaddr *)&address, sizeof address.sun_family) != 0 ||
         getsockname(fd, (struct sockaddr *)&address, &len) != 0)
         return false;
-    (void)snprintf(family->notify_socket, sizeof family->notify_socket, "@%s", address.sun_path + 1);
-    family->launch.notify_socket = family->notify_socket;
+    (void)snprintf(supervisor->notify_socket, sizeof supervisor->notify_socket, "@%s", address.sun_path + 1);
+    supervisor->launch.notify_socket = supervisor->notify_socket;
     return true;
 }
 
-bool family_open(struct family *family, struct error *error) {
+bool supervisor_open(struct supervisor *supervisor, struct error *error) {
     static const int numbers[] = { SIGCHLD, SIGHUP, SIGUSR2, SIGTERM, SIGINT };
     sigset_t caught;
     sigemptyset(&caught);
     for (size_t i = 0; i < ARRAY_LEN(numbers); i++)
         sigaddset(&caught, numbers[i]);
     (void)signal(SIGCHLD, SIG_DFL); /* if it came to us ignored, there would be no exit to collect */
-    family->notifications = -1;
-    family->signals = signalfd(-1, &caught, SFD_CLOEXEC | SFD_NONBLOCK);
-    return (family->signals >= 0 && sigprocmask(SIG_BLOCK, &caught, NULL) == 0 &&
-            prctl(PR_SET_CHILD_SUBREAPER, 1) == 0 && open_notifications(family)) ||
+    supervisor->notifications = -1;
+    supervisor->signals = signalfd(-1, &caught, SFD_CLOEXEC | SFD_NONBLOCK);
+    return (supervisor->signals >= 0 && sigprocmask(SIG_BLOCK, &caught, NULL) == 0 &&
+            prctl(PR_SET_CHILD_SUBREAPER, 1) == 0 && open_notifications(supervisor)) ||
            error_set(error, "cannot prepare to watch the agents: %s", strerror(errno));
 }
 
-static struct child *find_child(struct family *family, pid_t pid) {
-    EACH_CHILD (child, family)
+static struct child *find_child(struct supervisor *supervisor, pid_t pid) {
+    EACH_CHILD (child, supervisor)
         if (pid > 0 && child->pid == pid)
             return child;
     return NULL;
 }
 
-static bool take_notification(struct family *family) {
+static bool take_notification(struct supervisor *supervisor) {
     char text[512];
     _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(struct ucred))];
     struct msghdr message = { .msg_iov = &(struct iovec){ text, sizeof text - 1 },
                               .msg_iovlen = 1,
                               .msg_control = control,
                               .msg_controllen = sizeof control };
-    ssize_t len = recvmsg(family->notifications, &message, MSG_CMSG_CLOEXEC);
+    ssize_t len = recvmsg(supervisor->notifications, &message, MSG_CMSG_CLOEXEC);
     if (len < 0)
         return false;
     text[len] = '\0';
@@ -72,24 +72,24 @@ static bool take_notification(struct family *family) {
     const struct cmsghdr *header = CMSG_FIRSTHDR(&message);
     if (header && header->cmsg_type == SCM_CREDENTIALS)
         memcpy(&sender, CMSG_DATA(header), sizeof sender);
-    struct child *child = find_child(family, sender.pid);
+    struct child *child = find_child(supervisor, sender.pid);
     if (child)
-        child_hear(child, family->launch.dir, text);
+        child_hear(child, supervisor->launch.dir, text);
     return true;
 }
 
-static void take_notifications(struct family *family) {
-    for (int i = 0; i < NOTIFICATIONS_PER_TURN && take_notification(family); i++)
+static void take_notifications(struct supervisor *supervisor) {
+    for (int i = 0; i < NOTIFICATIONS_PER_TURN && take_notification(supervisor); i++)
         continue;
 }
 
-static void take_signals(struct family *family) {
-    for (struct signalfd_siginfo info; read(family->signals, &info, sizeof info) == sizeof info;) {
-        family->wants_reload |= info.ssi_signo == SIGHUP;
-        family->wants_upgrade |= info.ssi_signo == SIGUSR2;
+static void take_signals(struct supervisor *supervisor) {
+    for (struct signalfd_siginfo info; read(supervisor->signals, &info, sizeof info) == sizeof info;) {
+        supervisor->wants_reload |= info.ssi_signo == SIGHUP;
+        supervisor->wants_upgrade |= info.ssi_signo == SIGUSR2;
         /* Not a second SIGTERM: wrappers such as timeout(1) send one to us and one to our group. */
-        family->wants_stop_now |= info.ssi_signo == SIGINT && family->wants_stop;
-        family->wants_stop |= info.ssi_signo == SIGINT || info.ssi_signo == SIGTERM;
+        supervisor->wants_stop_now |= info.ssi_signo == SIGINT && supervisor->wants_stop;
+        supervisor->wants_stop |= info.ssi_signo == SIGINT || info.ssi_signo == SIGTERM;
     }
 }
 
@@ -103,89 +103,92 @@ static uint64_t schedule_restart(struct child *child) {
     return child->restart_at_ms - now_ms;
 }
 
-static void mourn(struct family *family, struct child *child, const char *how, bool as_asked) {
-    if (family->phase == FAMILY_STOPPING) {
+static void on_child_exit(struct supervisor *supervisor, struct child *child, const char *how,
+                          bool as_asked) {
+    if (supervisor->phase == SUPERVISOR_STOPPING) {
         child->pid = 0; /* a process that it replaced may still be finishing */
         if (!as_asked)
-            error_set(&family->failure, "%s %s while stopping", child->name.text, how);
+            error_set(&supervisor->failure, "%s %s while stopping", child->name.text, how);
         return;
     }
-    child_bury(child, family->launch.dir);
-    if (family->phase == FAMILY_STARTING)
-        error_set(&family->failure, "%s could not start: it %s; its message is above", child->name.text, how);
+    child_reap(child, supervisor->launch.dir);
+    if (supervisor->phase == SUPERVISOR_STARTING)
+        error_set(&supervisor->failure, "%s could not start: it %s; its message is above", child->name.text,
+                  how);
     else {
         uint64_t delay_ms = schedule_restart(child);
         log_error("%s %s; restarting it in %" PRIu64 " ms", child->name.text, how, delay_ms);
     }
 }
 
-static void take_exits(struct family *family) {
+static void take_exits(struct supervisor *supervisor) {
     int status;
     for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG)) > 0;) {
-        take_notifications(family); /* its last words may name a successor */
-        struct child *child = find_child(family, pid);
+        take_notifications(supervisor); /* its last words may name a successor */
+        struct child *child = find_child(supervisor, pid);
         char how[48];
         (void)snprintf(how, sizeof how,
                        WIFEXITED(status) ? "exited with status %d" : "was killed by signal %d",
                        WIFEXITED(status) ? WEXITSTATUS(status) : WTERMSIG(status));
         if (child)
-            mourn(family, child, how,
-                  WIFEXITED(status) ? WEXITSTATUS(status) == 0 : WTERMSIG(status) == SIGTERM);
+            on_child_exit(supervisor, child, how,
+                          WIFEXITED(status) ? WEXITSTATUS(status) == 0 : WTERMSIG(status) == SIGTERM);
     }
-    EACH_CHILD (child, family) {
-        if (family->phase != FAMILY_RUNNING || !child_successor_ended(child))
+    EACH_CHILD (child, supervisor) {
+        if (supervisor->phase != SUPERVISOR_RUNNING || !child_successor_ended(child))
             continue;
-        take_notifications(family);
+        take_notifications(supervisor);
         if (child_successor_ended(child))
-            mourn(family, child, "has ended", false);
+            on_child_exit(supervisor, child, "has ended", false);
     }
 }
 
-static void restart_the_dead(struct family *family) {
-    EACH_CHILD (child, family) {
+static void restart_the_dead(struct supervisor *supervisor) {
+    EACH_CHILD (child, supervisor) {
         struct error error;
         if (child->pid != 0 || clock_monotonic_ms() < child->restart_at_ms ||
-            child_spawn(child, &family->launch, &error))
+            child_spawn(child, &supervisor->launch, &error))
             continue;
         log_error("%s", error.text);
         schedule_restart(child);
     }
 }
 
-static void feed_watchdog(struct family *family) {
-    if (notify_watchdog_ms() == 0 || clock_monotonic_ms() < family->watchdog_at_ms)
+static void feed_watchdog(struct supervisor *supervisor) {
+    if (notify_watchdog_ms() == 0 || clock_monotonic_ms() < supervisor->watchdog_at_ms)
         return;
-    family->watchdog_at_ms = clock_monotonic_ms() + notify_watchdog_ms() / 4;
+    supervisor->watchdog_at_ms = clock_monotonic_ms() + notify_watchdog_ms() / 4;
     notify_send("WATCHDOG=1");
 }
 
-static bool is_steady(struct family *family) {
-    EACH_CHILD (child, family)
+static bool is_steady(struct supervisor *supervisor) {
+    EACH_CHILD (child, supervisor)
         if (child->pid == 0 || !child->ready)
             return false;
-    return family->phase == FAMILY_RUNNING && !family->wants_stop;
+    return supervisor->phase == SUPERVISOR_RUNNING && !supervisor->wants_stop;
 }
 
-void family_wait(struct family *family) {
-    struct pollfd sources[] = { { family->signals, POLLIN, 0 }, { family->notifications, POLLIN, 0 } };
-    (void)poll(sources, ARRAY_LEN(sources), is_steady(family) ? STEADY_WAIT_MS : WAIT_MS);
-    take_signals(family);
-    take_notifications(family);
-    take_exits(family);
-    if (family->phase == FAMILY_RUNNING && !family->wants_stop)
-        restart_the_dead(family);
-    feed_watchdog(family);
+void supervisor_wait(struct supervisor *supervisor) {
+    struct pollfd sources[] = { { supervisor->signals, POLLIN, 0 },
+                                { supervisor->notifications, POLLIN, 0 } };
+    (void)poll(sources, ARRAY_LEN(sources), is_steady(supervisor) ? STEADY_WAIT_MS : WAIT_MS);
+    take_signals(supervisor);
+    take_notifications(supervisor);
+    take_exits(supervisor);
+    if (supervisor->phase == SUPERVISOR_RUNNING && !supervisor->wants_stop)
+        restart_the_dead(supervisor);
+    feed_watchdog(supervisor);
 }
 
-void family_close(struct family *family) {
-    EACH_CHILD (child, family)
-        child_bury(child, family->launch.dir);
+void supervisor_close(struct supervisor *supervisor) {
+    EACH_CHILD (child, supervisor)
+        child_reap(child, supervisor->launch.dir);
     uint64_t deadline_ms = clock_monotonic_ms() + BURIAL_MS;
     for (pid_t pid; (pid = waitpid(-1, NULL, WNOHANG)) >= 0 && clock_monotonic_ms() < deadline_ms;)
         if (pid == 0)
             (void)poll(NULL, 0, WAIT_MS / 10);
-    if (family->signals >= 0)
-        close(family->signals);
-    if (family->notifications >= 0)
-        close(family->notifications);
+    if (supervisor->signals >= 0)
+        close(supervisor->signals);
+    if (supervisor->notifications >= 0)
+        close(supervisor->notifications);
 }

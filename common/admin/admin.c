@@ -14,8 +14,8 @@ enum { SAVE_RETRY_MS = 5000 };
 struct admin {
     struct agent *agent;
     struct commands commands;
-    struct steering steering;
-    struct watching *watching; /* NULL without a metrics address */
+    struct auto_role auto_role;
+    struct metrics_endpoint *endpoint_server; /* NULL without a metrics address */
     uint64_t next_save_ms;
 };
 
@@ -28,9 +28,9 @@ struct admin *admin_new(struct agent *agent, int metrics_fd, struct error *error
         return NULL;
     }
     admin->agent = admin->commands.agent = agent;
-    steering_init(&admin->steering, agent);
-    admin->watching = metrics_fd >= 0 ? watching_new(agent, metrics_fd, error) : NULL;
-    if (metrics_fd < 0 || admin->watching)
+    auto_role_init(&admin->auto_role, agent);
+    admin->endpoint_server = metrics_fd >= 0 ? metrics_endpoint_new(agent, metrics_fd, error) : NULL;
+    if (metrics_fd < 0 || admin->endpoint_server)
         return admin;
     free(admin);
     return NULL;
@@ -39,25 +39,25 @@ struct admin *admin_new(struct agent *agent, int metrics_fd, struct error *error
 void admin_free(struct admin *admin) {
     if (!admin)
         return;
-    watching_free(admin->watching);
+    metrics_endpoint_free(admin->endpoint_server);
     free(admin);
 }
 
 void admin_retire(struct admin *admin) {
-    if (admin->watching)
-        watching_retire(admin->watching);
+    if (admin->endpoint_server)
+        metrics_endpoint_retire(admin->endpoint_server);
 }
 
 void admin_tick(struct admin *admin) {
-    uint64_t now_ms = admin->agent->loop->agenda.now_ms;
+    uint64_t now_ms = admin->agent->loop->scheduler.now_ms;
     if (now_ms >= admin->next_save_ms) {
         struct error reported_before;
         ledger_save(admin->agent->ledger, &reported_before);
         admin->next_save_ms = now_ms + SAVE_RETRY_MS;
     }
-    steering_tick(&admin->steering);
-    if (admin->watching)
-        watching_tick(admin->watching);
+    auto_role_tick(&admin->auto_role);
+    if (admin->endpoint_server)
+        metrics_endpoint_tick(admin->endpoint_server);
 }
 
 void admin_on_open(struct admin *admin, struct channel *channel) {
@@ -73,7 +73,7 @@ static bool on_ledger(struct admin *admin, const struct channel *channel, const 
         return true;
     log_info("learnt of new decrees from %s %s", role_name(channel->peer.role), channel->peer.name);
     agent_ledger_changed(agent);
-    steering_follow_ledger(&admin->steering);
+    auto_role_follow_ledger(&admin->auto_role);
     gossip_send_to_all(&agent->control, agent->ledger);
     struct error error;
     if (!ledger_save(agent->ledger, &error))
@@ -88,8 +88,8 @@ bool admin_on_frame(struct admin *admin, struct channel *channel, const struct f
         return on_ledger(admin, channel, frame);
     case MSG_COMMAND:
         return commands_on_frame(&admin->commands, channel, frame);
-    case MSG_SIDE:
-        return steering_on_side(&admin->steering, channel, frame);
+    case MSG_NODE_ROLE:
+        return auto_role_on_message(&admin->auto_role, channel, frame);
     default:
         return true;
     }

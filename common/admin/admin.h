@@ -11,7 +11,7 @@ void admin_free(struct admin *admin); /* accepts NULL */
 void admin_retire(struct admin *admin);
 void admin_tick(struct admin *admin); /* every AGENT_TICK_MS */
 
-/* Each control link's events. Frames of type ledger, command and side come here, and no others. */
+/* Each control link's events. Frames of type ledger, command and role come here, and no others. */
 void admin_on_open(struct admin *admin, struct channel *channel);
 bool admin_on_frame(struct admin *admin, struct channel *channel, const struct frame *frame);
 void admin_on_close(struct admin *admin, struct channel *channel);

@@ -4,16 +4,17 @@
 #include "common/admin/auto_role_policy.h"
 #include "common/agent/agent.h"
 
-struct steering {
+struct auto_role {
     struct agent *agent;
-    struct sides sides; /* a GAgent's */
+    struct auto_role_policy policy; /* a GAgent's */
     uint64_t next_orders_ms;
     char leader[NODE_NAME_SIZE]; /* the others': the GAgent whose orders count */
     uint64_t leader_until_ms;
 };
 
-void steering_init(struct steering *steering, struct agent *agent);
-void steering_follow_ledger(struct steering *steering);
-void steering_tick(struct steering *steering); /* every AGENT_TICK_MS */
-/* False if the `side` message is malformed. */
-bool steering_on_side(struct steering *steering, const struct channel *channel, const struct frame *frame);
+void auto_role_init(struct auto_role *auto_role, struct agent *agent);
+void auto_role_follow_ledger(struct auto_role *auto_role);
+void auto_role_tick(struct auto_role *auto_role); /* every AGENT_TICK_MS */
+/* False if the `node_role` message is malformed. */
+bool auto_role_on_message(struct auto_role *auto_role, const struct channel *channel,
+                          const struct frame *frame);

@@ -7,96 +7,97 @@
 
 DEFINE_LIMIT_COUNTER(too_many_reloads, "waiting_reloads")
 
-static void reply(struct asker asker, json_t *answer) {
+static void reply(struct requester requester, json_t *answer) {
     struct buffer text = { 0 };
     if (json_frame_render(answer, &text))
-        msg_reply_send(asker.channel, &(struct msg_reply){ asker.number }, buffer_bytes(&text));
+        msg_reply_send(requester.channel, &(struct msg_reply){ requester.number }, buffer_bytes(&text));
     else
-        channel_fail(asker.channel, "there is no memory for a reply");
+        channel_fail(requester.channel, "there is no memory for a reply");
     buffer_free(&text);
 }
 
-static void refuse(struct asker asker, const char *why) {
+static void refuse(struct requester requester, const char *why) {
     struct error safe = { 0 }; /* a config's line may hold any bytes, but JSON only UTF-8 */
     for (size_t i = 0; why[i] && i < sizeof safe.text - 1; i++)
         safe.text[i] = (char)(why[i] & 0x80 ? '?' : why[i]);
     json_t *text = json_string(why);
-    reply(asker, json_pack("{so}", "error", text ? text : json_string(safe.text)));
+    reply(requester, json_pack("{so}", "error", text ? text : json_string(safe.text)));
 }
 
-static void run_status(struct commands *commands, struct asker asker) {
-    reply(asker, report_status(commands->agent));
+static void run_status(struct commands *commands, struct requester requester) {
+    reply(requester, report_status(commands->agent));
 }
 
-static void run_ledger(struct commands *commands, struct asker asker) {
+static void run_ledger(struct commands *commands, struct requester requester) {
     struct buffer statements = { 0 };
     bool whole = ledger_export(commands->agent->ledger, &statements);
-    reply(asker, whole ? json_pack("{so}", "ledger", json_frame_binary(buffer_bytes(&statements))) : NULL);
+    reply(requester,
+          whole ? json_pack("{so}", "ledger", json_frame_binary(buffer_bytes(&statements))) : NULL);
     buffer_free(&statements);
 }
 
-static bool refuse_if_upgrading(struct commands *commands, struct asker asker) {
+static bool refuse_if_upgrading(struct commands *commands, struct requester requester) {
     struct error error;
     if (agent_may_change(commands->agent, &error))
         return false;
-    refuse(asker, error.text);
+    refuse(requester, error.text);
     return true;
 }
 
-static void run_drain(struct commands *commands, struct asker asker) {
-    if (refuse_if_upgrading(commands, asker))
+static void run_drain(struct commands *commands, struct requester requester) {
+    if (refuse_if_upgrading(commands, requester))
         return;
     log_info("draining, on the operator's command");
     agent_set_duty(commands->agent, DUTY_DRAINING, true);
-    reply(asker, json_object());
+    reply(requester, json_object());
 }
 
-static void run_undrain(struct commands *commands, struct asker asker) {
-    if (refuse_if_upgrading(commands, asker))
+static void run_undrain(struct commands *commands, struct requester requester) {
+    if (refuse_if_upgrading(commands, requester))
         return;
     if (commands->agent->stopping) {
-        refuse(asker, "it is stopping; start it again instead");
+        refuse(requester, "it is stopping; start it again instead");
         return;
     }
     log_info("no longer draining, on the operator's command");
     agent_set_duty(commands->agent, DUTY_DRAINING, false);
-    reply(asker, json_object());
+    reply(requester, json_object());
 }
 
-static void run_cut(struct commands *commands, struct asker asker) {
+static void run_cut(struct commands *commands, struct requester requester) {
     if (!(commands->agent->self.duty & DUTY_DRAINING)) {
-        refuse(asker, "it is not draining");
+        refuse(requester, "it is not draining");
         return;
     }
     log_warning("the drain's time is up; cutting what is left");
     agent_cut(commands->agent);
-    reply(asker, json_object());
+    reply(requester, json_object());
 }
 
 static void on_reloaded(void *context, const struct error *error) {
-    struct asker *asker = context;
-    if (asker->channel && error)
-        refuse(*asker, error->text);
-    else if (asker->channel)
-        reply(*asker, json_object());
-    *asker = (struct asker){ 0 };
+    struct requester *requester = context;
+    if (requester->channel && error)
+        refuse(*requester, error->text);
+    else if (requester->channel)
+        reply(*requester, json_object());
+    *requester = (struct requester){ 0 };
 }
 
-static void run_reload(struct commands *commands, struct asker asker) {
+static void run_reload(struct commands *commands, struct requester requester) {
     for (size_t i = 0; i < RELOADS_AWAITED_MAX; i++) {
         if (!commands->reloads[i].waiting) {
-            commands->reloads[i] = asker;
+            commands->reloads[i] = requester;
             agent_reload(commands->agent, on_reloaded, &commands->reloads[i]);
             return;
         }
     }
     metric_add(&too_many_reloads, 1);
-    refuse(asker, "too many reloads are waiting; try again when they are done");
+    refuse(requester, "too many reloads are waiting; try again when they are done");
 }
 
-static const struct command {
+static const struct admin_command {
     const char *name;
-    void (*run)(struct commands *, struct asker);
+    void (*run)(struct commands *, struct requester);
 } table[] = {
     { "status", run_status },   { "ledger", run_ledger }, { "drain", run_drain },
     { "undrain", run_undrain }, { "cut", run_cut },       { "reload", run_reload },
@@ -106,7 +107,7 @@ bool commands_on_frame(struct commands *commands, struct channel *channel, const
     struct msg_command message;
     json_t *request = msg_command_decode(frame->fields, &message) ? json_frame_parse(frame->payload) : NULL;
     const char *name = json_string_value(json_object_get(request, "command"));
-    const struct command *command = NULL;
+    const struct admin_command *command = NULL;
     for (size_t i = 0; name && i < ARRAY_LEN(table); i++)
         if (strcmp(table[i].name, name) == 0)
             command = &table[i];
@@ -114,11 +115,11 @@ bool commands_on_frame(struct commands *commands, struct channel *channel, const
     json_decref(request);
     if (!well_formed)
         return false;
-    struct asker asker = { true, channel, message.number };
+    struct requester requester = { true, channel, message.number };
     if (command)
-        command->run(commands, asker);
+        command->run(commands, requester);
     else
-        refuse(asker, "this release does not know the command; upgrade the agent");
+        refuse(requester, "this release does not know the command; upgrade the agent");
     return true;
 }
 

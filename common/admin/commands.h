@@ -8,7 +8,7 @@ enum { RELOADS_AWAITED_MAX = 16 };
 
 struct commands {
     struct agent *agent;
-    struct asker {
+    struct requester {
         bool waiting;
         struct channel *channel; /* NULL if it has left */
         uint32_t number;

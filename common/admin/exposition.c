@@ -4,7 +4,7 @@
 
 #define HELP BYTES_LITERAL("# HELP ")
 
-struct family { /* of one agent */
+struct metric_family { /* of one agent */
     struct bytes name, lines;
     const struct exposition *part;
 };
@@ -25,16 +25,16 @@ static struct bytes metric_name(struct bytes text) {
 }
 
 /* Only counts them if `families` is NULL. */
-static size_t find_families(const struct exposition *parts, size_t count, struct family *families) {
+static size_t find_families(const struct exposition *parts, size_t count, struct metric_family *families) {
     size_t found = 0;
     for (const struct exposition *part = parts; part < parts + count; part++) {
-        struct family *open = NULL;
+        struct metric_family *open = NULL;
         for (struct bytes rest = part->text, line; (line = take_line(&rest)).len > 0;) {
             bool opens = bytes_equal(bytes_first(line, HELP.len), HELP);
             if (opens && families) {
                 open = &families[found];
-                *open =
-                    (struct family){ metric_name(bytes_after(line, HELP.len)), bytes_first(line, 0), part };
+                *open = (struct metric_family){ metric_name(bytes_after(line, HELP.len)),
+                                                bytes_first(line, 0), part };
             }
             found += opens;
             if (open)
@@ -45,7 +45,7 @@ static size_t find_families(const struct exposition *parts, size_t count, struct
 }
 
 static int compare_families(const void *left, const void *right) {
-    const struct family *a = left, *b = right;
+    const struct metric_family *a = left, *b = right;
     int order = memcmp(a->name.at, b->name.at, MIN(a->name.len, b->name.len));
     if (order != 0)
         return order;
@@ -63,7 +63,7 @@ static bool append_sample(struct buffer *out, struct bytes line, const char *age
            buffer_append(out, bytes_after(rest, labelled));
 }
 
-static bool append_family(struct buffer *out, const struct family *family, bool with_heading) {
+static bool append_family(struct buffer *out, const struct metric_family *family, bool with_heading) {
     bool ok = true;
     for (struct bytes rest = family->lines, line; ok && (line = take_line(&rest)).len > 0;) {
         if (line.at[0] != '#')
@@ -76,7 +76,7 @@ static bool append_family(struct buffer *out, const struct family *family, bool 
 
 bool exposition_merge(const struct exposition *parts, size_t count, struct buffer *out) {
     size_t total = find_families(parts, count, NULL);
-    struct family *families = calloc(total + 1, sizeof *families);
+    struct metric_family *families = calloc(total + 1, sizeof *families);
     if (!families)
         return false;
     find_families(parts, count, families);

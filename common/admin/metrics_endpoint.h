@@ -3,10 +3,10 @@
 
 #include "common/agent/agent.h"
 
-struct watching;
+struct metrics_endpoint;
 
 /* Takes the listening socket, whatever happens. NULL on failure. */
-struct watching *watching_new(struct agent *agent, int fd, struct error *error);
-void watching_free(struct watching *watching); /* accepts NULL */
-void watching_retire(struct watching *watching);
-void watching_tick(struct watching *watching);
+struct metrics_endpoint *metrics_endpoint_new(struct agent *agent, int fd, struct error *error);
+void metrics_endpoint_free(struct metrics_endpoint *endpoint_server); /* accepts NULL */
+void metrics_endpoint_retire(struct metrics_endpoint *endpoint_server);
+void metrics_endpoint_tick(struct metrics_endpoint *endpoint_server);

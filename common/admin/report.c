@@ -18,7 +18,7 @@ static const char *duty_name(unsigned duty) {
     return duty & DUTY_STANDBY ? "standby" : "active";
 }
 
-const char *report_ailment(struct agent *agent) {
+const char *report_health_problem(struct agent *agent) {
     if (agent->self.duty & DUTY_DRAINING)
         return "draining\n";
     return agent->role->can_serve(agent) ? NULL : "cannot serve\n";
@@ -30,7 +30,7 @@ static json_t *load_of(unsigned busy_permille) {
 
 static void describe_peer(struct channel *channel, void *peers) {
     const struct peer *peer = &channel->peer;
-    if (peer->role == ROLE_OPERATOR || peer->kin || !channel->dialled)
+    if (peer->role == ROLE_OPERATOR || peer->upgrade_peer || !channel->dialled)
         return;
     const char *health = peer->suspect ? "suspect" : peer->duty & DUTY_UNREADY ? "unready" : "ok";
     json_array_append_new(
@@ -98,7 +98,7 @@ static bool render_gauge(struct buffer *out, const char *name, const char *help,
 
 static void count_peer(struct channel *channel, void *context) {
     unsigned *counts = context;
-    counts[channel->peer.role] += channel->dialled && !channel->peer.kin && !channel->peer.suspect &&
+    counts[channel->peer.role] += channel->dialled && !channel->peer.upgrade_peer && !channel->peer.suspect &&
                                   !(channel->peer.duty & DUTY_REPLACED);
 }
 

@@ -6,5 +6,5 @@
 /* NULL without memory. */
 json_t *report_status(struct agent *agent);
 /* A line on why a balancer in front should send nothing here, or NULL. */
-const char *report_ailment(struct agent *agent);
+const char *report_health_problem(struct agent *agent);
 MUST_CHECK bool report_metrics(struct agent *agent, struct buffer *out);

@@ -23,7 +23,7 @@ struct siblings {
     void (*done)(void *);
     void *context;
     struct timer deadline; /* armed during a round */
-    struct chore finish;
+    struct deferred finish;
     size_t count, pending;
     struct sibling items[SIBLINGS_MAX];
 };
@@ -43,13 +43,13 @@ static void give_up(struct sibling *sibling) {
 
 static void end_round(struct siblings *siblings) {
     timer_cancel(&siblings->deadline);
-    chore_cancel(&siblings->finish);
+    deferred_cancel(&siblings->finish);
     for (size_t i = 0; i < siblings->count; i++)
         give_up(&siblings->items[i]);
 }
 
-static void finish(struct chore *chore) {
-    struct siblings *siblings = CONTAINER_OF(chore, struct siblings, finish);
+static void finish(struct deferred *deferred) {
+    struct siblings *siblings = CONTAINER_OF(deferred, struct siblings, finish);
     siblings->done(siblings->context);
     end_round(siblings);
 }
@@ -60,7 +60,7 @@ static void on_deadline(struct timer *timer) {
 
 static void finish_if_all_read(struct siblings *siblings) {
     if (siblings->pending == 0)
-        chore_schedule(&siblings->loop->agenda, &siblings->finish);
+        deferred_schedule(&siblings->loop->scheduler, &siblings->finish);
 }
 
 static void on_readable(evutil_socket_t fd, short what UNUSED, void *argument) {
@@ -94,7 +94,7 @@ static void ask(struct sibling *sibling) {
 void siblings_read(struct siblings *siblings) {
     if (timer_armed(&siblings->deadline))
         return;
-    timer_set(&siblings->loop->agenda, &siblings->deadline, ROUND_MS);
+    timer_set(&siblings->loop->scheduler, &siblings->deadline, ROUND_MS);
     for (size_t i = 0; i < siblings->count; i++)
         ask(&siblings->items[i]);
     finish_if_all_read(siblings);

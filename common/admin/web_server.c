@@ -51,7 +51,7 @@ static struct bufferevent *on_visitor(struct event_base *base, void *context) {
     if (stream && server->count < WEB_CONNECTIONS_MAX) {
         bufferevent_setwatermark(stream, EV_READ, 0, (size_t)2 * HEAD_MAX);
         bufferevent_incref(stream);
-        server->visitors[server->count++] = (struct visitor){ stream, server->loop->agenda.now_ms, false };
+        server->visitors[server->count++] = (struct visitor){ stream, server->loop->scheduler.now_ms, false };
     }
     if (server->count == WEB_CONNECTIONS_MAX)
         pause_accepting(evhttp_bound_socket_get_listener(server->bound), NULL);
@@ -62,7 +62,7 @@ void web_server_tick(struct web_server *server) {
     forget_departed(server);
     uint64_t lifetime_ms = server->count == WEB_CONNECTIONS_MAX ? CROWDED_LIFETIME_MS : LIFETIME_MS;
     for (struct visitor *visitor = server->visitors; visitor < server->visitors + server->count; visitor++) {
-        if (visitor->dismissed || server->loop->agenda.now_ms - visitor->arrived_ms < lifetime_ms)
+        if (visitor->dismissed || server->loop->scheduler.now_ms - visitor->arrived_ms < lifetime_ms)
             continue;
         visitor->dismissed = true;
         metric_add(&overstayed, 1);

@@ -25,7 +25,7 @@ struct credential *agent_load_credential(const struct agent *agent, const struct
     }
     struct credential *credential = credential_load(folder->text, agent->self.role, agent->self.name, error);
     if (!credential)
-        config_blame(folder->place, error);
+        config_error_at(folder->place, error);
     return credential;
 }
 
@@ -39,7 +39,7 @@ static bool open_ledger(struct agent *agent, struct error *error) {
     agent->control.ledger = agent->ledger = ledger_open(path, agent->credential, error);
     free(path);
     /* Learnt any later, an old revocation would look new, and cut every connection. */
-    struct bytes inherited = buffer_bytes(&runtime_of(agent)->upgrade.decrees);
+    struct bytes inherited = buffer_bytes(&runtime_of(agent)->upgrade.statements);
     struct error skipped;
     if (agent->ledger && !ledger_merge(agent->ledger, agent->credential, inherited, &skipped))
         log_warning("left out part of the old process's ledger: %s", skipped.text);
@@ -66,8 +66,8 @@ static bool identify(struct runtime *runtime, struct error *error) {
     self->duty = DUTY_UNREADY;
     if (RAND_bytes((uint8_t *)&self->instance, sizeof self->instance) != 1)
         return error_set(error, "no random numbers: %s", error_openssl_reason());
-    self->lineage_seed = self->instance;
-    return takeover_begin(runtime, error);
+    self->owner_seed = self->instance;
+    return successor_begin(runtime, error);
 }
 
 /* All that may need root. */
@@ -86,7 +86,7 @@ static bool open_resources(struct runtime *runtime, int *metrics_fd, struct erro
         return false;
     listening_drop_unused();
     const struct config_text *user = &agent->config->cluster.users[agent->self.role];
-    return !user->text || process_become(user->text, error) || config_blame(user->place, error);
+    return !user->text || process_become(user->text, error) || config_error_at(user->place, error);
 }
 
 static bool start(struct runtime *runtime, struct error *error) {
@@ -103,8 +103,8 @@ static bool start(struct runtime *runtime, struct error *error) {
         !workers_create(agent, error) || !(agent->admin = admin_new(agent, metrics_fd, error)))
         return false;
     reload_init(runtime);
-    takeover_link(runtime);
-    if (agent->succeeds && agent->role->worker_adopt && !takeover_commit(runtime, error)) {
+    successor_link(runtime);
+    if (agent->succeeds && agent->role->worker_adopt && !successor_commit(runtime, error)) {
         log_error("%s", error->text);
         _exit(EXIT_FAILURE); /* the sockets are still the old process's, and tidying up would disturb them */
     }
@@ -120,7 +120,7 @@ static void finish(struct runtime *runtime) { /* accepts a start that failed at 
     struct agent *agent = &runtime->agent;
     workers_halt(agent);
     if (agent->loop)
-        loop_deliver_mail(agent->loop);
+        loop_run_posted(agent->loop);
     members_free(runtime->members);
     if (agent->control.loop) {
         mesh_free(&runtime->mesh);
@@ -138,7 +138,7 @@ static void finish(struct runtime *runtime) { /* accepts a start that failed at 
         free_event(runtime->signals[i]);
     loop_free(agent->loop);
     ledger_free(agent->ledger);
-    buffer_free(&runtime->upgrade.decrees);
+    buffer_free(&runtime->upgrade.statements);
     credential_unref(agent->credential);
     config_unref(agent->config);
     free(runtime->program);
@@ -157,7 +157,7 @@ int agent_main(const struct agent_role *role, int argc, char **argv) {
         .link_fd = -1,
         .upgrade = { .successor_fd = -1,
                      .predecessor_fd = -1,
-                     .kin_fd = -1,
+                     .upgrade_peer_fd = -1,
                      .passing = PTHREAD_MUTEX_INITIALIZER },
     };
     struct error error;

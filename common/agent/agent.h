@@ -59,11 +59,11 @@ struct agent_role {
 
     /* Optional, for an upgrade in place. A role with the first two hands over everything at once and exits:
      * each worker's links are passed, and then these run, on the control thread while the workers stand
-     * still. Any other role finishes its work in the old process, which may pass parcels to its successor
-     * meanwhile. */
+     * still. Any other role finishes its work in the old process, which may pass upgrade messages to its
+     * successor meanwhile. */
     bool (*worker_pass)(struct worker *worker, int socket_fd);
-    bool (*worker_adopt)(struct worker *worker, struct parcel *parcel);
-    void (*on_parcel)(struct agent *agent, struct parcel *parcel);
+    bool (*worker_adopt)(struct worker *worker, struct upgrade_message *received);
+    void (*on_upgrade_message)(struct agent *agent, struct upgrade_message *received);
     bool (*has_inherited)(struct agent *agent); /* whether all has come over the link to the predecessor */
 };
 

@@ -18,7 +18,7 @@ static bool on_open(void *context, struct channel *channel) {
 static bool on_frame(void *context, struct channel *channel, const struct frame *frame) {
     struct agent *agent = context;
     const struct channel_handler *role = agent->role->control_links;
-    if (frame->type == MSG_LEDGER || frame->type == MSG_COMMAND || frame->type == MSG_SIDE)
+    if (frame->type == MSG_LEDGER || frame->type == MSG_COMMAND || frame->type == MSG_NODE_ROLE)
         return admin_on_frame(agent->admin, channel, frame);
     return !role || role->on_frame(agent->state, channel, frame);
 }
@@ -44,9 +44,9 @@ static void on_peer_change(void *context, struct channel *channel) {
         role->on_peer_change(agent->state, channel);
 }
 
-static struct link_host *host_for_lane(struct link_host *host, uint16_t lane) {
+static struct link_host *host_for_link_index(struct link_host *host, uint16_t link_index) {
     struct agent *agent = host->context;
-    return &agent->workers[lane % agent->self.workers]->links;
+    return &agent->workers[link_index % agent->self.workers]->links;
 }
 
 void control_init(struct runtime *runtime) {
@@ -57,9 +57,9 @@ void control_init(struct runtime *runtime) {
 
                                          .handler = &handler,
                                          .context = agent,
-                                         .host_for_lane = host_for_lane };
+                                         .host_for_link_index = host_for_link_index };
     link_host_init(&agent->control);
-    mesh_init(&runtime->mesh, &agent->control, LANE_CONTROL);
+    mesh_init(&runtime->mesh, &agent->control, LINK_INDEX_CONTROL);
 }
 
 void control_follow_config(struct agent *agent) {

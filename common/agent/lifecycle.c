@@ -44,13 +44,13 @@ void lifecycle_leave(struct runtime *runtime, enum duty duty) {
     struct agent *agent = &runtime->agent;
     agent->stopping = true;
     agent->self.duty |= duty;
-    runtime->leaving_since_ms = runtime->empty_since_ms = agent->loop->agenda.now_ms;
+    runtime->leaving_since_ms = runtime->empty_since_ms = agent->loop->scheduler.now_ms;
     refresh(agent);
 }
 
 static void exit_when_done(struct runtime *runtime) {
     struct agent *agent = &runtime->agent;
-    uint64_t now_ms = agent->loop->agenda.now_ms;
+    uint64_t now_ms = agent->loop->scheduler.now_ms;
     bool only_replaced = (agent->self.duty & (DUTY_REPLACED | DUTY_DRAINING)) == DUTY_REPLACED;
     if (agent->self.carrying > 0)
         runtime->empty_since_ms = now_ms;
@@ -85,7 +85,7 @@ static void do_nothing(struct worker *worker UNUSED, void *context UNUSED) {
 }
 
 static void feed_watchdog(struct runtime *runtime) {
-    uint64_t now_ms = runtime->agent.loop->agenda.now_ms, limit_ms = notify_watchdog_ms();
+    uint64_t now_ms = runtime->agent.loop->scheduler.now_ms, limit_ms = notify_watchdog_ms();
     if (limit_ms == 0 || now_ms < runtime->watchdog_at_ms || runtime->agent.self.duty & DUTY_REPLACED)
         return;
     runtime->watchdog_at_ms = now_ms + limit_ms / 4;
@@ -97,7 +97,7 @@ static void feed_watchdog(struct runtime *runtime) {
 /* What a burst of handshakes or transfers left in the heap would otherwise stay resident for good. */
 static void return_free_memory(struct runtime *runtime) {
     enum { QUIET_PERMILLE = 100 };
-    uint64_t now_ms = runtime->agent.loop->agenda.now_ms;
+    uint64_t now_ms = runtime->agent.loop->scheduler.now_ms;
     if (now_ms < runtime->trim_at_ms || runtime->agent.self.busy_permille > QUIET_PERMILLE)
         return;
     runtime->trim_at_ms = now_ms + TRIM_EVERY_MS;
@@ -109,7 +109,7 @@ static void return_free_memory(struct runtime *runtime) {
 static void on_tick(struct timer *timer) {
     struct runtime *runtime = CONTAINER_OF(timer, struct runtime, tick);
     struct agent *agent = &runtime->agent;
-    timer_repeat(&agent->loop->agenda, timer, AGENT_TICK_MS);
+    timer_repeat(&agent->loop->scheduler, timer, AGENT_TICK_MS);
     if (agent->role->tick)
         agent->role->tick(agent);
     agent->self.carrying = agent->role->carrying(agent);
@@ -126,7 +126,7 @@ static void on_tick(struct timer *timer) {
 
 static bool may_start_serving(struct runtime *runtime) {
     struct agent *agent = &runtime->agent;
-    uint64_t waited_ms = agent->loop->agenda.now_ms;
+    uint64_t waited_ms = agent->loop->scheduler.now_ms;
     if (agent->succeeds && agent->role->has_inherited && !agent->role->has_inherited(agent))
         return false;
     agent->settled = agent->settled || waited_ms >= SETTLING_MAX_MS || members_settled(runtime);
@@ -141,7 +141,7 @@ static void on_starting(evutil_socket_t fd UNUSED, short what UNUSED, void *argu
         return;
     event_del(runtime->starting);
     struct error error;
-    if (agent->succeeds && !agent->role->worker_adopt && !takeover_commit(runtime, &error)) {
+    if (agent->succeeds && !agent->role->worker_adopt && !successor_commit(runtime, &error)) {
         log_error("%s", error.text);
         runtime->exit_status = 1;
         runtime->hurried = true;
@@ -162,7 +162,7 @@ static void on_starting(evutil_socket_t fd UNUSED, short what UNUSED, void *argu
 bool lifecycle_begin(struct runtime *runtime, struct error *error) {
     struct agent *agent = &runtime->agent;
     runtime->tick.fire = on_tick;
-    timer_set(&agent->loop->agenda, &runtime->tick, 0);
+    timer_set(&agent->loop->scheduler, &runtime->tick, 0);
     /* A successor that is not yet in charge must leave the links to its predecessor. */
     control_accept_links(runtime, !agent->succeeds || agent->role->worker_adopt);
     runtime->starting = event_new(agent->loop->base, -1, EV_PERSIST, on_starting, runtime);

@@ -4,7 +4,7 @@
 #include "common/agent/runtime.h"
 #include "common/net/resolver.h"
 
-struct member { /* one entry of gagents, hagents or dagents */
+struct cluster_member { /* one entry of gagents, hagents or dagents */
     struct list node;
     struct runtime *runtime;
     enum role role;
@@ -22,38 +22,38 @@ struct members {
     struct list all;
 };
 
-struct roster {
+struct member_set {
     enum role role;
     struct address *addresses;
     size_t count;
 };
 
 static void tell_worker(struct worker *worker, void *context) {
-    const struct roster *roster = context;
-    mesh_set_members(&thread_of(worker)->mesh, roster->role, roster->addresses, roster->count);
+    const struct member_set *set = context;
+    mesh_set_members(&thread_of(worker)->mesh, set->role, set->addresses, set->count);
 }
 
 static void publish(struct runtime *runtime, enum role role) {
     struct buffer all = { 0 };
     bool complete = true, ok = true;
     LIST_EACH (node, &runtime->members->all) {
-        struct member *member = CONTAINER_OF(node, struct member, node);
+        struct cluster_member *member = CONTAINER_OF(node, struct cluster_member, node);
         if (member->role != role)
             continue;
         complete = complete && member->resolved;
         ok = ok && buffer_append(&all, bytes_of(member->addresses, member->count * sizeof(struct address)));
     }
-    struct roster roster = { role, (void *)all.data, buffer_len(&all) / sizeof(struct address) };
+    struct member_set set = { role, (void *)all.data, buffer_len(&all) / sizeof(struct address) };
     const struct agent_role *own = runtime->agent.role;
     if (complete && ok && role_in(role, own->control_dials))
-        mesh_set_members(&runtime->mesh, role, roster.addresses, roster.count);
+        mesh_set_members(&runtime->mesh, role, set.addresses, set.count);
     if (complete && ok && role_in(role, own->workers_dial))
-        agent_each_worker(&runtime->agent, tell_worker, &roster);
+        agent_each_worker(&runtime->agent, tell_worker, &set);
     buffer_free(&all);
 }
 
 static void on_resolved(void *context, const struct address *addresses, size_t count) {
-    struct member *member = context;
+    struct cluster_member *member = context;
     struct address *copy = calloc(count + 1, sizeof *copy);
     if (!copy)
         return;
@@ -65,7 +65,7 @@ static void on_resolved(void *context, const struct address *addresses, size_t c
     publish(member->runtime, member->role);
 }
 
-static void member_free(struct member *member) {
+static void member_free(struct cluster_member *member) {
     resolver_unwatch(member->watch);
     list_remove(&member->node);
     free(member->addresses);
@@ -77,14 +77,14 @@ static bool member_keep(struct runtime *runtime, enum role role, const struct en
     struct members *members = runtime->members;
     struct address_text written = endpoint_format(endpoint);
     LIST_EACH (node, &members->all) {
-        struct member *member = CONTAINER_OF(node, struct member, node);
+        struct cluster_member *member = CONTAINER_OF(node, struct cluster_member, node);
         if (member->role == role && strcmp(member->written.text, written.text) == 0)
             return member->listed = true;
     }
-    struct member *member = malloc(sizeof *member);
+    struct cluster_member *member = malloc(sizeof *member);
     if (!member)
         return false;
-    *member = (struct member){ .runtime = runtime, .role = role, .written = written, .listed = true };
+    *member = (struct cluster_member){ .runtime = runtime, .role = role, .written = written, .listed = true };
     list_append(&members->all, &member->node);
     member->watch = resolver_watch(members->resolver, endpoint, members->interval, on_resolved, member);
     if (member->watch)
@@ -97,7 +97,7 @@ void members_free(struct members *members) {
     if (!members)
         return;
     for (struct list *node; (node = list_pop(&members->all));)
-        member_free(CONTAINER_OF(node, struct member, node));
+        member_free(CONTAINER_OF(node, struct cluster_member, node));
     resolver_free(members->resolver);
     free(members);
 }
@@ -136,7 +136,7 @@ bool members_apply(struct runtime *runtime, struct error *error) {
         for (size_t i = 0; role_in(role, dialled) && i < cluster->members[role].count; i++)
             ok = member_keep(runtime, role, &cluster->members[role].items[i].endpoint) && ok;
     LIST_EACH (node, &runtime->members->all) {
-        struct member *member = CONTAINER_OF(node, struct member, node);
+        struct cluster_member *member = CONTAINER_OF(node, struct cluster_member, node);
         if (member->listed)
             member->listed = false;
         else
@@ -155,7 +155,7 @@ static void check_worker(struct worker *worker, void *context) {
 bool members_settled(struct runtime *runtime) {
     bool settled = mesh_settled(&runtime->mesh);
     LIST_EACH (node, &runtime->members->all)
-        settled = settled && CONTAINER_OF(node, struct member, node)->resolved;
+        settled = settled && CONTAINER_OF(node, struct cluster_member, node)->resolved;
     if (settled)
         agent_each_worker(&runtime->agent, check_worker, &settled);
     return settled;

@@ -125,7 +125,7 @@ void agent_reload(struct agent *agent, void (*done)(void *context, const struct 
 static void on_poll(struct timer *timer) {
     struct runtime *runtime = CONTAINER_OF(timer, struct runtime, reload.poll);
     struct agent *agent = &runtime->agent;
-    timer_set(&agent->loop->agenda, timer, agent->config->cluster.certificate_poll);
+    timer_set(&agent->loop->scheduler, timer, agent->config->cluster.certificate_poll);
     if (!runtime->reload.running && !agent->stopping && (runtime->reload.wanted || agent->role->stale))
         start_load(runtime, !runtime->reload.wanted);
 }
@@ -134,6 +134,6 @@ void reload_init(struct runtime *runtime) {
     list_init(&runtime->reload.waiting);
     list_init(&runtime->reload.served);
     runtime->reload.poll.fire = on_poll;
-    timer_set(&runtime->agent.loop->agenda, &runtime->reload.poll,
+    timer_set(&runtime->agent.loop->scheduler, &runtime->reload.poll,
               runtime->agent.config->cluster.certificate_poll);
 }

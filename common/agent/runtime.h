@@ -27,9 +27,9 @@ struct upgrade_state {
     int successor_fd, predecessor_fd;
     struct event *from_successor, *from_predecessor;
     pthread_mutex_t passing;
-    int kin_fd; /* in the new process, until its link to the old one is made */
+    int upgrade_peer_fd; /* in the new process, until its link to the old one is made */
     uint64_t predecessor_instance;
-    struct buffer decrees; /* the predecessor's ledger, if it could not store it */
+    struct buffer statements; /* the predecessor's ledger, if it could not store it */
 };
 
 enum { SIGNAL_COUNT = 4 };
@@ -46,7 +46,7 @@ struct runtime {
     struct timer tick;
     struct reload_state reload;
     struct upgrade_state upgrade;
-    uint64_t leaving_since_ms, empty_since_ms, watchdog_at_ms, trim_at_ms; /* by the agenda */
+    uint64_t leaving_since_ms, empty_since_ms, watchdog_at_ms, trim_at_ms; /* by the scheduler */
     uint64_t sampled_wall_us, sampled_cpu_us;
     bool hurried; /* to exit, by a second signal */
     bool role_started;
@@ -91,9 +91,9 @@ void upgrade_abandon(struct runtime *runtime, const char *why);
 
 /* takeover.c, the new one. */
 #define UPGRADE_VARIABLE "CSSL_UPGRADE"
-bool takeover_begin(struct runtime *runtime, struct error *error);
-void takeover_link(struct runtime *runtime);
-bool takeover_commit(struct runtime *runtime, struct error *error);
+bool successor_begin(struct runtime *runtime, struct error *error);
+void successor_link(struct runtime *runtime);
+bool successor_commit(struct runtime *runtime, struct error *error);
 MUST_CHECK bool upgrade_send_step(int socket_fd, enum upgrade_step step);
 MUST_CHECK bool upgrade_expect_step(int socket_fd, enum upgrade_step step);
 

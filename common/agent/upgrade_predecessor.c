@@ -57,18 +57,18 @@ void upgrade_abandon(struct runtime *runtime, const char *why) {
     report_failure(why, detail);
 }
 
-struct passing {
+struct worker_sender {
     int fd;
     bool ok;
 };
 
 static void pass_link(struct channel *channel, void *context) {
-    struct passing *passing = context;
+    struct worker_sender *passing = context;
     passing->ok = passing->ok && link_pass(link_of(channel), passing->fd);
 }
 
 static void pass_worker(struct worker *worker, void *context) {
-    struct passing *passing = context;
+    struct worker_sender *passing = context;
     link_host_each(&worker->links, pass_link, passing);
     passing->ok = passing->ok && worker->agent->role->worker_pass(worker, passing->fd) &&
                   upgrade_send_step(passing->fd, STEP_WORKER_END);
@@ -96,7 +96,7 @@ static void on_successor(evutil_socket_t fd, short what, void *argument) {
         upgrade_abandon(runtime, "the new process did not get ready");
         return;
     }
-    struct passing passing = { fd, true };
+    struct worker_sender passing = { fd, true };
     if (agent->role->worker_pass) {
         workers_halt(agent);
         agent_each_worker(agent, pass_worker, &passing);
@@ -114,8 +114,8 @@ static void on_successor(evutil_socket_t fd, short what, void *argument) {
 }
 
 /* The strings of the result are in `text` and in our own environment. */
-static char **successor_environment(int parcel_fd, struct buffer *text) {
-    bool ok = buffer_printf(text, UPGRADE_VARIABLE "=%d%c", parcel_fd, 0);
+static char **successor_environment(int upgrade_message_fd, struct buffer *text) {
+    bool ok = buffer_printf(text, UPGRADE_VARIABLE "=%d%c", upgrade_message_fd, 0);
     size_t second = buffer_len(text);
     ok = ok && buffer_printf(text, SOCKETS_VARIABLE "=");
     for (size_t i = 0; listening_at(i) >= 0; i++)
@@ -135,15 +135,16 @@ static char **successor_environment(int parcel_fd, struct buffer *text) {
     return variables;
 }
 
-static int spawn(struct runtime *runtime, int parcel_fd) {
+static int spawn(struct runtime *runtime, int upgrade_message_fd) {
     posix_spawn_file_actions_t actions;
     if (posix_spawn_file_actions_init(&actions) != 0)
         return ENOMEM;
-    int code = posix_spawn_file_actions_adddup2(&actions, parcel_fd, parcel_fd); /* clears close-on-exec */
+    int code = posix_spawn_file_actions_adddup2(&actions, upgrade_message_fd,
+                                                upgrade_message_fd); /* clears close-on-exec */
     for (size_t i = 0; code == 0 && listening_at(i) >= 0; i++)
         code = posix_spawn_file_actions_adddup2(&actions, listening_at(i), listening_at(i));
     struct buffer text = { 0 };
-    char **variables = successor_environment(parcel_fd, &text);
+    char **variables = successor_environment(upgrade_message_fd, &text);
     pid_t pid = 0;
     if (code == 0)
         code = variables ? posix_spawn(&pid, runtime->program, &actions, NULL, runtime->argv, variables)
@@ -158,19 +159,20 @@ static int spawn(struct runtime *runtime, int parcel_fd) {
 static bool introduce(struct runtime *runtime) {
     struct agent *agent = &runtime->agent;
     struct upgrade_state *upgrade = &runtime->upgrade;
-    int kin[2];
+    int upgrade_peer[2];
     if (RAND_bytes((uint8_t *)&upgrade->successor_instance, sizeof upgrade->successor_instance) != 1 ||
-        socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, kin) != 0)
+        socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, upgrade_peer) != 0)
         return false;
     struct msg_upgrade_begin begin = { agent->self.instance, upgrade->successor_instance,
-                                       agent->self.lineage_seed, agent->self.workers, agent->self.duty };
+                                       agent->self.owner_seed, agent->self.workers, agent->self.duty };
     struct buffer unsaved = { 0 };
     bool sent = (ledger_saved(agent->ledger) || ledger_export(agent->ledger, &unsaved)) &&
                 msg_upgrade_begin_pass(upgrade->successor_fd, &begin,
-                                       (struct bytes[PARCEL_PARTS]){ buffer_bytes(&unsaved) }, kin[1]);
+                                       (struct bytes[UPGRADE_MESSAGE_PARTS]){ buffer_bytes(&unsaved) },
+                                       upgrade_peer[1]);
     buffer_free(&unsaved);
-    close(kin[1]);
-    if (!link_to_kin(&agent->control, kin[0], false, upgrade->successor_instance) || !sent)
+    close(upgrade_peer[1]);
+    if (!link_to_upgrade_peer(&agent->control, upgrade_peer[0], false, upgrade->successor_instance) || !sent)
         return false;
     upgrade->from_successor =
         event_new(agent->loop->base, upgrade->successor_fd, EV_READ, on_successor, runtime);
@@ -204,7 +206,7 @@ void upgrade_start(struct runtime *runtime) {
         return;
     }
     upgrade->successor_fd = pair[0];
-    parcel_socket_prepare(pair[0]);
+    upgrade_message_socket_prepare(pair[0]);
     if (!introduce(runtime))
         upgrade_abandon(runtime, "the new process did not start");
 }

@@ -10,87 +10,89 @@ bool upgrade_send_step(int socket_fd, enum upgrade_step step) {
     return msg_upgrade_step_pass(socket_fd, &(struct msg_upgrade_step){ (uint8_t)step }, NULL, -1);
 }
 
-static bool is_step(const struct parcel *parcel, enum upgrade_step step) {
+static bool is_step(const struct upgrade_message *received, enum upgrade_step step) {
     struct msg_upgrade_step message;
-    return parcel->type == PARCEL_UPGRADE_STEP && msg_upgrade_step_decode(parcel->fields, &message) &&
+    return received->type == MSG_UPGRADE_STEP && msg_upgrade_step_decode(received->fields, &message) &&
            message.step == step;
 }
 
 bool upgrade_expect_step(int socket_fd, enum upgrade_step step) {
-    struct parcel parcel = NO_PARCEL;
-    bool received;
-    while ((received = parcel_receive(socket_fd, &parcel)) && parcel.type != PARCEL_UPGRADE_STEP)
+    struct upgrade_message received = NO_UPGRADE_MESSAGE;
+    bool arrived;
+    while ((arrived = upgrade_message_receive(socket_fd, &received)) && received.type != MSG_UPGRADE_STEP)
         ;
-    received = received && is_step(&parcel, step);
-    parcel_free(&parcel);
-    return received;
+    arrived = arrived && is_step(&received, step);
+    upgrade_message_free(&received);
+    return arrived;
 }
 
-bool takeover_begin(struct runtime *runtime, struct error *error) {
+bool successor_begin(struct runtime *runtime, struct error *error) {
     const char *number = getenv(UPGRADE_VARIABLE);
     if (!number)
         return true;
     struct upgrade_state *upgrade = &runtime->upgrade;
     upgrade->predecessor_fd = (int)strtol(number, NULL, 10);
     unsetenv(UPGRADE_VARIABLE);
-    parcel_socket_prepare(upgrade->predecessor_fd);
-    struct parcel parcel = NO_PARCEL;
+    upgrade_message_socket_prepare(upgrade->predecessor_fd);
+    struct upgrade_message received = NO_UPGRADE_MESSAGE;
     struct msg_upgrade_begin begin;
     bool ok = fcntl(upgrade->predecessor_fd, F_SETFD, FD_CLOEXEC) == 0 &&
-              parcel_receive(upgrade->predecessor_fd, &parcel) && parcel.type == PARCEL_UPGRADE_BEGIN &&
-              msg_upgrade_begin_decode(parcel.fields, &begin) && begin.workers > 0 &&
-              buffer_append(&upgrade->decrees, parcel.parts[0]);
+              upgrade_message_receive(upgrade->predecessor_fd, &received) &&
+              received.type == MSG_UPGRADE_BEGIN && msg_upgrade_begin_decode(received.fields, &begin) &&
+              begin.workers > 0 && buffer_append(&upgrade->statements, received.parts[0]);
     if (ok) {
         struct link_self *self = &runtime->agent.self;
         self->instance = begin.new_instance;
-        self->lineage_seed = begin.lineage_seed;
+        self->owner_seed = begin.owner_seed;
         self->workers = begin.workers;
         self->duty |= begin.duty & (DUTY_DRAINING | DUTY_STANDBY);
         runtime->agent.succeeds = true;
         upgrade->predecessor_instance = begin.old_instance;
-        upgrade->kin_fd = parcel.fd;
-        parcel.fd = -1;
+        upgrade->upgrade_peer_fd = received.fd;
+        received.fd = -1;
     }
-    parcel_free(&parcel);
+    upgrade_message_free(&received);
     return ok || error_set(error, "$" UPGRADE_VARIABLE " is set, but no old process speaks there; unset it");
 }
 
-void takeover_link(struct runtime *runtime) {
+void successor_link(struct runtime *runtime) {
     struct upgrade_state *upgrade = &runtime->upgrade;
-    if (upgrade->kin_fd >= 0)
-        link_to_kin(&runtime->agent.control, upgrade->kin_fd, true, upgrade->predecessor_instance);
-    upgrade->kin_fd = -1;
+    if (upgrade->upgrade_peer_fd >= 0)
+        link_to_upgrade_peer(&runtime->agent.control, upgrade->upgrade_peer_fd, true,
+                             upgrade->predecessor_instance);
+    upgrade->upgrade_peer_fd = -1;
 }
 
 static bool adopt_worker(struct worker *worker, int socket_fd) {
-    struct parcel parcel = NO_PARCEL;
+    struct upgrade_message received = NO_UPGRADE_MESSAGE;
     struct link *link = NULL;
     bool ok = true;
-    while (ok && (ok = parcel_receive(socket_fd, &parcel)) && !is_step(&parcel, STEP_WORKER_END)) {
-        if (parcel.type == PARCEL_UPGRADE_LINK) {
-            ok = (link = link_receive(&worker->links, &parcel)) != NULL;
+    while (ok && (ok = upgrade_message_receive(socket_fd, &received)) &&
+           !is_step(&received, STEP_WORKER_END)) {
+        if (received.type == MSG_UPGRADE_LINK) {
+            ok = (link = link_receive(&worker->links, &received)) != NULL;
             if (ok)
                 mesh_adopt(&thread_of(worker)->mesh, link);
-        } else if (parcel.type == PARCEL_UPGRADE_RING) {
-            ok = link && link_receive_ring(link, &parcel);
+        } else if (received.type == MSG_UPGRADE_RING) {
+            ok = link && link_receive_ring(link, &received);
         } else {
-            ok = worker->agent->role->worker_adopt(worker, &parcel);
+            ok = worker->agent->role->worker_adopt(worker, &received);
         }
     }
-    parcel_free(&parcel);
+    upgrade_message_free(&received);
     return ok;
 }
 
 static void on_predecessor(evutil_socket_t fd, short what UNUSED, void *argument) {
     struct runtime *runtime = argument;
-    struct parcel parcel = NO_PARCEL;
-    if (!parcel_receive(fd, &parcel)) {
+    struct upgrade_message received = NO_UPGRADE_MESSAGE;
+    if (!upgrade_message_receive(fd, &received)) {
         event_del(runtime->upgrade.from_predecessor);
         close(fd);
-    } else if (runtime->agent.role->on_parcel) {
-        runtime->agent.role->on_parcel(&runtime->agent, &parcel);
+    } else if (runtime->agent.role->on_upgrade_message) {
+        runtime->agent.role->on_upgrade_message(&runtime->agent, &received);
     }
-    parcel_free(&parcel);
+    upgrade_message_free(&received);
 }
 
 /* An old process that is late must not retire in favour of one that has given up. Once the socket is shut,
@@ -102,7 +104,7 @@ static bool await_commit(int socket_fd) {
     return upgrade_expect_step(socket_fd, STEP_COMMIT);
 }
 
-bool takeover_commit(struct runtime *runtime, struct error *error) {
+bool successor_commit(struct runtime *runtime, struct error *error) {
     struct agent *agent = &runtime->agent;
     struct upgrade_state *upgrade = &runtime->upgrade;
     int fd = upgrade->predecessor_fd;

@@ -5,24 +5,24 @@
 #include "common/agent/runtime.h"
 #include "common/tls/record_layer.h"
 
-struct visit {
+struct worker_call {
     struct worker *worker;
     void (*function)(struct worker *, void *);
     void *context;
 };
 
-static void visit_worker(void *argument) {
-    struct visit *visit = argument;
-    visit->function(visit->worker, visit->context);
+static void call_worker(void *argument) {
+    struct worker_call *call = argument;
+    call->function(call->worker, call->context);
 }
 
 void agent_each_worker(struct agent *agent, void (*function)(struct worker *, void *), void *context) {
     for (unsigned i = 0; agent->workers && i < agent->self.workers && agent->workers[i]; i++) {
-        struct visit visit = { agent->workers[i], function, context };
-        if (thread_of(visit.worker)->running)
-            loop_call(visit.worker->loop, visit_worker, &visit);
+        struct worker_call call = { agent->workers[i], function, context };
+        if (thread_of(call.worker)->running)
+            loop_call(call.worker->loop, call_worker, &call);
         else
-            visit_worker(&visit);
+            call_worker(&call);
     }
 }
 
@@ -129,10 +129,10 @@ void workers_halt(struct agent *agent) {
 }
 
 static void close_links(struct worker *worker, void *context UNUSED) {
-    loop_deliver_mail(worker->loop); /* it may hold a link */
+    loop_run_posted(worker->loop); /* it may hold a link */
     mesh_free(&thread_of(worker)->mesh);
     link_host_close_all(&worker->links);
-    agenda_finish_turn(&worker->loop->agenda);
+    scheduler_run_deferred(&worker->loop->scheduler);
 }
 
 static void stop(struct worker *worker, void *context UNUSED) {

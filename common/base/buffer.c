@@ -17,23 +17,23 @@ struct spare_block {
     struct spare_block *next;
 };
 
-static _Thread_local struct shelf {
+static _Thread_local struct free_list {
     struct spare_block *first;
     size_t bytes;
-} shelves[CACHED_SIZES];
+} free_lists[CACHED_SIZES];
 
-static struct shelf *shelf_for(size_t capacity) {
+static struct free_list *free_list_for(size_t capacity) {
     size_t index = (size_t)__builtin_ctzl(capacity) - SMALLEST_SHIFT;
-    return index < CACHED_SIZES ? &shelves[index] : NULL;
+    return index < CACHED_SIZES ? &free_lists[index] : NULL;
 }
 
 static uint8_t *block_take(size_t capacity) {
-    struct shelf *shelf = shelf_for(capacity);
-    if (!shelf || !shelf->first)
+    struct free_list *free_list = free_list_for(capacity);
+    if (!free_list || !free_list->first)
         return malloc(capacity);
-    struct spare_block *block = shelf->first;
-    shelf->first = block->next;
-    shelf->bytes -= capacity;
+    struct spare_block *block = free_list->first;
+    free_list->first = block->next;
+    free_list->bytes -= capacity;
     return (uint8_t *)block;
 }
 
@@ -42,25 +42,25 @@ static void block_give_back(const struct buffer *buffer) {
         return;
     if (buffer->secret)
         explicit_bzero(buffer->data, buffer->capacity);
-    struct shelf *shelf = shelf_for(buffer->capacity);
-    if (!shelf || shelf->bytes + buffer->capacity > CACHED_BYTES_PER_SIZE) {
+    struct free_list *free_list = free_list_for(buffer->capacity);
+    if (!free_list || free_list->bytes + buffer->capacity > CACHED_BYTES_PER_SIZE) {
         free(buffer->data);
         return;
     }
     struct spare_block *block = (void *)buffer->data;
-    block->next = shelf->first;
-    shelf->first = block;
-    shelf->bytes += buffer->capacity;
+    block->next = free_list->first;
+    free_list->first = block;
+    free_list->bytes += buffer->capacity;
 }
 
 void buffer_cache_clear(void) {
-    for (struct shelf *shelf = shelves; shelf < shelves + CACHED_SIZES; shelf++) {
-        while (shelf->first) {
-            struct spare_block *block = shelf->first;
-            shelf->first = block->next;
+    for (struct free_list *free_list = free_lists; free_list < free_lists + CACHED_SIZES; free_list++) {
+        while (free_list->first) {
+            struct spare_block *block = free_list->first;
+            free_list->first = block->next;
             free(block);
         }
-        shelf->bytes = 0;
+        free_list->bytes = 0;
     }
 }
 

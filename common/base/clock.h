@@ -1,4 +1,4 @@
-/* Clocks for shells and for measuring. Protocol logic takes its time from an agenda instead. */
+/* Clocks for shells and for measuring. Protocol logic takes its time from a scheduler instead. */
 #pragma once
 
 #include <stdint.h>

@@ -24,5 +24,5 @@ bool role_parse(const char *text, enum role *role);
 uint16_t role_default_port(enum role role);
 /* 1 to 64 letters, digits, dots, hyphens and underscores, the first a letter or digit. */
 bool node_name_valid(const char *name);
-/* How lists of holders name a node. */
+/* How lists of replicas name a node. */
 uint64_t node_name_hash(const char *name);

@@ -29,10 +29,10 @@ const struct config *config_parse(struct bytes text, const char *path, struct er
         return NULL;
     }
     snapshot->references = 1;
-    struct draft draft = { .config = &snapshot->config, .arena = &snapshot->arena, .error = error };
-    bool good = set_path(snapshot, path, error) && draft_read(&draft, text) && draft_check(&draft) &&
-                draft_index_routes(&draft);
-    arena_free(&draft.scratch);
+    struct parse_state state = { .config = &snapshot->config, .arena = &snapshot->arena, .error = error };
+    bool good = set_path(snapshot, path, error) && parse_text(&state, text) && parse_validate(&state) &&
+                routing_build_index(&state);
+    arena_free(&state.scratch);
     if (good)
         return &snapshot->config;
     config_unref(&snapshot->config);
@@ -42,7 +42,7 @@ const struct config *config_parse(struct bytes text, const char *path, struct er
 const struct config *config_load(const char *path, struct error *error) {
     struct buffer text = { 0 };
     const struct config *config = NULL;
-    if (draft_read_file(path, &text, error))
+    if (parse_read_file(path, &text, error))
         config = config_parse(buffer_bytes(&text), path, error);
     buffer_free(&text);
     return config;
@@ -63,7 +63,7 @@ void config_unref(const struct config *config) {
     free(snapshot);
 }
 
-bool config_blame(struct config_place place, struct error *error) {
+bool config_error_at(struct config_place place, struct error *error) {
     if (place.line > 0)
         return error_prefix(error, "%s:%u: ", place.file, place.line);
     return place.file && error_prefix(error, "%s: ", place.file);

@@ -73,7 +73,7 @@ struct config_cluster {
 };
 
 enum server_balance { SERVERS_ROUND_ROBIN, SERVERS_LEAST_CONNECTIONS, SERVERS_SOURCE };
-enum health_check { CHECK_NONE, CHECK_TCP, CHECK_HTTP };
+enum check_kind { CHECK_NONE, CHECK_TCP, CHECK_HTTP };
 enum backend_protocol { BACKEND_HTTP1, BACKEND_HTTP2 };
 enum send_proxy { SEND_PROXY_NO, SEND_PROXY_V1, SEND_PROXY_V2 };
 
@@ -89,7 +89,7 @@ struct config_backend {
     uint32_t connect_retries;        /* 2 more servers */
     uint32_t max_idle;               /* 256 pooled connections per server and worker */
     uint32_t pool_timeout;           /* 30s that a pooled connection may stay unused */
-    enum health_check check;         /* none */
+    enum check_kind check;           /* none */
     struct config_text check_path;   /* / */
     struct config_text check_host;   /* unset: the server's name */
     uint32_t check_interval;         /* 2s */
@@ -183,7 +183,7 @@ static inline bool config_group_is_hybrid(const char *group) {
 }
 
 /* Puts "file:line: " in front of the error, and returns false. */
-bool config_blame(struct config_place place, struct error *error);
+bool config_error_at(struct config_place place, struct error *error);
 bool config_networks_contain(const struct config_networks *networks, const struct ip_port *place);
 /* Whether both name the same CA and CRL files. */
 bool config_same_trust(const struct config_client_policy *a, const struct config_client_policy *b);

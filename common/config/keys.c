@@ -7,17 +7,17 @@
 
 /* clang-format off */
 #define CHOICES(...) .choices = (const struct key_choice[]){ __VA_ARGS__, { NULL, 0 } }
-#define RANGE(from, to) .least = (from), .most = (to)
+#define RANGE(from, to) .min = (from), .max = (to)
 #define TIMEOUT RANGE(1, DAYS(30))
 #define INTERVAL RANGE(10, DAYS(30))
 #define PORT(number) .default_port = (number)
-#define PLAIN .least = 0
+#define PLAIN .min = 0
 #define NAMED(key, field, kind, initial, details, text) \
     { .name = key, .offset = offsetof(SECTION, field), .size = sizeof(__typeof__(((SECTION *)0)->field)), \
-      .type = KEY_##kind, .preset = initial, .help = text, details }
+      .type = KEY_##kind, .default_value = initial, .help = text, details }
 #define KEY(field, kind, initial, details, text) \
     { .name = #field, .offset = offsetof(SECTION, field), .size = sizeof(__typeof__(((SECTION *)0)->field)), \
-      .type = KEY_##kind, .preset = initial, .help = text, details }
+      .type = KEY_##kind, .default_value = initial, .help = text, details }
 
 #define VERSIONS CHOICES({ "1.2", 0x0303 }, { "1.3", 0x0304 }, { "TLSv1.2", 0x0303 }, { "TLSv1.3", 0x0304 }, \
                          { "TLS1.2", 0x0303 }, { "TLS1.3", 0x0304 }, { "TLS 1.2", 0x0303 }, { "TLS 1.3", 0x0304 })

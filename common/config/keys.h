@@ -38,9 +38,9 @@ struct config_key {
     const char *name;
     size_t offset, size; /* of the field in its section's struct */
     enum key_type type;
-    const char *preset; /* the default, as it would be written; NULL if there is none */
+    const char *default_value; /* the default, as it would be written; NULL if there is none */
     const char *help;
-    uint64_t least, most;
+    uint64_t min, max;
     const struct key_choice *choices; /* ends with a NULL word */
     uint16_t default_port;
 };

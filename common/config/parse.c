@@ -1,4 +1,4 @@
-/* Fills a draft from the headings and settings of a file and of those that it includes. */
+/* Fills a parse state from the headings and settings of a file and of those that it includes. */
 #include <stdio.h>
 #include <sys/stat.h>
 
@@ -10,15 +10,15 @@
 
 enum { INCLUDES_MAX = 256 };
 
-struct source { /* the file being read */
-    struct draft *draft;
+struct config_source { /* the file being read */
+    struct parse_state *state;
     const char *folder;
     unsigned depth;
-    struct draft_section *section;
+    struct parsed_section *section;
 };
 
-static void *section_struct(const struct draft *draft, const struct draft_section *section) {
-    struct config *config = draft->config;
+static void *section_struct(const struct parse_state *state, const struct parsed_section *section) {
+    struct config *config = state->config;
     switch (section->kind) {
     case SECTION_LISTENER:
         return &config->listeners[section->number];
@@ -31,61 +31,61 @@ static void *section_struct(const struct draft *draft, const struct draft_sectio
     }
 }
 
-#define PUSH_NAMED(draft, section, items, count)                                   \
-    (ARENA_PUSH((draft)->arena, (draft)->config->items, (draft)->config->count) && \
-     ((draft)->config->items[(section)->number].name = (section)->name,            \
-      (draft)->config->items[(section)->number].place = (section)->place, true))
+#define PUSH_NAMED(state, section, items, count)                                   \
+    (ARENA_PUSH((state)->arena, (state)->config->items, (state)->config->count) && \
+     ((state)->config->items[(section)->number].name = (section)->name,            \
+      (state)->config->items[(section)->number].place = (section)->place, true))
 
-static bool add_struct(struct draft *draft, const struct draft_section *section) {
+static bool add_struct(struct parse_state *state, const struct parsed_section *section) {
     switch (section->kind) {
     case SECTION_LISTENER:
-        return PUSH_NAMED(draft, section, listeners, listener_count);
+        return PUSH_NAMED(state, section, listeners, listener_count);
     case SECTION_BACKEND:
-        return PUSH_NAMED(draft, section, backends, backend_count);
+        return PUSH_NAMED(state, section, backends, backend_count);
     case SECTION_ROUTE:
-        return PUSH_NAMED(draft, section, routes, route_count);
+        return PUSH_NAMED(state, section, routes, route_count);
     default:
         return true;
     }
 }
 
-static bool set_value(const struct source *source, struct draft_section *section,
+static bool set_value(const struct config_source *source, struct parsed_section *section,
                       const struct config_key *key, struct bytes value, struct config_place place) {
-    struct draft *draft = source->draft;
-    void *field = (char *)section_struct(draft, section) + key->offset;
+    struct parse_state *state = source->state;
+    void *field = (char *)section_struct(state, section) + key->offset;
     struct setting setting = { key,          key->type == KEY_BACKEND ? &section->backend : field,
                                place,        source->folder,
-                               draft->arena, draft->error };
+                               state->arena, state->error };
     return value_parse(&setting, value);
 }
 
-static bool set_defaults(struct draft *draft, struct draft_section *section) {
+static bool set_defaults(struct parse_state *state, struct parsed_section *section) {
     const struct config_section *table = &config_sections[section->kind];
-    const struct source source = { .draft = draft, .folder = "/" };
+    const struct config_source source = { .state = state, .folder = "/" };
     for (size_t i = 0; i < table->key_count; i++) {
         const struct config_key *key = &table->keys[i];
         struct config_place place = { section->place.file, 0 };
-        if (key->preset && !section->keys[i].place.file &&
-            !set_value(&source, section, key, bytes_of_text(key->preset), place))
+        if (key->default_value && !section->keys[i].place.file &&
+            !set_value(&source, section, key, bytes_of_text(key->default_value), place))
             return false;
     }
     return true;
 }
 
-static struct draft_section *add_section(struct draft *draft, enum section_kind kind, const char *name,
-                                         struct config_place place) {
-    size_t size = sizeof(struct draft_section) + config_sections[kind].key_count * sizeof(struct draft_key);
-    struct draft_section *section = arena_array(&draft->scratch, 1, size);
-    struct draft_section **slot =
-        section ? ARENA_PUSH(&draft->scratch, draft->sections[kind], draft->section_counts[kind]) : NULL;
+static struct parsed_section *add_section(struct parse_state *state, enum section_kind kind, const char *name,
+                                          struct config_place place) {
+    size_t size = sizeof(struct parsed_section) + config_sections[kind].key_count * sizeof(struct parsed_key);
+    struct parsed_section *section = arena_array(&state->scratch, 1, size);
+    struct parsed_section **slot =
+        section ? ARENA_PUSH(&state->scratch, state->sections[kind], state->section_counts[kind]) : NULL;
     if (slot) {
-        *section = (struct draft_section){ kind, name, place, .number = draft->section_counts[kind] - 1 };
+        *section = (struct parsed_section){ kind, name, place, .number = state->section_counts[kind] - 1 };
         *slot = section;
     }
-    if (slot && add_struct(draft, section) &&
-        name_index_add(&draft->names[kind], &draft->scratch, name, section))
+    if (slot && add_struct(state, section) &&
+        name_index_add(&state->names[kind], &state->scratch, name, section))
         return section;
-    error_set(draft->error, "out of memory");
+    error_set(state->error, "out of memory");
     return NULL;
 }
 
@@ -105,27 +105,27 @@ static bool find_kind(struct bytes word, enum section_kind *kind, struct error *
                      typed);
 }
 
-static bool open_named(struct source *source, enum section_kind kind, struct bytes typed,
+static bool open_named(struct config_source *source, enum section_kind kind, struct bytes typed,
                        struct config_place place) {
-    struct draft *draft = source->draft;
-    const char *kind_name = config_sections[kind].name, *name = arena_text(draft->arena, typed);
+    struct parse_state *state = source->state;
+    const char *kind_name = config_sections[kind].name, *name = arena_text(state->arena, typed);
     if (!name)
-        return error_set(draft->error, "out of memory");
+        return error_set(state->error, "out of memory");
     if (!node_name_valid(name))
-        return error_set(draft->error,
+        return error_set(state->error,
                          "a %s needs a name of up to %d letters, digits, dots, hyphens and "
                          "underscores, as in [%s main]",
                          kind_name, CONFIG_NAME_SIZE - 1, kind_name);
-    const struct draft_section *twin = name_index_first(&draft->names[kind], typed);
+    const struct parsed_section *twin = name_index_first(&state->names[kind], typed);
     if (twin)
-        return error_set(draft->error, "[%s %s] is already at %s:%u; merge the two, or rename one", kind_name,
+        return error_set(state->error, "[%s %s] is already at %s:%u; merge the two, or rename one", kind_name,
                          name, twin->place.file, twin->place.line);
-    source->section = add_section(draft, kind, name, place);
+    source->section = add_section(state, kind, name, place);
     return source->section;
 }
 
 static bool on_heading(void *context, struct bytes inside, struct config_place place, struct error *error) {
-    struct source *source = context;
+    struct config_source *source = context;
     struct syntax_item word, name;
     enum section_kind kind;
     if (!syntax_next_item(&inside, " :", &word, error) || !find_kind(word.text, &kind, error) ||
@@ -133,11 +133,11 @@ static bool on_heading(void *context, struct bytes inside, struct config_place p
         return false;
     if (kind != SECTION_CLUSTER)
         return open_named(source, kind, inside.len > 0 ? (struct bytes){ 0 } : name.text, place);
-    source->section = source->draft->sections[SECTION_CLUSTER][0];
+    source->section = source->state->sections[SECTION_CLUSTER][0];
     return !name.text.at || error_set(error, "[cluster] takes no name; remove it");
 }
 
-static bool refuse_key(const struct draft_section *section, const char *typed, struct error *error) {
+static bool refuse_key(const struct parsed_section *section, const char *typed, struct error *error) {
     for (enum section_kind kind = 0; kind < SECTION_KIND_COUNT; kind++)
         if (keys_find(kind, typed))
             return error_set(error, "\"%s\" does not belong here; move it under a [%s%s] heading", typed,
@@ -158,14 +158,14 @@ static bool refuse_key(const struct draft_section *section, const char *typed, s
 
 static bool on_setting(void *context, const char *name, struct bytes value, struct config_place place,
                        struct error *error) {
-    struct source *source = context;
-    struct draft_section *section = source->section;
+    struct config_source *source = context;
+    struct parsed_section *section = source->section;
     const struct config_key *key = section ? keys_find(section->kind, name) : NULL;
     if (!key)
         return refuse_key(section, name, error);
-    struct draft_key *written = &section->keys[key - config_sections[section->kind].keys];
+    struct parsed_key *written = &section->keys[key - config_sections[section->kind].keys];
     if (!written->place.file)
-        *written = (struct draft_key){ place, source->depth };
+        *written = (struct parsed_key){ place, source->depth };
     else if (written->depth < source->depth && key->type != KEY_INCLUDES)
         return true; /* an including file has replaced it */
     else if (!key_is_list(key))
@@ -174,17 +174,17 @@ static bool on_setting(void *context, const char *name, struct bytes value, stru
     return set_value(source, section, key, value, place);
 }
 
-static bool read_text(struct draft *draft, struct bytes text, const char *path, unsigned depth) {
+static bool read_text(struct parse_state *state, struct bytes text, const char *path, unsigned depth) {
     size_t folder_len = (size_t)(strrchr(path, '/') - path);
-    struct source source = { draft, arena_text(&draft->scratch, bytes_of(path, MAX(folder_len, 1))), depth,
-                             NULL };
+    struct config_source source = { state, arena_text(&state->scratch, bytes_of(path, MAX(folder_len, 1))),
+                                    depth, NULL };
     if (!source.folder)
-        return error_set(draft->error, "out of memory");
+        return error_set(state->error, "out of memory");
     return syntax_parse(text, path, &(struct syntax_handler){ on_heading, on_setting, &source },
-                        draft->error);
+                        state->error);
 }
 
-bool draft_read_file(const char *path, struct buffer *text, struct error *error) {
+bool parse_read_file(const char *path, struct buffer *text, struct error *error) {
     return text_file_read(path, CONFIG_FILE_MAX, text, error) &&
            (buffer_len(text) > 0 || error_set(error, "%s is empty; restore it", path));
 }
@@ -208,8 +208,8 @@ static bool include_allowed(const struct config *config, size_t number, struct e
 }
 
 /* Breadth first, so that a file is read after all that may replace its keys. */
-static bool read_includes(struct draft *draft) {
-    const struct config_texts *includes = &draft->config->cluster.includes;
+static bool read_includes(struct parse_state *state) {
+    const struct config_texts *includes = &state->config->cluster.includes;
     size_t level_end = 0;
     unsigned depth = 0;
     bool done = true;
@@ -220,24 +220,24 @@ static bool read_includes(struct draft *draft) {
         }
         struct config_text file = includes->items[i];
         struct buffer text = { 0 };
-        if (include_allowed(draft->config, i, draft->error) &&
-            draft_read_file(file.text, &text, draft->error))
-            done = read_text(draft, buffer_bytes(&text), file.text, depth);
+        if (include_allowed(state->config, i, state->error) &&
+            parse_read_file(file.text, &text, state->error))
+            done = read_text(state, buffer_bytes(&text), file.text, depth);
         else
-            done = config_blame(file.place, draft->error);
+            done = config_error_at(file.place, state->error);
         buffer_free(&text);
     }
     return done;
 }
 
-bool draft_read(struct draft *draft, struct bytes text) {
-    const char *path = draft->config->path;
-    if (!add_section(draft, SECTION_CLUSTER, "cluster", (struct config_place){ path, 0 }) ||
-        !read_text(draft, text, path, 0) || !read_includes(draft))
+bool parse_text(struct parse_state *state, struct bytes text) {
+    const char *path = state->config->path;
+    if (!add_section(state, SECTION_CLUSTER, "cluster", (struct config_place){ path, 0 }) ||
+        !read_text(state, text, path, 0) || !read_includes(state))
         return false;
     for (enum section_kind kind = 0; kind < SECTION_KIND_COUNT; kind++)
-        for (size_t i = 0; i < draft->section_counts[kind]; i++)
-            if (!set_defaults(draft, draft->sections[kind][i]))
+        for (size_t i = 0; i < state->section_counts[kind]; i++)
+            if (!set_defaults(state, state->sections[kind][i]))
                 return false;
     return true;
 }

@@ -4,38 +4,38 @@
 #include "common/config/keys.h"
 #include "common/config/names.h"
 
-struct draft_key {
+struct parsed_key {
     struct config_place place; /* of its first line; the file is NULL if it was not written */
     unsigned depth;            /* of includes */
 };
 
-struct draft_section {
+struct parsed_section {
     enum section_kind kind;
     const char *name;
     struct config_place place;
     size_t number;              /* in the config's array of its kind */
     struct config_text backend; /* the name, until it is resolved */
-    struct draft_key keys[];
+    struct parsed_key keys[];
 };
 
-struct draft {
+struct parse_state {
     struct config *config;
     struct arena *arena;  /* the snapshot's */
     struct arena scratch; /* freed when reading ends */
-    struct draft_section **sections[SECTION_KIND_COUNT];
+    struct parsed_section **sections[SECTION_KIND_COUNT];
     size_t section_counts[SECTION_KIND_COUNT];
     struct name_index names[SECTION_KIND_COUNT];
     struct error *error;
 };
 
 /* Refuses an empty file: a reload that meets one half saved must not close every listener. */
-bool draft_read_file(const char *path, struct buffer *text, struct error *error);
-/* Reads the text, and the files that it includes, into the draft. */
-bool draft_read(struct draft *draft, struct bytes text);
+bool parse_read_file(const char *path, struct buffer *text, struct error *error);
+/* Reads the text, and the files that it includes, into the parse state. */
+bool parse_text(struct parse_state *state, struct bytes text);
 /* Resolves names, and checks what no single line can show. */
-bool draft_check(struct draft *draft);
+bool parse_validate(struct parse_state *state);
 /* Builds the config's `index`. */
-bool draft_index_routes(struct draft *draft);
+bool routing_build_index(struct parse_state *state);
 
 /* Whether the listener is among the route's, whatever the names. */
 bool route_covers_listener(const struct config_route *route, const struct config_listener *listener);

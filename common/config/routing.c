@@ -35,17 +35,17 @@ static bool index_route(struct route_index *index, struct arena *arena, const st
     return slot;
 }
 
-bool draft_index_routes(struct draft *draft) {
-    struct config *config = draft->config;
-    struct route_index *index = arena_array(draft->arena, 1, sizeof *index);
+bool routing_build_index(struct parse_state *state) {
+    struct config *config = state->config;
+    struct route_index *index = arena_array(state->arena, 1, sizeof *index);
     bool done = index;
     for (size_t i = 0; done && i < config->listener_count; i++)
         done =
-            name_index_add(&index->listeners, draft->arena, config->listeners[i].name, &config->listeners[i]);
+            name_index_add(&index->listeners, state->arena, config->listeners[i].name, &config->listeners[i]);
     for (size_t i = 0; done && i < config->route_count; i++)
-        done = index_route(index, draft->arena, &config->routes[i]);
+        done = index_route(index, state->arena, &config->routes[i]);
     config->index = index;
-    return done || error_set(draft->error, "out of memory");
+    return done || error_set(state->error, "out of memory");
 }
 
 const struct config_listener *routing_listener(const struct config *config, struct bytes name) {

@@ -25,11 +25,11 @@ static size_t edit_distance(const char *a, size_t a_len, const char *b, size_t b
                 cost[i][j] = (uint8_t)(i + j);
                 continue;
             }
-            int least = MIN(cost[i - 1][j], cost[i][j - 1]) + 1;
-            least = MIN(least, cost[i - 1][j - 1] + (fold(a[i - 1]) != fold(b[j - 1])));
+            int min = MIN(cost[i - 1][j], cost[i][j - 1]) + 1;
+            min = MIN(min, cost[i - 1][j - 1] + (fold(a[i - 1]) != fold(b[j - 1])));
             if (i > 1 && j > 1 && fold(a[i - 1]) == fold(b[j - 2]) && fold(a[i - 2]) == fold(b[j - 1]))
-                least = MIN(least, cost[i - 2][j - 2] + 1);
-            cost[i][j] = (uint8_t)least;
+                min = MIN(min, cost[i - 2][j - 2] + 1);
+            cost[i][j] = (uint8_t)min;
         }
     }
     return cost[a_len][b_len];

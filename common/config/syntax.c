@@ -203,5 +203,5 @@ bool syntax_parse(struct bytes text, const char *file, const struct syntax_handl
         parse.failed =
             !error_set(error, "this line is not a setting; write KEY = VALUE, or start a comment with ;");
     buffer_free(&clean);
-    return !parse.failed || config_blame(parse.place, error);
+    return !parse.failed || config_error_at(parse.place, error);
 }

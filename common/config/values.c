@@ -95,9 +95,9 @@ static bool read_quantity(const struct setting *setting, const char *name, const
     if (!quantity_parse(kind, text, value))
         return error_set(setting->error, "%s cannot be \"%.80s\"; write %s%s%s", name, text, cures[kind],
                          separator, word);
-    if (*value < key->least || *value > key->most)
+    if (*value < key->min || *value > key->max)
         return error_set(setting->error, "%s cannot be %.80s; choose from %s to %s%s%s", name, text,
-                         quantity_format(kind, key->least).text, quantity_format(kind, key->most).text,
+                         quantity_format(kind, key->min).text, quantity_format(kind, key->max).text,
                          separator, word);
     return true;
 }

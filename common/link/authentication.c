@@ -8,7 +8,7 @@
 #include "common/base/log.h"
 #include "common/link/internal.h"
 
-const char *greeting_alert_meaning(uint8_t alert) {
+const char *authentication_alert_meaning(uint8_t alert) {
     switch (alert) {
     case SSL_AD_CERTIFICATE_REVOKED:
         return "our credential is revoked; get a new one with `cssl issue`";
@@ -23,7 +23,7 @@ const char *greeting_alert_meaning(uint8_t alert) {
 }
 
 static void refuse(struct link *link, int alert) {
-    if (link->state != LINK_GREETING)
+    if (link->state != LINK_HELLO)
         return;
     uint8_t sealed[128];
     struct writer out = writer_of(sealed, sizeof sealed);
@@ -31,8 +31,8 @@ static void refuse(struct link *link, int alert) {
         (void)send(link->fd, sealed, out.len, MSG_NOSIGNAL);
 }
 
-bool greeting_refuse_revoked(struct link *link) {
-    if (!link->host->ledger || link->channel.peer.kin ||
+bool authentication_refuse_revoked(struct link *link) {
+    if (!link->host->ledger || link->channel.peer.upgrade_peer ||
         !ledger_revokes(link->host->ledger, &link->certified))
         return false;
     refuse(link, SSL_AD_CERTIFICATE_REVOKED);
@@ -61,7 +61,7 @@ static bool in_private_folder(const struct address *address) {
 
 static bool may_split(const struct link *link) {
     unsigned ends = 1U << link->host->self->role | 1U << link->certified.role;
-    return !link->host->seal_data && link->lane != LANE_CONTROL && ends == (GAGENTS | DAGENTS);
+    return !link->host->seal_data && link->link_index != LINK_INDEX_CONTROL && ends == (GAGENTS | DAGENTS);
 }
 
 static bool may_use(const struct link *link, enum framing_kind kind) {
@@ -79,9 +79,9 @@ static void send_hello(struct link *link, enum framing_kind kind) {
         .role = (uint8_t)self->role,
         .name = bytes_of_text(self->name),
         .instance = self->instance,
-        .lineage_seed = self->lineage_seed,
+        .owner_seed = self->owner_seed,
         .workers = self->workers,
-        .lane = link->lane,
+        .link_index = link->link_index,
         .framing = (uint8_t)kind,
         .duty = self->duty,
     };
@@ -121,7 +121,7 @@ static void greet(struct link *link) {
                                                     : FRAMING_SEALED);
 }
 
-void greeting_secure(struct link *link) {
+void authentication_secure(struct link *link) {
     ERR_clear_error();
     if (!link->ssl && !start_tls(link)) {
         link_fail(link, "cannot start TLS: %s", error_openssl_reason());
@@ -141,13 +141,13 @@ void greeting_secure(struct link *link) {
         link_fail(link, "%s", error.text);
         return;
     }
-    link->state = LINK_GREETING;
-    if (!greeting_refuse_revoked(link) && link->channel.dialled)
+    link->state = LINK_HELLO;
+    if (!authentication_refuse_revoked(link) && link->channel.dialled)
         greet(link);
 }
 
-/* A GAgent owns its sessions under this number. No holder of another credential can arrive at it. */
-static uint64_t lineage_of(const struct link *link, uint64_t seed) {
+/* A GAgent owns its sessions under this number. No replica of another credential can arrive at it. */
+static uint64_t owner_id_of(const struct link *link, uint64_t seed) {
     uint8_t text[2 * NODE_NAME_SIZE + 16], digest[SHA256_DIGEST_LENGTH] = { 0 };
     struct writer out = writer_of(text, sizeof text);
     put_blob(&out, bytes_of_text(link->certified.node));
@@ -173,7 +173,8 @@ static bool check_hello(struct link *link, const struct msg_hello *hello, struct
         return error_set(error, "it calls itself %s, but its credential is %s's; give it its own", name,
                          certified->node);
     /* Lanes run the way the traffic does: from a GAgent to the others, and from an HAgent to a DAgent. */
-    if (!link->channel.dialled && hello->lane != LANE_CONTROL && certified->role >= link->host->self->role)
+    if (!link->channel.dialled && hello->link_index != LINK_INDEX_CONTROL &&
+        certified->role >= link->host->self->role)
         return error_set(error, "%s %s has the wrong role to send us traffic", role_name(certified->role),
                          name);
     if (link->channel.dialled && !may_use(link, hello->framing))
@@ -181,7 +182,7 @@ static bool check_hello(struct link *link, const struct msg_hello *hello, struct
     return true;
 }
 
-void greeting_on_frame(struct link *link, const struct frame *frame) {
+void authentication_on_frame(struct link *link, const struct frame *frame) {
     struct msg_hello hello;
     struct error error = { "its first message is not a hello" };
     if (link->channel.peer.name[0] || frame->type != MSG_HELLO || !msg_hello_decode(frame->fields, &hello) ||
@@ -194,20 +195,20 @@ void greeting_on_frame(struct link *link, const struct frame *frame) {
     peer->role = link->certified.role;
     peer->name_hash = node_name_hash(peer->name);
     peer->instance = hello.instance;
-    peer->lineage = lineage_of(link, hello.lineage_seed);
+    peer->owner_id = owner_id_of(link, hello.owner_seed);
     peer->workers = hello.workers;
     peer->duty = hello.duty;
     enum framing_kind kind = hello.framing;
     if (!link->channel.dialled) {
-        link->lane = hello.lane;
+        link->link_index = hello.link_index;
         kind = may_use(link, kind) ? kind : FRAMING_SEALED;
         send_hello(link, kind);
         if (!link_pack(link))
             return;
     }
     link->framing.kind = kind;
-    sharing_begin(link);
-    if (link->channel.dialled || link->lane == LANE_CONTROL)
+    shared_ring_begin(link);
+    if (link->channel.dialled || link->link_index == LINK_INDEX_CONTROL)
         link_open(link);
     else
         link->state = LINK_MOVING; /* at the end of the turn, which queueing the hello has arranged */

@@ -14,8 +14,8 @@ void framing_free(struct framing *framing) {
 }
 
 static bool seal_front(struct framing *framing, struct buffer *queue, size_t len) {
-    size_t most = record_layer_sealed_max(&framing->layer, len);
-    struct writer out = writer_of(buffer_reserve(&framing->wire_out, most), most);
+    size_t max = record_layer_sealed_max(&framing->layer, len);
+    struct writer out = writer_of(buffer_reserve(&framing->wire_out, max), max);
     struct bytes front = bytes_first(buffer_bytes(queue), len);
     if (!out.at || !record_layer_seal(&framing->layer, &front, 1, &out))
         return false;

@@ -6,7 +6,7 @@
 #include "common/tls/export.h"
 #include "common/wire/messages.h"
 
-enum link_state { LINK_CONNECTING, LINK_SECURING, LINK_GREETING, LINK_MOVING, LINK_OPEN };
+enum link_state { LINK_CONNECTING, LINK_SECURING, LINK_HELLO, LINK_MOVING, LINK_OPEN };
 
 struct link {
     struct channel channel;
@@ -15,15 +15,15 @@ struct link {
     enum link_state state;
     int fd;
     struct address address;
-    uint16_t lane;
+    uint16_t link_index;
     struct certified certified;
     struct framing framing;
     struct event readable, writable;
-    struct chore settle;
+    struct deferred flush;
     struct timer beat;
     unsigned silent_beats, unused_beats;
-    bool stranger;   /* counted in the host's `strangers` */
-    bool introduced; /* the handler has accepted the channel */
+    bool unauthenticated; /* counted in the host's `unauthenticated` */
+    bool introduced;      /* the handler has accepted the channel */
     link_watcher *watcher;
     void *watcher_context;
     struct ring_pair *shared; /* or NULL */
@@ -48,16 +48,16 @@ void link_want_write(struct link *link);
 bool link_pack(struct link *link);
 
 /* sharing.c */
-void sharing_begin(struct link *link);
-/* As recv, for the first bytes after sharing_begin has set `awaits_memory`. */
-ssize_t sharing_receive(struct link *link, uint8_t *room, size_t len);
+void shared_ring_begin(struct link *link);
+/* As recv, for the first bytes after shared_ring_begin has set `awaits_memory`. */
+ssize_t shared_ring_receive(struct link *link, uint8_t *room, size_t len);
 /* Takes the descriptor, whatever happens. */
-bool sharing_map(struct link *link, int fd);
-void sharing_end(struct link *link);
+bool shared_ring_map(struct link *link, int fd);
+void shared_ring_end(struct link *link);
 
 /* greeting.c: from a connected socket to a known peer. */
-void greeting_secure(struct link *link);
-void greeting_on_frame(struct link *link, const struct frame *frame);
+void authentication_secure(struct link *link);
+void authentication_on_frame(struct link *link, const struct frame *frame);
 /* Fails the link if the operator has revoked its peer. */
-bool greeting_refuse_revoked(struct link *link);
-const char *greeting_alert_meaning(uint8_t alert);
+bool authentication_refuse_revoked(struct link *link);
+const char *authentication_alert_meaning(uint8_t alert);

@@ -15,9 +15,9 @@ enum {
     DEAD_AFTER_BEATS = 8,
     /* The side that dialled decides on failover; the other only has to clean up. */
     ABANDONED_AFTER_BEATS = 60,
-    STRANGER_BEATS = 20,
+    UNAUTHENTICATED_BEATS = 20,
     RETIRED_UNUSED_BEATS = 4,
-    STRANGERS_MAX = 256,
+    UNAUTHENTICATED_MAX = 256,
     LINKS_PER_THREAD_MAX = 4096,
     SOCKET_BUFFER = 4 << 20,
 };
@@ -26,7 +26,7 @@ DEFINE_COUNTER(links_refused, "cssl_links_refused_total", "",
                "Links that a peer began and that never opened.")
 DEFINE_COUNTER(links_lost, "cssl_links_lost_total", "", "Open links to other agents that ended.")
 DEFINE_LIMIT_COUNTER(too_many_links, "links")
-DEFINE_LIMIT_COUNTER(too_many_strangers, "unauthenticated_links")
+DEFINE_LIMIT_COUNTER(too_many_unauthenticated, "unauthenticated_links")
 
 struct channel *link_channel(struct link *link) {
     return &link->channel;
@@ -72,17 +72,17 @@ void link_fail(struct link *link, const char *format, ...) {
 static void leave_host(struct link *link) {
     event_del(&link->readable);
     event_del(&link->writable);
-    chore_cancel(&link->settle);
+    deferred_cancel(&link->flush);
     timer_cancel(&link->beat);
     list_remove(&link->node);
     link->host->count--;
-    link->host->strangers -= link->stranger;
-    link->stranger = false;
+    link->host->unauthenticated -= link->unauthenticated;
+    link->unauthenticated = false;
 }
 
 void link_free(struct link *link) {
     SSL_free(link->ssl);
-    sharing_end(link);
+    shared_ring_end(link);
     buffer_free(&link->ring_copy);
     framing_free(&link->framing);
     buffer_free(&link->channel.out);
@@ -95,7 +95,7 @@ static void link_end(struct link *link) {
     const char *why = link->channel.failure;
     const struct peer *peer = &link->channel.peer;
     if (link->introduced) {
-        link->state = LINK_GREETING; /* so that link_host_each passes it over */
+        link->state = LINK_HELLO; /* so that link_host_each passes it over */
         link->host->handler->on_close(link->host->context, &link->channel);
         metric_add(&links_lost, peer->role != ROLE_OPERATOR);
         log_debug("link with %s %s ended: %s", role_name(peer->role), peer->name, why);
@@ -155,19 +155,19 @@ static void arrive_at_worker(void *argument) {
 
 static void move_to_worker(struct link *link) {
     leave_host(link);
-    link->host = link->host->host_for_lane(link->host, link->lane);
+    link->host = link->host->host_for_link_index(link->host, link->link_index);
     if (!loop_post(link->host->loop, arrive_at_worker, link))
         link_free(link);
 }
 
-static void settle(struct chore *chore) {
-    struct link *link = CONTAINER_OF(chore, struct link, settle);
+static void flush(struct deferred *deferred) {
+    struct link *link = CONTAINER_OF(deferred, struct link, flush);
     struct channel *channel = &link->channel;
     if (link->state == LINK_MOVING && !channel->failure) {
         move_to_worker(link);
         return;
     }
-    if (link->state >= LINK_GREETING && !event_pending(&link->writable, EV_WRITE, NULL))
+    if (link->state >= LINK_HELLO && !event_pending(&link->writable, EV_WRITE, NULL))
         while (!channel->failure && send_some(link))
             ;
     if (channel->failure) {
@@ -181,7 +181,7 @@ static void settle(struct chore *chore) {
 
 static void wake(struct channel *channel) {
     struct link *link = link_of(channel);
-    chore_schedule(&link->host->loop->agenda, &link->settle);
+    deferred_schedule(&link->host->loop->scheduler, &link->flush);
 }
 
 static void report_peer_change(struct link *link) {
@@ -207,8 +207,8 @@ static bool on_heartbeat(struct link *link, const struct frame *frame) {
 
 static void deliver(struct link *link, const struct frame *frame) {
     struct link_host *host = link->host;
-    if (link->state == LINK_GREETING)
-        greeting_on_frame(link, frame);
+    if (link->state == LINK_HELLO)
+        authentication_on_frame(link, frame);
     else if (!channel_admit(&link->channel, host->self->role, frame))
         return;
     else if (!(frame->type == MSG_HEARTBEAT ? on_heartbeat(link, frame)
@@ -251,7 +251,7 @@ static void deliver_all(struct link *link) {
             link_fail(link, "it closed the link");
             break;
         case UNPACK_ALERT:
-            link_fail(link, "it refused us: %s", greeting_alert_meaning(link->framing.fault.alert));
+            link_fail(link, "it refused us: %s", authentication_alert_meaning(link->framing.fault.alert));
             break;
         case UNPACK_BAD:
             link_fail(link, "%s", link->framing.fault.reason);
@@ -264,7 +264,7 @@ static void receive(struct link *link) {
     size_t room_len;
     uint8_t *room = framing_room(&link->framing, &room_len);
     ssize_t got = !room                 ? -1
-                  : link->awaits_memory ? sharing_receive(link, room, room_len)
+                  : link->awaits_memory ? shared_ring_receive(link, room, room_len)
                                         : recv(link->fd, room, room_len, 0);
     if (got <= 0) {
         if (got == 0 || !socket_should_retry(errno))
@@ -294,7 +294,7 @@ static void on_socket(evutil_socket_t fd, short what, void *argument) {
         link->state = LINK_SECURING;
     }
     if (link->state == LINK_SECURING)
-        greeting_secure(link);
+        authentication_secure(link);
     else if (what & EV_WRITE)
         wake(&link->channel);
     else
@@ -307,18 +307,18 @@ static void send_heartbeat(struct link *link) {
     msg_heartbeat_send(&link->channel, &heartbeat, NO_PAYLOAD);
 }
 
-static unsigned patience_in_beats(const struct link *link) {
+static unsigned timeout_in_beats(const struct link *link) {
     if (link->state != LINK_OPEN)
-        return link->channel.dialled ? DEAD_AFTER_BEATS : STRANGER_BEATS;
-    bool decides = link->channel.dialled && !link->channel.indispensable && !link->channel.peer.kin;
+        return link->channel.dialled ? DEAD_AFTER_BEATS : UNAUTHENTICATED_BEATS;
+    bool decides = link->channel.dialled && !link->channel.indispensable && !link->channel.peer.upgrade_peer;
     return decides ? DEAD_AFTER_BEATS : ABANDONED_AFTER_BEATS;
 }
 
 static void on_beat(struct timer *timer) {
     struct link *link = CONTAINER_OF(timer, struct link, beat);
     struct channel *channel = &link->channel;
-    timer_repeat(&link->host->loop->agenda, timer, BEAT_MS);
-    if (++link->silent_beats > patience_in_beats(link))
+    timer_repeat(&link->host->loop->scheduler, timer, BEAT_MS);
+    if (++link->silent_beats > timeout_in_beats(link))
         link_fail(link, "no answer for %u ms", (link->silent_beats - 1) * BEAT_MS);
     if (link->state != LINK_OPEN)
         return;
@@ -341,9 +341,9 @@ struct link *link_new(int fd, const struct address *address, enum link_state sta
     link->fd = fd;
     link->address = *address;
     link->state = state;
-    link->lane = LANE_CONTROL;
+    link->link_index = LINK_INDEX_CONTROL;
     link->channel.wake = wake;
-    link->settle.run = settle;
+    link->flush.run = flush;
     link->beat.fire = on_beat;
     if (address->any.sa_family == AF_UNIX) /* TCP sizes its buffers by itself */
         (void)setsockopt(fd, SOL_SOCKET, SO_SNDBUF, &(int){ SOCKET_BUFFER }, sizeof(int));
@@ -358,20 +358,20 @@ void link_join(struct link *link, struct link_host *host) {
     event_assign(&link->writable, host->loop->base, link->fd, EV_WRITE, on_socket, link);
     if (event_add(&link->readable, NULL) != 0)
         link_fail(link, "out of memory");
-    timer_repeat(&host->loop->agenda, &link->beat, BEAT_MS);
+    timer_repeat(&host->loop->scheduler, &link->beat, BEAT_MS);
 }
 
 void link_open(struct link *link) {
     struct link_host *host = link->host;
     struct channel *channel = &link->channel;
-    host->strangers -= link->stranger;
-    link->stranger = false;
+    host->unauthenticated -= link->unauthenticated;
+    link->unauthenticated = false;
     link->state = LINK_OPEN;
     link->silent_beats = 0;
     channel->records_exposed = link->framing.kind == FRAMING_SPLIT;
     bool keyless = host->self->role == ROLE_GAGENT || channel->peer.role == ROLE_GAGENT;
     channel->out.secret = link->framing.opened.secret = link->framing.wire_in.secret = !keyless;
-    if (greeting_refuse_revoked(link))
+    if (authentication_refuse_revoked(link))
         return;
     if (!channel->dialled && host->count > LINKS_PER_THREAD_MAX) {
         metric_add(&too_many_links, 1);
@@ -379,7 +379,7 @@ void link_open(struct link *link) {
         return;
     }
     if (link_is_to_self(link)) { /* the acceptor lets its hello out, and waits for the dialler to hang up */
-        link->state = LINK_GREETING;
+        link->state = LINK_HELLO;
         if (channel->dialled)
             link_fail(link, "it is this agent itself");
         return;
@@ -393,14 +393,14 @@ void link_open(struct link *link) {
 }
 
 struct link *link_dial(struct link_host *host, const struct address *address, enum role expected,
-                       uint16_t lane, link_watcher *watcher, void *context, struct error *error) {
+                       uint16_t link_index, link_watcher *watcher, void *context, struct error *error) {
     int fd = socket_connect(address);
     struct link *link = fd < 0 ? NULL : link_new(fd, address, LINK_CONNECTING);
     if (!link) {
         error_set(error, "%s", strerror(errno));
         return NULL;
     }
-    link->lane = lane;
+    link->link_index = link_index;
     link->channel.dialled = true;
     link->channel.peer.role = expected;
     link_watch(link, watcher, context);
@@ -410,37 +410,38 @@ struct link *link_dial(struct link_host *host, const struct address *address, en
 }
 
 /* The oldest makes room, so that those who hold connections open cannot keep a real peer out. */
-static void evict_stranger(struct link_host *host) {
+static void evict_unauthenticated(struct link_host *host) {
     LIST_EACH (node, &host->links) {
         struct link *link = CONTAINER_OF(node, struct link, node);
-        if (link->stranger && !link->channel.failure) {
-            metric_add(&too_many_strangers, 1);
-            link_fail(link, "%d newer links wait to authenticate", STRANGERS_MAX);
+        if (link->unauthenticated && !link->channel.failure) {
+            metric_add(&too_many_unauthenticated, 1);
+            link_fail(link, "%d newer links wait to authenticate", UNAUTHENTICATED_MAX);
             return;
         }
     }
 }
 
 void link_accept(struct link_host *host, int fd, const struct address *from) {
-    if (host->strangers >= STRANGERS_MAX)
-        evict_stranger(host);
+    if (host->unauthenticated >= UNAUTHENTICATED_MAX)
+        evict_unauthenticated(host);
     struct link *link = link_new(fd, from, LINK_SECURING);
     if (!link)
         return;
-    link->stranger = true;
-    host->strangers++;
+    link->unauthenticated = true;
+    host->unauthenticated++;
     link_join(link, host);
 }
 
-struct link *link_to_kin(struct link_host *host, int fd, bool dialled, uint64_t kin_instance) {
-    struct link *link = link_new(fd, &(struct address){ .local.sun_family = AF_UNIX }, LINK_GREETING);
+struct link *link_to_upgrade_peer(struct link_host *host, int fd, bool dialled,
+                                  uint64_t upgrade_peer_instance) {
+    struct link *link = link_new(fd, &(struct address){ .local.sun_family = AF_UNIX }, LINK_HELLO);
     if (!link)
         return NULL;
     struct peer *peer = &link->channel.peer;
     *peer = (struct peer){ .role = host->self->role,
                            .name_hash = node_name_hash(host->self->name),
-                           .instance = kin_instance,
-                           .kin = true };
+                           .instance = upgrade_peer_instance,
+                           .upgrade_peer = true };
     memcpy(peer->name, host->self->name, sizeof peer->name);
     link->certified = *credential_certified(host->credential);
     link->channel.dialled = dialled;
@@ -463,7 +464,7 @@ void link_host_each(const struct link_host *host, void (*visit)(struct channel *
 }
 
 static void refresh(struct channel *channel, void *context UNUSED) {
-    if (!greeting_refuse_revoked(link_of(channel)))
+    if (!authentication_refuse_revoked(link_of(channel)))
         send_heartbeat(link_of(channel));
 }
 

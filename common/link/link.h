@@ -11,7 +11,7 @@
 struct link_self { /* what this process says of itself; all threads share it */
     char name[NODE_NAME_SIZE];
     enum role role;
-    uint64_t instance, lineage_seed;
+    uint64_t instance, owner_seed;
     uint16_t workers;
     _Atomic uint8_t duty;
     _Atomic uint16_t busy_permille;
@@ -27,12 +27,12 @@ struct link_host {
     bool seal_data;
     const struct channel_handler *handler;
     void *context;
-    /* Where an accepted link for a worker's lane goes. NULL if this host accepts no links. */
-    struct link_host *(*host_for_lane)(struct link_host *host, uint16_t lane);
+    /* Where an accepted link for a worker's link index goes. NULL if this host accepts no links. */
+    struct link_host *(*host_for_link_index)(struct link_host *host, uint16_t link_index);
 
     struct list links;
     unsigned count;
-    unsigned strangers; /* accepted, but not yet authenticated */
+    unsigned unauthenticated; /* accepted, but not yet authenticated */
 };
 
 struct link;
@@ -48,15 +48,17 @@ void link_host_close_all(struct link_host *host);
 /* Visits the channel of every open link. `visit` may send and may fail channels. */
 void link_host_each(const struct link_host *host, void (*visit)(struct channel *, void *), void *context);
 
-/* The peer must have the role `expected`. `lane` is LANE_CONTROL or a worker's lane. NULL on failure. */
+/* The peer must have the role `expected`. `link_index` is LINK_INDEX_CONTROL or a worker's link index. NULL
+ * on failure. */
 struct link *link_dial(struct link_host *host, const struct address *address, enum role expected,
-                       uint16_t lane, link_watcher *watcher, void *context, struct error *error);
+                       uint16_t link_index, link_watcher *watcher, void *context, struct error *error);
 void link_watch(struct link *link, link_watcher *watcher, void *context);
 void link_unwatch(struct link *link);
 /* Takes the socket, whatever happens. */
 void link_accept(struct link_host *host, int fd, const struct address *from);
 /* A link to the other process of an upgrade, over a socket pair and so without TLS. It takes the socket. */
-struct link *link_to_kin(struct link_host *host, int fd, bool dialled, uint64_t kin_instance);
+struct link *link_to_upgrade_peer(struct link_host *host, int fd, bool dialled,
+                                  uint64_t upgrade_peer_instance);
 
 struct channel *link_channel(struct link *link);
 struct link *link_of(struct channel *channel);

@@ -5,14 +5,14 @@
 #include "common/base/log.h"
 #include "common/link/internal.h"
 
-enum { BACK_OFF_FIRST_MS = 25, BACK_OFF_MOST_MS = 400, LANES_MAX = 1024 };
+enum { BACK_OFF_FIRST_MS = 25, BACK_OFF_MAX_MS = 400, LINKS_PER_PEER_MAX = 1024 };
 
-struct slot { /* one lane to one member */
+struct mesh_slot { /* one link index to one member */
     struct list node;
     struct mesh *mesh;
     enum role role;
     struct address address;
-    uint16_t lane;
+    uint16_t link_index;
     struct link *link;
     struct timer retry;
     uint32_t back_off_ms;
@@ -22,11 +22,12 @@ struct slot { /* one lane to one member */
 
 static void on_link(void *context, struct link *link, const char *why);
 
-static bool reports(const struct slot *slot) { /* one lane speaks for all */
-    return slot->lane == 0 || (slot->lane == LANE_CONTROL && slot->role == slot->mesh->host->self->role);
+static bool reports(const struct mesh_slot *slot) { /* one link index speaks for all */
+    return slot->link_index == 0 ||
+           (slot->link_index == LINK_INDEX_CONTROL && slot->role == slot->mesh->host->self->role);
 }
 
-static void slot_failed(struct slot *slot, const char *why) {
+static void slot_failed(struct mesh_slot *slot, const char *why) {
     uint64_t complaint = node_name_hash(why);
     if (reports(slot) && complaint != slot->complaint)
         log_warning("%s %s at %s: %s; trying again", slot->open ? "lost the" : "cannot reach the",
@@ -34,19 +35,20 @@ static void slot_failed(struct slot *slot, const char *why) {
     slot->complaint = complaint;
     slot->tried = true;
     slot->open = false;
-    timer_set(&slot->mesh->host->loop->agenda, &slot->retry, slot->back_off_ms);
-    slot->back_off_ms = MIN(MAX(2 * slot->back_off_ms, BACK_OFF_FIRST_MS), BACK_OFF_MOST_MS);
+    timer_set(&slot->mesh->host->loop->scheduler, &slot->retry, slot->back_off_ms);
+    slot->back_off_ms = MIN(MAX(2 * slot->back_off_ms, BACK_OFF_FIRST_MS), BACK_OFF_MAX_MS);
 }
 
 static void slot_dial(struct timer *timer) {
-    struct slot *slot = CONTAINER_OF(timer, struct slot, retry);
+    struct mesh_slot *slot = CONTAINER_OF(timer, struct mesh_slot, retry);
     struct error error;
-    slot->link = link_dial(slot->mesh->host, &slot->address, slot->role, slot->lane, on_link, slot, &error);
+    slot->link =
+        link_dial(slot->mesh->host, &slot->address, slot->role, slot->link_index, on_link, slot, &error);
     if (!slot->link)
         slot_failed(slot, error.text);
 }
 
-static void slot_retire_link(struct slot *slot) {
+static void slot_retire_link(struct mesh_slot *slot) {
     struct link *link = slot->link;
     slot->link = NULL;
     slot->open = false;
@@ -61,37 +63,39 @@ static void slot_retire_link(struct slot *slot) {
         host->handler->on_peer_change(host->context, &link->channel);
 }
 
-static struct slot *slot_find(const struct mesh *mesh, enum role role, const struct address *address,
-                              uint16_t lane) {
+static struct mesh_slot *slot_find(const struct mesh *mesh, enum role role, const struct address *address,
+                                   uint16_t link_index) {
     LIST_EACH (node, &mesh->slots) {
-        struct slot *slot = CONTAINER_OF(node, struct slot, node);
-        if (slot->role == role && slot->lane == lane && address_equal(&slot->address, address))
+        struct mesh_slot *slot = CONTAINER_OF(node, struct mesh_slot, node);
+        if (slot->role == role && slot->link_index == link_index && address_equal(&slot->address, address))
             return slot;
     }
     return NULL;
 }
 
-static struct slot *slot_new(struct mesh *mesh, enum role role, const struct address *address,
-                             uint16_t lane) {
-    struct slot *slot = malloc(sizeof *slot);
+static struct mesh_slot *slot_new(struct mesh *mesh, enum role role, const struct address *address,
+                                  uint16_t link_index) {
+    struct mesh_slot *slot = malloc(sizeof *slot);
     if (!slot) {
         log_error("out of memory for a link to %s; reload to try again", address_format(address).text);
         return NULL;
     }
-    *slot = (struct slot){
-        .mesh = mesh, .role = role, .address = *address, .lane = lane, .retry.fire = slot_dial
+    *slot = (struct mesh_slot){
+        .mesh = mesh, .role = role, .address = *address, .link_index = link_index, .retry.fire = slot_dial
     };
     list_append(&mesh->slots, &slot->node);
     return slot;
 }
 
-static void slot_ensure(struct mesh *mesh, enum role role, const struct address *address, uint16_t lane) {
-    struct slot *slot = slot_find(mesh, role, address, lane) ? NULL : slot_new(mesh, role, address, lane);
+static void slot_ensure(struct mesh *mesh, enum role role, const struct address *address,
+                        uint16_t link_index) {
+    struct mesh_slot *slot =
+        slot_find(mesh, role, address, link_index) ? NULL : slot_new(mesh, role, address, link_index);
     if (slot)
         slot_dial(&slot->retry);
 }
 
-static void slot_free(struct slot *slot) {
+static void slot_free(struct mesh_slot *slot) {
     if (slot->link)
         link_unwatch(slot->link);
     timer_cancel(&slot->retry);
@@ -99,7 +103,7 @@ static void slot_free(struct slot *slot) {
     free(slot);
 }
 
-static void slot_opened(struct slot *slot, const struct peer *peer) {
+static void slot_opened(struct mesh_slot *slot, const struct peer *peer) {
     if (reports(slot))
         log_info("linked to %s %s at %s", role_name(slot->role), peer->name,
                  address_format(&slot->address).text);
@@ -109,13 +113,14 @@ static void slot_opened(struct slot *slot, const struct peer *peer) {
     /* A peer with more workers than we have gets further lanes, so that each of its threads has work. */
     struct mesh *mesh = slot->mesh;
     unsigned step = mesh->host->self->workers;
-    for (unsigned lane = slot->lane + step;
-         slot->lane != LANE_CONTROL && lane < MIN(peer->workers, LANES_MAX); lane += step)
-        slot_ensure(mesh, slot->role, &slot->address, (uint16_t)lane);
+    for (unsigned link_index = slot->link_index + step;
+         slot->link_index != LINK_INDEX_CONTROL && link_index < MIN(peer->workers, LINKS_PER_PEER_MAX);
+         link_index += step)
+        slot_ensure(mesh, slot->role, &slot->address, (uint16_t)link_index);
 }
 
 static void on_link(void *context, struct link *link, const char *why) {
-    struct slot *slot = context;
+    struct mesh_slot *slot = context;
     if (why) {
         slot->link = NULL;
         if (link_is_to_self(link))
@@ -130,20 +135,20 @@ static void on_link(void *context, struct link *link, const char *why) {
     }
 }
 
-void mesh_init(struct mesh *mesh, struct link_host *host, uint16_t first_lane) {
+void mesh_init(struct mesh *mesh, struct link_host *host, uint16_t first_link_index) {
     mesh->host = host;
-    mesh->first_lane = first_lane;
+    mesh->first_link_index = first_link_index;
     list_init(&mesh->slots);
 }
 
 void mesh_free(struct mesh *mesh) {
     for (struct list *node; (node = list_pop(&mesh->slots));)
-        slot_free(CONTAINER_OF(node, struct slot, node));
+        slot_free(CONTAINER_OF(node, struct mesh_slot, node));
 }
 
 void mesh_set_members(struct mesh *mesh, enum role role, const struct address *addresses, size_t count) {
     LIST_EACH (node, &mesh->slots) {
-        struct slot *slot = CONTAINER_OF(node, struct slot, node);
+        struct mesh_slot *slot = CONTAINER_OF(node, struct mesh_slot, node);
         bool stays = slot->role != role;
         for (size_t i = 0; i < count && !stays; i++)
             stays = address_equal(&slot->address, &addresses[i]);
@@ -153,13 +158,13 @@ void mesh_set_members(struct mesh *mesh, enum role role, const struct address *a
         }
     }
     for (size_t i = 0; i < count; i++)
-        slot_ensure(mesh, role, &addresses[i], mesh->first_lane);
+        slot_ensure(mesh, role, &addresses[i], mesh->first_link_index);
 }
 
 void mesh_adopt(struct mesh *mesh, struct link *link) {
     if (link->channel.retired)
         return;
-    struct slot *slot = slot_new(mesh, link->channel.peer.role, &link->address, link->lane);
+    struct mesh_slot *slot = slot_new(mesh, link->channel.peer.role, &link->address, link->link_index);
     link->channel.retired = !slot;
     if (!slot)
         return;
@@ -170,7 +175,7 @@ void mesh_adopt(struct mesh *mesh, struct link *link) {
 
 bool mesh_settled(const struct mesh *mesh) {
     LIST_EACH (node, &mesh->slots)
-        if (!CONTAINER_OF(node, struct slot, node)->tried)
+        if (!CONTAINER_OF(node, struct mesh_slot, node)->tried)
             return false;
     return true;
 }

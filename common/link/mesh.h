@@ -6,11 +6,11 @@
 
 struct mesh {
     struct link_host *host;
-    uint16_t first_lane; /* LANE_CONTROL, or the worker's index */
+    uint16_t first_link_index; /* LINK_INDEX_CONTROL, or the worker's index */
     struct list slots;
 };
 
-void mesh_init(struct mesh *mesh, struct link_host *host, uint16_t first_lane);
+void mesh_init(struct mesh *mesh, struct link_host *host, uint16_t first_link_index);
 void mesh_free(struct mesh *mesh); /* the links stay with the host */
 
 /* Replaces the members of one role. A link to one that has left is retired, and closes when it is unused. */

@@ -10,10 +10,11 @@
 
 static bool may_share(const struct link *link) {
     unsigned ends = 1U << link->host->self->role | 1U << link->channel.peer.role;
-    return link->framing.kind == FRAMING_PLAIN && link->lane != LANE_CONTROL && ends == (GAGENTS | DAGENTS);
+    return link->framing.kind == FRAMING_PLAIN && link->link_index != LINK_INDEX_CONTROL &&
+           ends == (GAGENTS | DAGENTS);
 }
 
-bool sharing_map(struct link *link, int fd) {
+bool shared_ring_map(struct link *link, int fd) {
     /* Unsealed, the peer could shrink it, and our next access would be fatal. */
     struct stat status;
     int seals = fcntl(fd, F_GET_SEALS);
@@ -34,14 +35,14 @@ bool sharing_map(struct link *link, int fd) {
     return true;
 }
 
-void sharing_end(struct link *link) {
+void shared_ring_end(struct link *link) {
     if (!link->shared)
         return;
     munmap(link->shared, sizeof *link->shared);
     close(link->shared_fd);
 }
 
-void sharing_begin(struct link *link) {
+void shared_ring_begin(struct link *link) {
     if (!may_share(link))
         return;
     link->awaits_memory = !link->channel.dialled;
@@ -50,7 +51,7 @@ void sharing_begin(struct link *link) {
         return;
     if (ftruncate(fd, sizeof(struct ring_pair)) == 0)
         fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL);
-    if (!sharing_map(link, fd))
+    if (!shared_ring_map(link, fd))
         return;
     uint8_t frame[FRAME_HEADER_LEN];
     struct writer out = writer_of(frame, sizeof frame);
@@ -59,11 +60,11 @@ void sharing_begin(struct link *link) {
         link_fail(link, "cannot send on a new link: %s", strerror(errno));
 }
 
-ssize_t sharing_receive(struct link *link, uint8_t *room, size_t len) {
+ssize_t shared_ring_receive(struct link *link, uint8_t *room, size_t len) {
     int fd = -1;
     ssize_t got = socket_receive_with(link->fd, room, len, &fd);
     link->awaits_memory = got < 0;
     if (fd >= 0)
-        sharing_map(link, fd);
+        shared_ring_map(link, fd);
     return got;
 }

@@ -10,14 +10,14 @@ bool link_pass(struct link *link, int socket_fd) {
     struct msg_upgrade_link message = {
         .handle = (uintptr_t)&link->channel,
         .address = bytes_of_text(address.text),
-        .lane = link->lane,
+        .link_index = link->link_index,
         .framing = (uint8_t)framing->kind,
         .direct = (uint32_t)framing->direct,
         .retired = link->channel.retired,
         .role = (uint8_t)peer->role,
         .name = bytes_of_text(peer->name),
         .instance = peer->instance,
-        .lineage = peer->lineage,
+        .owner_id = peer->owner_id,
         .workers = peer->workers,
         .duty = peer->duty,
         .certified_node = bytes_of_text(link->certified.node),
@@ -30,8 +30,10 @@ bool link_pass(struct link *link, int socket_fd) {
     message.suite = secrets.suite;
     message.client_secret = bytes_of(secrets.client, secrets.secret_len);
     message.server_secret = bytes_of(secrets.server, secrets.secret_len);
-    struct bytes parts[PARCEL_PARTS] = { buffer_bytes(&framing->wire_in), buffer_bytes(&framing->opened),
-                                         buffer_bytes(&framing->wire_out), buffer_bytes(&link->channel.out) };
+    struct bytes parts[UPGRADE_MESSAGE_PARTS] = { buffer_bytes(&framing->wire_in),
+                                                  buffer_bytes(&framing->opened),
+                                                  buffer_bytes(&framing->wire_out),
+                                                  buffer_bytes(&link->channel.out) };
     bool passed = msg_upgrade_link_pass(socket_fd, &message, parts, link->fd);
     OPENSSL_cleanse(&secrets, sizeof secrets);
     struct msg_upgrade_ring ring = { link->channel.ring.written, link->channel.ring.skipped_to };
@@ -59,7 +61,7 @@ static bool restore_peer(struct link *link, const struct msg_upgrade_link *messa
     struct peer *peer = &link->channel.peer;
     *peer = (struct peer){ .role = message->role,
                            .instance = message->instance,
-                           .lineage = message->lineage,
+                           .owner_id = message->owner_id,
                            .workers = message->workers,
                            .duty = message->duty };
     struct certified *certified = &link->certified;
@@ -74,24 +76,24 @@ static bool restore_peer(struct link *link, const struct msg_upgrade_link *messa
     return bytes_to_text(message->certified_node, certified->node, sizeof certified->node);
 }
 
-struct link *link_receive(struct link_host *host, struct parcel *parcel) {
+struct link *link_receive(struct link_host *host, struct upgrade_message *received) {
     struct msg_upgrade_link message;
     struct address_text address;
     struct endpoint endpoint;
     struct error error;
-    if (parcel->fd < 0 || !msg_upgrade_link_decode(parcel->fields, &message) ||
+    if (received->fd < 0 || !msg_upgrade_link_decode(received->fields, &message) ||
         !bytes_to_text(message.address, address.text, sizeof address.text) ||
         !endpoint_parse(address.text, 0, NULL, &endpoint, &error))
         return NULL;
-    struct link *link = link_new(parcel->fd, &endpoint.address, LINK_GREETING);
-    parcel->fd = -1;
+    struct link *link = link_new(received->fd, &endpoint.address, LINK_HELLO);
+    received->fd = -1;
     if (!link)
         return NULL;
-    if (!restore_framing(link, &message, parcel->parts) || !restore_peer(link, &message)) {
+    if (!restore_framing(link, &message, received->parts) || !restore_peer(link, &message)) {
         link_free(link);
         return NULL;
     }
-    link->lane = message.lane;
+    link->link_index = message.link_index;
     link->channel.handle = message.handle;
     link->channel.dialled = true;
     link->channel.retired = message.retired;
@@ -101,13 +103,13 @@ struct link *link_receive(struct link_host *host, struct parcel *parcel) {
     return link;
 }
 
-bool link_receive_ring(struct link *link, struct parcel *parcel) {
+bool link_receive_ring(struct link *link, struct upgrade_message *received) {
     struct msg_upgrade_ring message;
-    int fd = parcel->fd;
-    if (fd < 0 || link->shared || !msg_upgrade_ring_decode(parcel->fields, &message))
+    int fd = received->fd;
+    if (fd < 0 || link->shared || !msg_upgrade_ring_decode(received->fields, &message))
         return false;
-    parcel->fd = -1;
+    received->fd = -1;
     link->channel.ring.written = message.written;
     link->channel.ring.skipped_to = message.skipped_to;
-    return sharing_map(link, fd);
+    return shared_ring_map(link, fd);
 }

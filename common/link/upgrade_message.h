@@ -5,7 +5,7 @@
 #include "common/wire/codec.h"
 
 /* clang-format off */
-#define PARCELS(X) \
+#define UPGRADE_MESSAGES(X) \
     X(upgrade_begin, UPGRADE_BEGIN, 128) \
     X(upgrade_step,  UPGRADE_STEP,  129) \
     X(upgrade_link,  UPGRADE_LINK,  130) \
@@ -15,17 +15,17 @@
 
 /* Descriptor: a socket for a link between the two. */
 #define UPGRADE_BEGIN_FIELDS(X) \
-    X(u64, old_instance) X(u64, new_instance) X(u64, lineage_seed) X(u16, workers) X(u8, duty)
+    X(u64, old_instance) X(u64, new_instance) X(u64, owner_seed) X(u16, workers) X(u8, duty)
 #define UPGRADE_STEP_FIELDS(X) X(u8, step)
 /* Descriptor: the link's socket. Parts: unread, opened, sealed and queued bytes. */
 #define UPGRADE_LINK_FIELDS(X) \
-    X(u64, handle) X(blob, address) X(u16, lane) X(u8, framing) X(u32, direct) X(flag, retired) \
+    X(u64, handle) X(blob, address) X(u16, link_index) X(u8, framing) X(u32, direct) X(flag, retired) \
     X(u16, suite) X(blob, client_secret) X(blob, server_secret) X(cursor, cursor) \
-    X(u8, role) X(blob, name) X(u64, instance) X(u64, lineage) X(u16, workers) X(u8, duty) \
+    X(u8, role) X(blob, name) X(u64, instance) X(u64, owner_id) X(u16, workers) X(u8, duty) \
     X(blob, certified_node) X(blob, serial) X(u64, issued) X(u64, issued_us) X(u64, expires)
 /* Behind its link. Descriptor: the shared memory. */
 #define UPGRADE_RING_FIELDS(X) X(u64, written) X(u64, skipped_to)
-/* Descriptor: the client's socket. Parts: partial record, kept records, output, holders. `link` is the handle
+/* Descriptor: the client's socket. Parts: partial record, kept records, output, replicas. `link` is the handle
  * of an upgrade_link, or 0. The rest are the members of a GAgent's struct flow. */
 #define UPGRADE_FLOW_FIELDS(X) \
     X(u64, number) X(u64, link) X(blob, listener) X(u32, handshake_timeout) \
@@ -44,47 +44,47 @@ enum upgrade_step {
     STEP_COMMIT,     /* old: it is yours */
 };
 
-enum parcel_type {
-#define AS_TYPE(name, NAME, number) PARCEL_##NAME = (number),
-    PARCELS(AS_TYPE)
+enum upgrade_message_type {
+#define AS_TYPE(name, NAME, number) MSG_##NAME = (number),
+    UPGRADE_MESSAGES(AS_TYPE)
 #undef AS_TYPE
 };
 
-enum { PARCEL_PARTS = 4, PARCEL_FIELDS_MAX = 1024 };
+enum { UPGRADE_MESSAGE_PARTS = 4, UPGRADE_MESSAGE_FIELDS_MAX = 1024 };
 
-struct parcel {
+struct upgrade_message {
     uint8_t type;
     int fd; /* or -1; whoever takes it sets this to -1 */
     struct bytes fields;
-    struct bytes parts[PARCEL_PARTS];
+    struct bytes parts[UPGRADE_MESSAGE_PARTS];
     struct buffer storage;
 };
 
-#define NO_PARCEL ((struct parcel){ .fd = -1 })
+#define NO_UPGRADE_MESSAGE ((struct upgrade_message){ .fd = -1 })
 
 /* Sets the time limit of every later send and receive. */
-void parcel_socket_prepare(int socket_fd);
-/* `parts` is NULL, or has PARCEL_PARTS members. The descriptor stays the sender's too. */
-MUST_CHECK bool parcel_send(int socket_fd, uint8_t type, struct bytes fields, const struct bytes *parts,
-                            int fd);
-/* Frees what `parcel` held, which may be NO_PARCEL, and fills it. */
-MUST_CHECK bool parcel_receive(int socket_fd, struct parcel *parcel);
-void parcel_free(struct parcel *parcel);
+void upgrade_message_socket_prepare(int socket_fd);
+/* `parts` is NULL, or has UPGRADE_MESSAGE_PARTS members. The descriptor stays the sender's too. */
+MUST_CHECK bool upgrade_message_send(int socket_fd, uint8_t type, struct bytes fields,
+                                     const struct bytes *parts, int fd);
+/* Frees what `received` held, which may be NO_UPGRADE_MESSAGE, and fills it. */
+MUST_CHECK bool upgrade_message_receive(int socket_fd, struct upgrade_message *received);
+void upgrade_message_free(struct upgrade_message *received);
 
 /* clang-format off */
-#define DEFINE_PARCEL(name, NAME, number)                                                                 \
+#define DEFINE_UPGRADE_MESSAGE(name, NAME, number)                                                                 \
     DEFINE_FIELDS(name, NAME)                                                                             \
     MUST_CHECK static inline bool msg_##name##_pass(int socket_fd, const struct msg_##name *message,      \
                                                     const struct bytes *parts, int fd) {                  \
-        uint8_t fields[PARCEL_FIELDS_MAX];                                                                \
+        uint8_t fields[UPGRADE_MESSAGE_FIELDS_MAX];                                                                \
         struct writer out = writer_of(fields, sizeof fields);                                             \
         msg_##name##_encode(&out, message);                                                               \
-        bool sent = !out.overrun && parcel_send(socket_fd, number, bytes_of(fields, out.len), parts, fd); \
+        bool sent = !out.overrun && upgrade_message_send(socket_fd, number, bytes_of(fields, out.len), parts, fd); \
         explicit_bzero(fields, out.len);                                                                  \
         return sent;                                                                                      \
     }
 /* clang-format on */
-PARCELS(DEFINE_PARCEL)
+UPGRADE_MESSAGES(DEFINE_UPGRADE_MESSAGE)
 
 struct link;
 struct link_host;
@@ -92,5 +92,5 @@ struct link_host;
 /* Passes an open link that this process dialled, with its channel's address as the handle. */
 MUST_CHECK bool link_pass(struct link *link, int socket_fd);
 /* Opens the passed link in `host`. NULL on failure. */
-struct link *link_receive(struct link_host *host, struct parcel *parcel);
-MUST_CHECK bool link_receive_ring(struct link *link, struct parcel *parcel);
+struct link *link_receive(struct link_host *host, struct upgrade_message *received);
+MUST_CHECK bool link_receive_ring(struct link *link, struct upgrade_message *received);

@@ -14,22 +14,22 @@
 /* A longer gap means that the process was stopped, which says nothing about its peers or clients. */
 enum { CATCH_UP_TICKS_MAX = 5 };
 
-struct letter {
+struct posted_call {
     struct list node;
     void (*function)(void *);
     void *argument;
-    sem_t *delivered; /* set if the sender waits, and so owns the letter */
+    sem_t *delivered; /* set if the sender waits, and so owns the call */
 };
 
-struct mailbox {
+struct post_queue {
     pthread_mutex_t lock;
-    struct list letters;
-    int bell;
-    struct event rung;
+    struct list calls;
+    int wake_fd;
+    struct event wake_event;
 };
 
-struct errand {
-    struct letter reply; /* first, so that freeing the letter frees the errand */
+struct background_job {
+    struct posted_call reply; /* first, so that freeing the call frees the job */
     struct loop *loop;
     void (*work)(void *);
     void (*done)(void *);
@@ -42,9 +42,9 @@ static void on_tick(evutil_socket_t fd, short what UNUSED, void *argument) {
     uint64_t ticks = 0;
     if (read(fd, &ticks, sizeof ticks) != sizeof ticks)
         return;
-    loop->agenda.phase_ms += (ticks - MIN(ticks, CATCH_UP_TICKS_MAX)) * AGENDA_TICK_MS;
+    loop->scheduler.phase_ms += (ticks - MIN(ticks, CATCH_UP_TICKS_MAX)) * SCHEDULER_TICK_MS;
     for (uint64_t i = 0; i < MIN(ticks, CATCH_UP_TICKS_MAX); i++)
-        agenda_tick(&loop->agenda);
+        scheduler_tick(&loop->scheduler);
 }
 
 static struct timespec timespec_of(uint64_t ms) {
@@ -52,43 +52,43 @@ static struct timespec timespec_of(uint64_t ms) {
 }
 
 static bool start_ticking(struct loop *loop) {
-    loop->agenda.phase_ms = clock_monotonic_ms() / AGENDA_TICK_MS * AGENDA_TICK_MS;
-    struct itimerspec ticks = { .it_value = timespec_of(loop->agenda.phase_ms + AGENDA_TICK_MS),
-                                .it_interval = timespec_of(AGENDA_TICK_MS) };
+    loop->scheduler.phase_ms = clock_monotonic_ms() / SCHEDULER_TICK_MS * SCHEDULER_TICK_MS;
+    struct itimerspec ticks = { .it_value = timespec_of(loop->scheduler.phase_ms + SCHEDULER_TICK_MS),
+                                .it_interval = timespec_of(SCHEDULER_TICK_MS) };
     event_assign(&loop->tick, loop->base, loop->ticker, EV_READ | EV_PERSIST, on_tick, loop);
     return timerfd_settime(loop->ticker, TFD_TIMER_ABSTIME, &ticks, NULL) == 0 &&
            event_add(&loop->tick, NULL) == 0;
 }
 
-void loop_deliver_mail(struct loop *loop) {
-    struct mailbox *mailbox = loop->mailbox;
-    struct list letters;
-    pthread_mutex_lock(&mailbox->lock);
-    list_take_all(&letters, &mailbox->letters);
-    pthread_mutex_unlock(&mailbox->lock);
-    for (struct list *node; (node = list_pop(&letters));) {
-        struct letter *letter = CONTAINER_OF(node, struct letter, node);
-        letter->function(letter->argument);
-        if (letter->delivered)
-            sem_post(letter->delivered);
+void loop_run_posted(struct loop *loop) {
+    struct post_queue *queue = loop->queue;
+    struct list calls;
+    pthread_mutex_lock(&queue->lock);
+    list_take_all(&calls, &queue->calls);
+    pthread_mutex_unlock(&queue->lock);
+    for (struct list *node; (node = list_pop(&calls));) {
+        struct posted_call *call = CONTAINER_OF(node, struct posted_call, node);
+        call->function(call->argument);
+        if (call->delivered)
+            sem_post(call->delivered);
         else
-            free(letter);
+            free(call);
     }
 }
 
-static void on_bell(evutil_socket_t fd, short what UNUSED, void *loop) {
-    eventfd_t rings;
-    eventfd_read(fd, &rings);
-    loop_deliver_mail(loop);
+static void on_wake(evutil_socket_t fd, short what UNUSED, void *loop) {
+    eventfd_t wakes;
+    eventfd_read(fd, &wakes);
+    loop_run_posted(loop);
 }
 
-static void mailbox_put(struct mailbox *mailbox, struct letter *letter) {
-    pthread_mutex_lock(&mailbox->lock);
-    bool first = list_empty(&mailbox->letters);
-    list_append(&mailbox->letters, &letter->node);
-    pthread_mutex_unlock(&mailbox->lock);
+static void post_queue_put(struct post_queue *queue, struct posted_call *call) {
+    pthread_mutex_lock(&queue->lock);
+    bool first = list_empty(&queue->calls);
+    list_append(&queue->calls, &call->node);
+    pthread_mutex_unlock(&queue->lock);
     if (first)
-        eventfd_write(mailbox->bell, 1);
+        eventfd_write(queue->wake_fd, 1);
 }
 
 struct event_base *loop_base_new(void) {
@@ -103,22 +103,22 @@ struct event_base *loop_base_new(void) {
 
 struct loop *loop_new(void) {
     struct loop *loop = calloc(1, sizeof *loop);
-    struct mailbox *mailbox = calloc(1, sizeof *mailbox);
-    if (!loop || !mailbox) {
+    struct post_queue *queue = calloc(1, sizeof *queue);
+    if (!loop || !queue) {
         free(loop);
-        free(mailbox);
+        free(queue);
         return NULL;
     }
-    agenda_init(&loop->agenda);
+    scheduler_init(&loop->scheduler);
     loop->ticker = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK);
-    loop->mailbox = mailbox;
-    pthread_mutex_init(&mailbox->lock, NULL);
-    list_init(&mailbox->letters);
-    mailbox->bell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    loop->queue = queue;
+    pthread_mutex_init(&queue->lock, NULL);
+    list_init(&queue->calls);
+    queue->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     loop->base = loop_base_new();
-    if (loop->base && mailbox->bell >= 0 && loop->ticker >= 0) {
-        event_assign(&mailbox->rung, loop->base, mailbox->bell, EV_READ | EV_PERSIST, on_bell, loop);
-        if (start_ticking(loop) && event_add(&mailbox->rung, NULL) == 0)
+    if (loop->base && queue->wake_fd >= 0 && loop->ticker >= 0) {
+        event_assign(&queue->wake_event, loop->base, queue->wake_fd, EV_READ | EV_PERSIST, on_wake, loop);
+        if (start_ticking(loop) && event_add(&queue->wake_event, NULL) == 0)
             return loop;
     }
     loop_free(loop);
@@ -132,20 +132,20 @@ void loop_free(struct loop *loop) {
         event_base_free(loop->base);
     if (loop->ticker >= 0)
         close(loop->ticker);
-    if (loop->mailbox->bell >= 0)
-        close(loop->mailbox->bell);
-    for (struct list *node; (node = list_pop(&loop->mailbox->letters));)
-        free(CONTAINER_OF(node, struct letter, node));
-    pthread_mutex_destroy(&loop->mailbox->lock);
-    free(loop->mailbox);
+    if (loop->queue->wake_fd >= 0)
+        close(loop->queue->wake_fd);
+    for (struct list *node; (node = list_pop(&loop->queue->calls));)
+        free(CONTAINER_OF(node, struct posted_call, node));
+    pthread_mutex_destroy(&loop->queue->lock);
+    free(loop->queue);
     free(loop);
 }
 
 void loop_run(struct loop *loop) {
-    agenda_finish_turn(&loop->agenda);
+    scheduler_run_deferred(&loop->scheduler);
     while (!loop->stopping) {
         event_base_loop(loop->base, EVLOOP_ONCE);
-        agenda_finish_turn(&loop->agenda);
+        scheduler_run_deferred(&loop->scheduler);
     }
     loop->stopping = false;
 }
@@ -155,49 +155,49 @@ void loop_stop(struct loop *loop) {
 }
 
 bool loop_post(struct loop *loop, void (*function)(void *), void *argument) {
-    struct letter *letter = malloc(sizeof *letter);
-    if (!letter)
+    struct posted_call *call = malloc(sizeof *call);
+    if (!call)
         return false;
-    *letter = (struct letter){ .function = function, .argument = argument };
-    mailbox_put(loop->mailbox, letter);
+    *call = (struct posted_call){ .function = function, .argument = argument };
+    post_queue_put(loop->queue, call);
     return true;
 }
 
 void loop_call(struct loop *loop, void (*function)(void *), void *argument) {
     sem_t delivered;
     sem_init(&delivered, 0, 0);
-    struct letter letter = { .function = function, .argument = argument, .delivered = &delivered };
-    mailbox_put(loop->mailbox, &letter);
+    struct posted_call call = { .function = function, .argument = argument, .delivered = &delivered };
+    post_queue_put(loop->queue, &call);
     while (sem_wait(&delivered) != 0 && errno == EINTR)
         ;
     sem_destroy(&delivered);
 }
 
-static void *errand_run(void *argument) {
-    struct errand *errand = argument;
-    errand->work(errand->argument);
+static void *job_run(void *argument) {
+    struct background_job *job = argument;
+    job->work(job->argument);
     buffer_cache_clear();
-    mailbox_put(errand->loop->mailbox, &errand->reply);
+    post_queue_put(job->loop->queue, &job->reply);
     return NULL;
 }
 
-static void errand_finish(void *argument) {
-    struct errand *errand = argument;
-    pthread_join(errand->thread, NULL);
-    errand->done(errand->argument);
+static void job_finish(void *argument) {
+    struct background_job *job = argument;
+    pthread_join(job->thread, NULL);
+    job->done(job->argument);
 }
 
 bool loop_offload(struct loop *loop, void (*work)(void *), void (*done)(void *), void *argument) {
-    struct errand *errand = malloc(sizeof *errand);
-    if (!errand)
+    struct background_job *job = malloc(sizeof *job);
+    if (!job)
         return false;
-    *errand = (struct errand){ .reply = { .function = errand_finish, .argument = errand },
-                               .loop = loop,
-                               .work = work,
-                               .done = done,
-                               .argument = argument };
-    if (pthread_create(&errand->thread, NULL, errand_run, errand) == 0)
+    *job = (struct background_job){ .reply = { .function = job_finish, .argument = job },
+                                    .loop = loop,
+                                    .work = work,
+                                    .done = done,
+                                    .argument = argument };
+    if (pthread_create(&job->thread, NULL, job_run, job) == 0)
         return true;
-    free(errand);
+    free(job);
     return false;
 }

@@ -12,9 +12,9 @@ static bool only(const char *characters, const char *text) {
     return *text && text[strspn(text, characters)] == '\0';
 }
 
-static bool parse_number(const char *text, unsigned long most, unsigned long *value) {
+static bool parse_number(const char *text, unsigned long max, unsigned long *value) {
     *value = strtoul(text, NULL, 10);
-    return only(DIGITS, text) && *value <= most;
+    return only(DIGITS, text) && *value <= max;
 }
 
 static bool parse_ip(const char *host, uint16_t port, struct address *address) {
@@ -163,9 +163,9 @@ bool ip_network_parse(const char *text, struct ip_network *network, struct error
     if (!bytes_to_text(bytes_of(text, host_len), host, sizeof host) || !parse_ip(host, 0, &address))
         return error_set(error, "\"%s\" is not a network; write it as 10.0.0.0/8 or fd00::/8", text);
     network->base = ip_port_of(&address);
-    unsigned long most = 8 * ip_bytes(&network->base).len, bits = most;
-    if (text[host_len] && !parse_number(text + host_len + 1, most, &bits))
-        return error_set(error, "\"%s\" has a bad prefix length; use a number from 0 to %lu", text, most);
+    unsigned long max = 8 * ip_bytes(&network->base).len, bits = max;
+    if (text[host_len] && !parse_number(text + host_len + 1, max, &bits))
+        return error_set(error, "\"%s\" has a bad prefix length; use a number from 0 to %lu", text, max);
     network->prefix_bits = (uint8_t)bits;
     return true;
 }

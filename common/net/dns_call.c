@@ -70,7 +70,7 @@ struct dns_call *dns_call_start(struct loop *loop, const struct dns_query *query
     call->query = *query;
     call->question_len = question.len;
     call->timeout.fire = on_timeout;
-    timer_set(&loop->agenda, &call->timeout, TIMEOUT_MS);
+    timer_set(&loop->scheduler, &call->timeout, TIMEOUT_MS);
     event_assign(&call->connected, loop->base, call->fd, EV_WRITE, on_connected, call);
     event_assign(&call->readable, loop->base, call->fd, EV_READ | EV_PERSIST, on_readable, call);
     if (event_add(&call->connected, NULL) == 0)

@@ -49,7 +49,7 @@ struct resolver_watch {
     uint32_t interval_ms;
     resolver_callback *callback;
     void *context;
-    struct chore start;
+    struct deferred start;
     struct timer again;
     struct question questions[2];
     int candidate, source; /* the full name being asked for, and the one that gave `known` */
@@ -156,7 +156,7 @@ static void resolver_disconnect(struct resolver *resolver) {
     LIST_EACH (node, &resolver->watches) {
         struct resolver_watch *watch = CONTAINER_OF(node, struct resolver_watch, node);
         if (watch_is_asking(watch))
-            timer_set(&resolver->loop->agenda, &watch->again, 0);
+            timer_set(&resolver->loop->scheduler, &watch->again, 0);
         watch_stop_asking(watch);
     }
     if (resolver->dns)
@@ -220,7 +220,7 @@ static struct address address_at(const struct ip_port *place, uint16_t port) {
 }
 
 static void watch_conclude(struct resolver_watch *watch) {
-    timer_set(&watch->resolver->loop->agenda, &watch->again, watch->interval_ms);
+    timer_set(&watch->resolver->loop->scheduler, &watch->again, watch->interval_ms);
     watch->source = watch->found.count > 0 ? watch->candidate : NO_CANDIDATE;
     if (watch->reported && ip_set_equal(&watch->known, &watch->found))
         return;
@@ -338,8 +338,8 @@ static void on_again(struct timer *timer) {
     watch_look_up(CONTAINER_OF(timer, struct resolver_watch, again));
 }
 
-static void on_start(struct chore *chore) {
-    struct resolver_watch *watch = CONTAINER_OF(chore, struct resolver_watch, start);
+static void on_start(struct deferred *deferred) {
+    struct resolver_watch *watch = CONTAINER_OF(deferred, struct resolver_watch, start);
     if (watch->endpoint.address.len > 0)
         watch->callback(watch->context, &watch->endpoint.address, 1);
     else
@@ -390,7 +390,7 @@ struct resolver_watch *resolver_watch(struct resolver *resolver, const struct en
     watch->questions[0] = (struct question){ .watch = watch, .version = 4 };
     watch->questions[1] = (struct question){ .watch = watch, .version = 6 };
     list_append(&resolver->watches, &watch->node);
-    chore_schedule(&resolver->loop->agenda, &watch->start);
+    deferred_schedule(&resolver->loop->scheduler, &watch->start);
     return watch;
 }
 
@@ -398,7 +398,7 @@ void resolver_unwatch(struct resolver_watch *watch) {
     if (!watch)
         return;
     watch_stop_asking(watch);
-    chore_cancel(&watch->start);
+    deferred_cancel(&watch->start);
     timer_cancel(&watch->again);
     list_remove(&watch->node);
     free(watch);

@@ -11,10 +11,10 @@ struct source { /* the plaintext that is left: `rest`, then the parts from `next
     const struct bytes *next;
 };
 
-static struct bytes source_take(struct source *source, size_t most) {
+static struct bytes source_take(struct source *source, size_t max) {
     while (source->rest.len == 0)
         source->rest = *source->next++;
-    struct bytes piece = bytes_first(source->rest, most);
+    struct bytes piece = bytes_first(source->rest, max);
     source->rest = bytes_after(source->rest, piece.len);
     return piece;
 }

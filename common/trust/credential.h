@@ -24,7 +24,7 @@ bool credential_read_peer(SSL *ssl, struct certified *peer, struct error *error)
 void credential_explain_failure(SSL *ssl, struct error *error);
 
 /* For the ledger: what the credential signs with, and whether a certificate is an operator's under its CA.
- * The certificate's dates do not count, since a decree must outlive the credential that signed it. */
+ * The certificate's dates do not count, since a statement must outlive the credential that signed it. */
 X509 *credential_certificate(const struct credential *credential);
 EVP_PKEY *credential_key(const struct credential *credential);
 bool credential_knows_operator(const struct credential *credential, X509 *certificate);

@@ -30,12 +30,12 @@ static bool fail(const char *action, const char *path, struct error *error) {
     return error_set(error, "cannot %s %s: %s; %s", action, path, strerror(errno), cure);
 }
 
-static bool read_open(int fd, const char *path, size_t most, struct buffer *out, struct error *error) {
+static bool read_open(int fd, const char *path, size_t max, struct buffer *out, struct error *error) {
     struct stat status;
     if (fstat(fd, &status) != 0)
         return fail("read", path, error);
-    if (!S_ISREG(status.st_mode) || (uint64_t)status.st_size > most)
-        return error_set(error, "%s is not a plain file of at most %zu bytes; check the path", path, most);
+    if (!S_ISREG(status.st_mode) || (uint64_t)status.st_size > max)
+        return error_set(error, "%s is not a plain file of at most %zu bytes; check the path", path, max);
     if (out->secret && (status.st_mode & S_IRWXO))
         return error_set(error, "key file %s is open to other users; run: chmod 600 %s", path, path);
     for (size_t left = (size_t)status.st_size; left > 0;) {
@@ -49,11 +49,11 @@ static bool read_open(int fd, const char *path, size_t most, struct buffer *out,
     return true;
 }
 
-bool file_read(const char *path, size_t most, struct buffer *out, struct error *error) {
+bool file_read(const char *path, size_t max, struct buffer *out, struct error *error) {
     int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     if (fd < 0)
         return fail("read", path, error);
-    bool ok = read_open(fd, path, most, out, error);
+    bool ok = read_open(fd, path, max, out, error);
     close(fd);
     return ok;
 }

@@ -16,7 +16,7 @@ bool path_format(struct path *path, struct error *error, const char *format, ...
 bool file_exists(const char *path);
 
 /* Appends the file to `out`. If `out` is secret, a file that every user may read is refused. */
-bool file_read(const char *path, size_t most, struct buffer *out, struct error *error);
+bool file_read(const char *path, size_t max, struct buffer *out, struct error *error);
 /* Fails if the file exists. */
 bool file_create(const char *path, struct bytes content, mode_t mode, struct error *error);
 /* A file that exists keeps its owner and its group's rights, so that whoever read it still can. */

@@ -54,15 +54,16 @@ static void unlock(const struct ledger *ledger) {
     pthread_mutex_unlock((pthread_mutex_t *)&ledger->lock);
 }
 
-/* The decree with the highest number; all zeroes if there is none. */
-static struct decree in_force(const struct ledger *ledger, enum statement_kind kind, const char *subject) {
-    struct decree found = { 0 };
+/* The statement with the highest number; all zeroes if there is none. */
+static struct statement_body in_force(const struct ledger *ledger, enum statement_kind kind,
+                                      const char *subject) {
+    struct statement_body found = { 0 };
     struct bytes wanted = bytes_of_text(subject);
     lock(ledger);
     LIST_EACH (node, &ledger->entries) {
-        const struct decree *decree = &entry_of(node)->statement.decree;
-        if (decree->kind == kind && decree->number >= found.number && bytes_equal(decree->subject, wanted))
-            found = (struct decree){ decree->kind, wanted, decree->number, decree->value };
+        const struct statement_body *content = &entry_of(node)->statement.content;
+        if (content->kind == kind && content->number >= found.number && bytes_equal(content->subject, wanted))
+            found = (struct statement_body){ content->kind, wanted, content->number, content->value };
     }
     unlock(ledger);
     return found;
@@ -81,7 +82,7 @@ uint64_t ledger_number(const struct ledger *ledger, enum statement_kind kind, co
 }
 
 bool ledger_revokes(const struct ledger *ledger, const struct certified *certified) {
-    struct decree revocation = in_force(ledger, STATEMENT_REVOCATION, certified->node);
+    struct statement_body revocation = in_force(ledger, STATEMENT_REVOCATION, certified->node);
     return certified->node[0] && revocation.kind != 0 && certified->issued_us <= revocation.number;
 }
 
@@ -94,12 +95,12 @@ bool ledger_revoked_node(const struct ledger *ledger, size_t index, struct revok
     size_t seen = 0;
     lock(ledger);
     LIST_EACH (node, &ledger->entries) {
-        const struct decree *decree = &entry_of(node)->statement.decree;
+        const struct statement_body *content = &entry_of(node)->statement.content;
         char name[NODE_NAME_SIZE] = "";
-        if (decree->kind != STATEMENT_REVOCATION || seen++ != index)
+        if (content->kind != STATEMENT_REVOCATION || seen++ != index)
             continue;
-        bytes_to_text(decree->subject, name, sizeof name);
-        *revoked = (struct revoked_node){ node_name_hash(name), decree->value & AGENTS };
+        bytes_to_text(content->subject, name, sizeof name);
+        *revoked = (struct revoked_node){ node_name_hash(name), content->value & AGENTS };
     }
     unlock(ledger);
     return index < seen;
@@ -116,15 +117,15 @@ bool ledger_export(const struct ledger *ledger, struct buffer *out) {
 
 /* Whether at most one of the two is to be kept. */
 static bool rivals(const struct statement *a, const struct statement *b) {
-    if (a->decree.kind != STATEMENT_EPOCH && a->decree.kind != STATEMENT_ROLE)
+    if (a->content.kind != STATEMENT_EPOCH && a->content.kind != STATEMENT_ROLE)
         return bytes_equal(a->body, b->body);
-    return a->decree.kind == b->decree.kind && bytes_equal(a->decree.subject, b->decree.subject);
+    return a->content.kind == b->content.kind && bytes_equal(a->content.subject, b->content.subject);
 }
 
 /* A total order, so that every member keeps the same one whatever it heard first. */
 static bool outranks(const struct statement *a, const struct statement *b) {
-    if (a->decree.number != b->decree.number)
-        return a->decree.number > b->decree.number;
+    if (a->content.number != b->content.number)
+        return a->content.number > b->content.number;
     if (a->body.len != b->body.len)
         return a->body.len > b->body.len;
     return memcmp(a->body.at, b->body.at, a->body.len) > 0;
@@ -162,8 +163,8 @@ static bool admit(struct ledger *ledger, const struct credential *credential,
     unlock(ledger);
     free(rival);
     ledger->bytes = bytes;
-    if (statement->decree.kind == STATEMENT_EPOCH && statement->decree.subject.len == 0)
-        ledger->ticket_epoch = statement->decree.number;
+    if (statement->content.kind == STATEMENT_EPOCH && statement->content.subject.len == 0)
+        ledger->ticket_epoch = statement->content.number;
     ledger->revision++;
     return true;
 }
@@ -180,11 +181,11 @@ bool ledger_merge(struct ledger *ledger, const struct credential *credential, st
     return ok;
 }
 
-bool ledger_decree(struct ledger *ledger, const struct credential *credential, const struct decree *decree,
-                   struct error *error) {
+bool ledger_sign(struct ledger *ledger, const struct credential *credential,
+                 const struct statement_body *content, struct error *error) {
     uint8_t encoding[STATEMENT_MAX];
     struct writer out = writer_of(encoding, sizeof encoding);
-    return statement_sign(decree, credential, &out, error) &&
+    return statement_sign(content, credential, &out, error) &&
            ledger_merge(ledger, credential, bytes_of(encoding, out.len), error);
 }
 

@@ -1,4 +1,4 @@
-/* What the operator has decreed: revocations, the ticket epoch and the nodes' roles. Each statement is signed
+/* What the operator has stated: revocations, the ticket epoch and the nodes' roles. Each statement is signed
  * alone, so that ledgers merge by union. Agents store theirs and pass it on. Any thread may ask it. */
 #pragma once
 
@@ -28,7 +28,7 @@ void ledger_free(struct ledger *ledger); /* accepts NULL */
 uint64_t ledger_revision(const struct ledger *ledger);
 bool ledger_revokes(const struct ledger *ledger, const struct certified *certified);
 uint64_t ledger_ticket_epoch(const struct ledger *ledger);
-enum node_role ledger_node_role(const struct ledger *ledger, const char *node); /* NODE_BOTH unless decreed */
+enum node_role ledger_node_role(const struct ledger *ledger, const char *node); /* NODE_BOTH unless stated */
 
 struct revoked_node {
     uint64_t name_hash;
@@ -49,9 +49,9 @@ MUST_CHECK bool ledger_export(const struct ledger *ledger, struct buffer *out);
  * statement had to be left out; the others count all the same. */
 bool ledger_merge(struct ledger *ledger, const struct credential *credential, struct bytes statements,
                   struct error *error);
-/* Signs a decree with the operator's credential, and adds it. */
-bool ledger_decree(struct ledger *ledger, const struct credential *credential, const struct decree *decree,
-                   struct error *error);
+/* Signs a statement with the operator's credential, and adds it. */
+bool ledger_sign(struct ledger *ledger, const struct credential *credential,
+                 const struct statement_body *content, struct error *error);
 /* Writes the file, if it lacks a change. */
 bool ledger_save(struct ledger *ledger, struct error *error);
 bool ledger_saved(const struct ledger *ledger);

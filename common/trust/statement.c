@@ -4,7 +4,7 @@
 
 #include "common/wire/fields.h"
 
-/* Signed in front of the body, so that no signature from a TLS handshake can pass for a decree. */
+/* Signed in front of the body, so that no signature from a TLS handshake can pass for a statement. */
 static const char signing_context[] = "C-SSL ledger statement";
 
 bool statement_take(struct bytes *input, struct statement *statement) {
@@ -15,10 +15,10 @@ bool statement_take(struct bytes *input, struct statement *statement) {
     statement->whole = bytes_first(*input, input->len - in.rest.len);
 
     struct reader body = reader_of(statement->body);
-    statement->decree.kind = take_u16(&body);
-    statement->decree.subject = take_blob(&body);
-    statement->decree.number = take_u64(&body);
-    statement->decree.value = take_u32(&body);
+    statement->content.kind = take_u16(&body);
+    statement->content.subject = take_blob(&body);
+    statement->content.number = take_u64(&body);
+    statement->content.value = take_u32(&body);
     if (in.overrun || body.overrun || statement->whole.len > STATEMENT_MAX)
         return false;
     *input = in.rest;
@@ -41,14 +41,14 @@ bool statement_verify(const struct statement *statement, const struct credential
     return ok;
 }
 
-bool statement_sign(const struct decree *decree, const struct credential *credential, struct writer *out,
-                    struct error *error) {
+bool statement_sign(const struct statement_body *content, const struct credential *credential,
+                    struct writer *out, struct error *error) {
     uint8_t encoded[256], signature[128], *signer = NULL;
     struct writer body = writer_of(encoded, sizeof encoded);
-    put_u16(&body, decree->kind);
-    put_blob(&body, decree->subject);
-    put_u64(&body, decree->number);
-    put_u32(&body, decree->value);
+    put_u16(&body, content->kind);
+    put_blob(&body, content->subject);
+    put_u64(&body, content->number);
+    put_u32(&body, content->value);
 
     size_t signature_len = sizeof signature;
     int signer_len = i2d_X509(credential_certificate(credential), &signer);

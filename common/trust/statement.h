@@ -1,4 +1,4 @@
-/* One decree of the operator, with its proof. Agents store statements, so this format is for ever:
+/* One statement of the operator, with its proof. Agents store statements, so this format is for ever:
  *
  *   statement = blob(body) blob(signer's certificate, DER) blob(ECDSA signature, SHA-256)
  *   body      = u16 kind, blob(subject), u64 number, u32 value, and whatever a later release adds
@@ -17,7 +17,7 @@ enum statement_kind {
                                  is the enum role_set in which it served */
 };
 
-struct decree {
+struct statement_body {
     uint16_t kind;
     struct bytes subject;
     uint64_t number;
@@ -25,7 +25,7 @@ struct decree {
 };
 
 struct statement { /* views of its encoding */
-    struct decree decree;
+    struct statement_body content;
     struct bytes whole, body, signer, signature;
 };
 
@@ -33,5 +33,5 @@ struct statement { /* views of its encoding */
 bool statement_take(struct bytes *input, struct statement *statement);
 /* Whether an operator under the credential's CA signed it. */
 bool statement_verify(const struct statement *statement, const struct credential *credential);
-bool statement_sign(const struct decree *decree, const struct credential *credential, struct writer *out,
-                    struct error *error);
+bool statement_sign(const struct statement_body *content, const struct credential *credential,
+                    struct writer *out, struct error *error);

@@ -34,9 +34,9 @@ struct peer {
     enum role role;
     uint64_t name_hash;
     uint64_t instance; /* random; it tells processes of one name apart */
-    uint64_t lineage;  /* bound to its name and credential; a successor in an upgrade inherits it */
+    uint64_t owner_id; /* bound to its name and credential; a successor in an upgrade inherits it */
     uint16_t workers;
-    bool kin; /* the other process of an upgrade in place */
+    bool upgrade_peer; /* the other process of an upgrade in place */
     /* From its last heartbeat: */
     uint8_t duty;
     uint16_t busy_permille; /* its use of the CPU that its workers could have */
@@ -56,7 +56,7 @@ struct channel {
     bool was_congested;
     bool retired;        /* its address has left the members, or has a successor: give it no new work */
     bool indispensable;  /* set by the handler: no other peer could take over, so bear a longer silence */
-    uint64_t handle;     /* what a predecessor's parcels call it */
+    uint64_t handle;     /* what a predecessor's upgrade messages call it */
     uint32_t streams;    /* kept by the handler; a retired link is closed once it has none */
     const char *failure; /* once set, nothing more is queued or delivered */
     void (*wake)(struct channel *); /* tells the carrier that there is output, or a failure */

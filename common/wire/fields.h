@@ -101,10 +101,10 @@ static inline bool secrets_from_fields(struct tls_secrets *secrets, struct bytes
     return true;
 }
 
-/* A list of holders is the 64-bit hashes of their names. An empty one stands for all DAgents. */
-static inline bool holders_include(struct bytes holders, uint64_t name_hash) {
-    for (struct reader in = reader_of(holders); in.rest.len > 0 && !in.overrun;)
+/* A list of replicas is the 64-bit hashes of their names. An empty one stands for all DAgents. */
+static inline bool replicas_include(struct bytes replicas, uint64_t name_hash) {
+    for (struct reader in = reader_of(replicas); in.rest.len > 0 && !in.overrun;)
         if (take_u64(&in) == name_hash)
             return true;
-    return holders.len == 0;
+    return replicas.len == 0;
 }

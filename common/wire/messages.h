@@ -22,7 +22,7 @@ enum { PROTOCOL_VERSION = 1, PROTOCOL_VERSION_OLDEST = 1 };
     X(ledger,            LEDGER,             3,      EVERYONE,  AGENTS) \
     X(command,           COMMAND,            4,      OPERATORS, AGENTS) \
     X(reply,             REPLY,              5,      AGENTS,    OPERATORS) \
-    X(side,              SIDE,               6,      GAGENTS,   HAGENTS | DAGENTS) \
+    X(node_role,         NODE_ROLE,          6,      GAGENTS,   HAGENTS | DAGENTS) \
     X(handshake_begin,   HANDSHAKE_BEGIN,    16,     GAGENTS,   HAGENTS) \
     X(handshake_up,      HANDSHAKE_UP,       17,     GAGENTS,   HAGENTS) \
     X(handshake_abort,   HANDSHAKE_ABORT,    18,     GAGENTS,   HAGENTS) \
@@ -44,10 +44,10 @@ enum { PROTOCOL_VERSION = 1, PROTOCOL_VERSION_OLDEST = 1 };
     X(records_down,      RECORDS_DOWN,       52,     DAGENTS,   GAGENTS) \
     X(answer,            ANSWER,             53,     DAGENTS,   GAGENTS)
 
-/* Opens every link, in both directions. `lane` picks the acceptor's thread. */
+/* Opens every link, in both directions. `link_index` picks the acceptor's thread. */
 #define HELLO_FIELDS(X) \
-    X(u16, version) X(u16, oldest_version) X(u8, role) X(blob, name) X(u64, instance) X(u64, lineage_seed) \
-    X(u16, workers) X(u16, lane) X(u8, framing) X(u8, duty)
+    X(u16, version) X(u16, oldest_version) X(u8, role) X(blob, name) X(u64, instance) X(u64, owner_seed) \
+    X(u16, workers) X(u16, link_index) X(u8, framing) X(u8, duty)
 #define HEARTBEAT_FIELDS(X) X(u8, duty) X(u16, busy_permille) X(u32, carrying)
 /* Payload: statements that the operator signed. */
 #define LEDGER_FIELDS(X) X(u8, format)
@@ -55,7 +55,7 @@ enum { PROTOCOL_VERSION = 1, PROTOCOL_VERSION_OLDEST = 1 };
 #define COMMAND_FIELDS(X) X(u32, number)
 #define REPLY_FIELDS(X) X(u32, number)
 /* The role that a node in `auto` is to play now; sent again every second. */
-#define SIDE_FIELDS(X) X(u8, role)
+#define NODE_ROLE_FIELDS(X) X(u8, role)
 
 /* Payload: the client's first records. */
 #define HANDSHAKE_BEGIN_FIELDS(X) X(u64, stream) X(blob, listener) X(ip_port, client)
@@ -65,19 +65,19 @@ enum { PROTOCOL_VERSION = 1, PROTOCOL_VERSION_OLDEST = 1 };
 /* Payload: records. `tls13`: from now on, application-data records may belong to the handshake. */
 #define HANDSHAKE_DOWN_FIELDS(X) X(u64, stream) X(flag, tls13)
 /* The paper's MSG_SSL_ID. Payload: the last records. `consumed` counts bytes from the stream's first.
- * `holders`: 64-bit hashes of DAgents' names, or none for all. `movable`: the session will speak HTTP/1. */
+ * `replicas`: 64-bit hashes of DAgents' names, or none for all. `movable`: the session will speak HTTP/1. */
 #define HANDSHAKE_DONE_FIELDS(X) \
-    X(u64, stream) X(session_id, id) X(u32, consumed) X(cursor, cursor) X(blob, holders) X(flag, movable)
+    X(u64, stream) X(session_id, id) X(u32, consumed) X(cursor, cursor) X(blob, replicas) X(flag, movable)
 /* Payload: records, such as an alert. `retry`: nothing was answered, and another HAgent may do better. */
 #define HANDSHAKE_FAILED_FIELDS(X) X(u64, stream) X(flag, retry)
 /* Times are relative, so that clocks need not agree. `maker`: the hash of that HAgent's name. */
 #define TICKET_KEY_FIELDS(X) \
     X(u64, epoch) X(blob, name) X(blob, secret) X(u64, maker) X(u64, age_ms) X(u64, expires_in_ms)
 
-/* The paper's MSG_SSL_OBJ. `owner`: the GAgent's lineage. The client_ fields are empty without a verified
+/* The paper's MSG_SSL_OBJ. `owner`: the GAgent's owner ID. The client_ fields are empty without a verified
  * client certificate; its names are in the form of RFC 2253, its serial in hexadecimal. */
 #define SESSION_FIELDS(X) \
-    X(session_id, id) X(u64, owner) X(blob, holders) \
+    X(session_id, id) X(u64, owner) X(blob, replicas) \
     X(u16, version) X(u16, suite) X(u16, fragment_limit) X(blob, client_secret) X(blob, server_secret) \
     X(u64, read_sequence) X(u64, write_sequence) \
     X(blob, listener) X(blob, sni) X(blob, alpn) X(flag, resumed) \
@@ -107,7 +107,7 @@ enum { PROTOCOL_VERSION = 1, PROTOCOL_VERSION_OLDEST = 1 };
 #define ANSWER_FIELDS(X) X(u64, stream) X(u8, kind) X(cursor, cursor)
 /* clang-format on */
 
-enum { LANE_CONTROL = UINT16_MAX };
+enum { LINK_INDEX_CONTROL = UINT16_MAX };
 
 enum attach_kind {
     ATTACH_PLAIN,

@@ -1,4 +1,5 @@
-/* The control thread's side: publishes a roster after each change, and keeps a probe on each server. */
+/* The control thread's side: publishes a server set after each change, and keeps a health check on each
+ * server. */
 #include <stdlib.h>
 
 #include "dagent/backend/health_check.h"
@@ -8,55 +9,54 @@ enum { RETRY_MS = 1000 };
 
 /* False without memory. */
 static bool attend_members(struct backends *backends) {
-    const struct roster *roster = backends->roster;
+    const struct server_set *set = backends->set;
     bool complete = true;
-    for (const struct pool *pool = roster->pools; pool < roster->pools + roster->config->backend_count;
-         pool++) {
+    for (const struct pool *pool = set->pools; pool < set->pools + set->config->backend_count; pool++) {
         for (size_t i = pool->first; i < pool->first + pool->count; i++) {
-            roster->members[i].server->generation = roster->generation;
-            complete = probe_follow(backends->loop, pool, roster->members[i].server) && complete;
+            set->members[i].server->generation = set->generation;
+            complete = health_check_follow(backends->loop, pool, set->members[i].server) && complete;
         }
     }
     return complete;
 }
 
 /* Takes the reference. */
-static void dismiss_members(struct roster *old, uint64_t generation) {
+static void dismiss_members(struct server_set *old, uint64_t generation) {
     for (size_t i = 0; old && i < old->member_count; i++) {
         struct server *server = old->members[i].server;
         if (server->generation != generation) {
             server->listed = false;
-            probe_stop(server);
+            health_check_stop(server);
         }
     }
-    roster_unref(old);
+    server_set_unref(old);
 }
 
 bool backends_reload(struct backends *backends, const struct config *config, struct error *error) {
-    struct roster *old = backends->roster, *roster = roster_new(config, &backends->names, old, error);
-    if (!roster)
+    struct server_set *old = backends->set, *set = server_set_new(config, &backends->names, old, error);
+    if (!set)
         return false;
     pthread_mutex_lock(&backends->lock);
-    backends->roster = roster;
+    backends->set = set;
     pthread_mutex_unlock(&backends->lock);
-    backends->generation = roster->generation;
+    backends->generation = set->generation;
     bool complete = attend_members(backends);
-    dismiss_members(old, roster->generation);
+    dismiss_members(old, set->generation);
     if (!names_follow(&backends->names, config) || !complete)
-        timer_set(&backends->loop->agenda, &backends->retry, RETRY_MS);
+        timer_set(&backends->loop->scheduler, &backends->retry, RETRY_MS);
     return true;
 }
 
 static void rebuild(struct backends *backends) {
     struct error error;
-    if (backends_reload(backends, backends->roster->config, &error))
+    if (backends_reload(backends, backends->set->config, &error))
         return;
     log_error("cannot update the backends' servers: %s; the old ones stay in use", error.text);
-    timer_set(&backends->loop->agenda, &backends->retry, RETRY_MS);
+    timer_set(&backends->loop->scheduler, &backends->retry, RETRY_MS);
 }
 
-static void on_rebuild(struct chore *chore) {
-    rebuild(CONTAINER_OF(chore, struct backends, rebuild));
+static void on_rebuild(struct deferred *deferred) {
+    rebuild(CONTAINER_OF(deferred, struct backends, rebuild));
 }
 
 static void on_retry(struct timer *timer) {
@@ -83,9 +83,9 @@ struct backends *backends_new(struct loop *loop, const struct config *config, st
 void backends_free(struct backends *backends) {
     if (!backends)
         return;
-    dismiss_members(backends->roster, 0);
+    dismiss_members(backends->set, 0);
     names_clear(&backends->names);
-    chore_cancel(&backends->rebuild);
+    deferred_cancel(&backends->rebuild);
     timer_cancel(&backends->retry);
     pthread_mutex_destroy(&backends->lock);
     free(backends);

@@ -4,20 +4,20 @@
 
 enum { FRACTION_BITS = 16 };
 
-struct contest {
+struct selection {
     struct candidate *const *candidates;
     size_t count;
     const struct balance_query *query;
     bool with_ejected;
 };
 
-static bool eligible(const struct contest *contest, const struct candidate *candidate) {
+static bool eligible(const struct selection *selection, const struct candidate *candidate) {
     const struct server *server = candidate->server;
-    for (size_t i = 0; i < contest->query->tried_count; i++) {
-        if (contest->query->tried[i] == server->id)
+    for (size_t i = 0; i < selection->query->tried_count; i++) {
+        if (selection->query->tried[i] == server->id)
             return false;
     }
-    return candidate->weight > 0 && !server->down && (contest->with_ejected || !server_ejected(server));
+    return candidate->weight > 0 && !server->down && (selection->with_ejected || !server_ejected(server));
 }
 
 static uint64_t load_of(const struct candidate *candidate) {
@@ -25,12 +25,12 @@ static uint64_t load_of(const struct candidate *candidate) {
 }
 
 /* Smooth weighted round robin: each gains its weight, and the richest pays for all. */
-static struct candidate *pick_in_turn(const struct contest *contest, uint64_t load_max) {
+static struct candidate *pick_in_turn(const struct selection *selection, uint64_t load_max) {
     struct candidate *best = NULL;
     int64_t total = 0;
-    for (size_t i = 0; i < contest->count; i++) {
-        struct candidate *candidate = contest->candidates[i];
-        if (!eligible(contest, candidate) || (load_max != UINT64_MAX && load_of(candidate) > load_max))
+    for (size_t i = 0; i < selection->count; i++) {
+        struct candidate *candidate = selection->candidates[i];
+        if (!eligible(selection, candidate) || (load_max != UINT64_MAX && load_of(candidate) > load_max))
             continue;
         candidate->credit += candidate->weight;
         total += candidate->weight;
@@ -42,18 +42,18 @@ static struct candidate *pick_in_turn(const struct contest *contest, uint64_t lo
     return best;
 }
 
-static struct candidate *pick_least_loaded(const struct contest *contest) {
+static struct candidate *pick_least_loaded(const struct selection *selection) {
     struct candidate *best = NULL;
-    uint64_t least = UINT64_MAX;
-    for (size_t i = 0; i < contest->count; i++) {
+    uint64_t min = UINT64_MAX;
+    for (size_t i = 0; i < selection->count; i++) {
         uint64_t load =
-            eligible(contest, contest->candidates[i]) ? load_of(contest->candidates[i]) : UINT64_MAX;
-        if (load < least) {
-            least = load;
-            best = contest->candidates[i];
+            eligible(selection, selection->candidates[i]) ? load_of(selection->candidates[i]) : UINT64_MAX;
+        if (load < min) {
+            min = load;
+            best = selection->candidates[i];
         }
     }
-    struct candidate *tied = pick_in_turn(contest, least); /* none, if another worker has just added load */
+    struct candidate *tied = pick_in_turn(selection, min); /* none, if another worker has just added load */
     return tied ? tied : best;
 }
 
@@ -71,12 +71,12 @@ static uint64_t negative_log2(uint32_t draw) {
 }
 
 /* Weighted rendezvous hashing: when a server leaves, only its own clients move. */
-static struct candidate *pick_by_source(const struct contest *contest) {
-    uint64_t client = hash_bytes(ip_bytes(contest->query->client), 0), nearest = UINT64_MAX;
+static struct candidate *pick_by_source(const struct selection *selection) {
+    uint64_t client = hash_bytes(ip_bytes(selection->query->client), 0), nearest = UINT64_MAX;
     struct candidate *best = NULL;
-    for (size_t i = 0; i < contest->count; i++) {
-        struct candidate *candidate = contest->candidates[i];
-        if (!eligible(contest, candidate))
+    for (size_t i = 0; i < selection->count; i++) {
+        struct candidate *candidate = selection->candidates[i];
+        if (!eligible(selection, candidate))
             continue;
         uint32_t draw = (uint32_t)hash_mix(client ^ candidate->server->hash);
         uint64_t distance = (negative_log2(draw) << 32) / candidate->weight;
@@ -88,22 +88,22 @@ static struct candidate *pick_by_source(const struct contest *contest) {
     return best;
 }
 
-static struct candidate *pick(const struct contest *contest) {
-    switch (contest->query->balance) {
+static struct candidate *pick(const struct selection *selection) {
+    switch (selection->query->balance) {
     case SERVERS_LEAST_CONNECTIONS:
-        return pick_least_loaded(contest);
+        return pick_least_loaded(selection);
     case SERVERS_SOURCE:
-        return pick_by_source(contest);
+        return pick_by_source(selection);
     case SERVERS_ROUND_ROBIN:
         break;
     }
-    return pick_in_turn(contest, UINT64_MAX);
+    return pick_in_turn(selection, UINT64_MAX);
 }
 
 struct candidate *balance_pick(struct candidate *const *candidates, size_t count,
                                const struct balance_query *query) {
-    struct contest contest = { .candidates = candidates, .count = count, .query = query };
-    struct candidate *best = pick(&contest);
-    contest.with_ejected = true;
-    return best ? best : pick(&contest);
+    struct selection selection = { .candidates = candidates, .count = count, .query = query };
+    struct candidate *best = pick(&selection);
+    selection.with_ejected = true;
+    return best ? best : pick(&selection);
 }

@@ -8,15 +8,16 @@
 #include "common/base/buffer.h"
 #include "dagent/backend/server.h"
 
-struct checkup;
+struct check_protocol;
 
-enum checkup_verdict { CHECKUP_PENDING, CHECKUP_PASSED, CHECKUP_FAILED };
+enum check_protocol_verdict { CHECK_PROTOCOL_PENDING, CHECK_PROTOCOL_PASSED, CHECK_PROTOCOL_FAILED };
 
-struct checkup *checkup_new(const struct config_backend *backend, const struct server *server); /* or NULL */
-void checkup_free(struct checkup *checkup); /* accepts NULL */
+struct check_protocol *check_protocol_new(const struct config_backend *backend,
+                                          const struct server *server); /* or NULL */
+void check_protocol_free(struct check_protocol *check);                 /* accepts NULL */
 
 /* Takes what has arrived, which may be nothing, and appends what to send. `error` goes with FAILED. */
-enum checkup_verdict checkup_advance(struct checkup *checkup, struct bytes received, struct buffer *reply,
-                                     struct error *error);
+enum check_protocol_verdict check_protocol_advance(struct check_protocol *check, struct bytes received,
+                                                   struct buffer *reply, struct error *error);
 /* After the verdict: whether it is our turn to close, and not the server's. */
-bool checkup_is_complete(const struct checkup *checkup);
+bool check_protocol_is_complete(const struct check_protocol *check);

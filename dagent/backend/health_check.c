@@ -10,7 +10,7 @@
 
 #define ANSWER_MAX (256 * KIB)
 
-struct probe {
+struct health_check {
     struct loop *loop;
     const struct pool *pool;
     struct server *server;
@@ -20,7 +20,7 @@ struct probe {
 
     struct transport transport;
     struct event event;
-    struct checkup *checkup; /* once established */
+    struct check_protocol *check; /* once established */
     bool judged;
     size_t received;
 };
@@ -29,18 +29,18 @@ DEFINE_COUNTER(checks_passed, "cssl_backend_checks_total", "outcome=\"passed\"",
 DEFINE_COUNTER(checks_failed, "cssl_backend_checks_total", "outcome=\"failed\"", "Active health checks.")
 
 /* `fault` is NULL if the check has passed. A server counts as up until its first check says otherwise. */
-static void probe_judge(struct probe *probe, const char *fault) {
-    if (probe->judged)
+static void health_check_judge(struct health_check *health_check, const char *fault) {
+    if (health_check->judged)
         return;
-    const struct config_backend *backend = probe->pool->backend;
-    struct server *server = probe->server;
-    uint32_t needed = !probe->has_verdict ? 1 : fault ? backend->check_fall : backend->check_rise;
-    probe->judged = probe->has_verdict = true;
+    const struct config_backend *backend = health_check->pool->backend;
+    struct server *server = health_check->server;
+    uint32_t needed = !health_check->has_verdict ? 1 : fault ? backend->check_fall : backend->check_rise;
+    health_check->judged = health_check->has_verdict = true;
     metric_add(fault ? &checks_failed : &checks_passed, 1);
-    probe->streak = server->down == (fault != NULL) ? 0 : probe->streak + 1;
-    if (probe->streak == 0 || probe->streak < needed)
+    health_check->streak = server->down == (fault != NULL) ? 0 : health_check->streak + 1;
+    if (health_check->streak == 0 || health_check->streak < needed)
         return;
-    probe->streak = 0;
+    health_check->streak = 0;
     server->down = fault != NULL;
     if (fault) {
         log_warning("backend %s: server %s is down: %s", backend->name, server->name, fault);
@@ -50,138 +50,145 @@ static void probe_judge(struct probe *probe, const char *fault) {
     }
 }
 
-static void probe_hang_up(struct probe *probe) {
-    if (probe->transport.fd >= 0)
-        event_del(&probe->event);
-    if (probe->checkup)
-        transport_shut(&probe->transport);
-    transport_close(&probe->transport, true);
-    checkup_free(probe->checkup);
-    probe->checkup = NULL;
+static void health_check_hang_up(struct health_check *health_check) {
+    if (health_check->transport.fd >= 0)
+        event_del(&health_check->event);
+    if (health_check->check)
+        transport_shut(&health_check->transport);
+    transport_close(&health_check->transport, true);
+    check_protocol_free(health_check->check);
+    health_check->check = NULL;
 }
 
-static void probe_rest(struct probe *probe) {
-    probe_hang_up(probe);
-    timer_set(&probe->loop->agenda, &probe->timer, probe->pool->backend->check_interval);
+static void health_check_rest(struct health_check *health_check) {
+    health_check_hang_up(health_check);
+    timer_set(&health_check->loop->scheduler, &health_check->timer,
+              health_check->pool->backend->check_interval);
 }
 
-static void probe_fail(struct probe *probe, const char *fault) {
-    probe_judge(probe, fault);
-    probe_rest(probe);
+static void health_check_fail(struct health_check *health_check, const char *fault) {
+    health_check_judge(health_check, fault);
+    health_check_rest(health_check);
 }
 
 static void on_ready(evutil_socket_t fd, short what, void *argument);
 
-static void probe_wait(struct probe *probe, short what) {
-    event_del(&probe->event);
-    event_assign(&probe->event, probe->loop->base, probe->transport.fd, what, on_ready, probe);
-    if (event_add(&probe->event, NULL) != 0)
-        probe_rest(probe);
+static void health_check_wait(struct health_check *health_check, short what) {
+    event_del(&health_check->event);
+    event_assign(&health_check->event, health_check->loop->base, health_check->transport.fd, what, on_ready,
+                 health_check);
+    if (event_add(&health_check->event, NULL) != 0)
+        health_check_rest(health_check);
 }
 
-static void probe_exchange(struct probe *probe, struct bytes received) {
+static void health_check_exchange(struct health_check *health_check, struct bytes received) {
     struct buffer reply = { 0 };
     struct error error;
-    enum checkup_verdict verdict = checkup_advance(probe->checkup, received, &reply, &error);
+    enum check_protocol_verdict verdict =
+        check_protocol_advance(health_check->check, received, &reply, &error);
     struct bytes part = buffer_bytes(&reply);
-    transport_write(&probe->transport, &part, part.len > 0);
+    transport_write(&health_check->transport, &part, part.len > 0);
     buffer_free(&reply);
-    if (verdict != CHECKUP_PENDING)
-        probe_judge(probe, verdict == CHECKUP_PASSED ? NULL : error.text);
-    if (verdict != CHECKUP_PENDING && checkup_is_complete(probe->checkup))
-        transport_shut(&probe->transport);
+    if (verdict != CHECK_PROTOCOL_PENDING)
+        health_check_judge(health_check, verdict == CHECK_PROTOCOL_PASSED ? NULL : error.text);
+    if (verdict != CHECK_PROTOCOL_PENDING && check_protocol_is_complete(health_check->check))
+        transport_shut(&health_check->transport);
 }
 
 /* It reads on after the verdict, because a reset every few seconds would fill the server's log. */
-static void probe_converse(struct probe *probe) {
-    struct transport *transport = &probe->transport;
+static void health_check_converse(struct health_check *health_check) {
+    struct transport *transport = &health_check->transport;
     transport_flush(transport);
     size_t len;
     do {
         uint8_t room[16 * KIB];
         len = transport_read(transport, room, sizeof room);
-        probe->received += len;
-        if (!probe->judged)
-            probe_exchange(probe, bytes_of(room, len));
-    } while (len > 0 && probe->received < ANSWER_MAX);
+        health_check->received += len;
+        if (!health_check->judged)
+            health_check_exchange(health_check, bytes_of(room, len));
+    } while (len > 0 && health_check->received < ANSWER_MAX);
     if (transport->ended)
-        probe_fail(probe, "it closed the connection without an answer; check `protocol` and `tls`");
-    else if (probe->received >= ANSWER_MAX)
-        probe_fail(probe, "it sent 256 KiB without an answer; check `protocol` and `tls`");
+        health_check_fail(health_check,
+                          "it closed the connection without an answer; check `protocol` and `tls`");
+    else if (health_check->received >= ANSWER_MAX)
+        health_check_fail(health_check, "it sent 256 KiB without an answer; check `protocol` and `tls`");
     else
-        probe_wait(probe, buffer_len(&transport->out) > 0 ? EV_READ | EV_WRITE : EV_READ);
+        health_check_wait(health_check, buffer_len(&transport->out) > 0 ? EV_READ | EV_WRITE : EV_READ);
 }
 
 static void on_ready(evutil_socket_t fd UNUSED, short what UNUSED, void *argument) {
-    struct probe *probe = argument;
-    if (probe->checkup) {
-        probe_converse(probe);
+    struct health_check *health_check = argument;
+    if (health_check->check) {
+        health_check_converse(health_check);
         return;
     }
     struct error error;
-    enum transport_progress progress = transport_establish(&probe->transport, &error);
+    enum transport_progress progress = transport_establish(&health_check->transport, &error);
     if (progress == TRANSPORT_FAILED)
-        probe_fail(probe, error.text);
+        health_check_fail(health_check, error.text);
     else if (progress != TRANSPORT_READY)
-        probe_wait(probe, progress == TRANSPORT_WANTS_READ ? EV_READ : EV_WRITE);
-    else if ((probe->checkup = checkup_new(probe->pool->backend, probe->server)))
-        probe_converse(probe);
+        health_check_wait(health_check, progress == TRANSPORT_WANTS_READ ? EV_READ : EV_WRITE);
+    else if ((health_check->check = check_protocol_new(health_check->pool->backend, health_check->server)))
+        health_check_converse(health_check);
     else
-        probe_rest(probe);
+        health_check_rest(health_check);
 }
 
-static void probe_begin(struct probe *probe) {
-    const struct config_backend *backend = probe->pool->backend;
+static void health_check_begin(struct health_check *health_check) {
+    const struct config_backend *backend = health_check->pool->backend;
     struct bytes preface = { 0 };
     if (backend->send_proxy != SEND_PROXY_NO)
         preface = backend->send_proxy == SEND_PROXY_V1 ? PROXY_HEADER_V1_LOCAL : PROXY_HEADER_V2_LOCAL;
-    probe->judged = false;
-    probe->received = 0;
-    if (transport_start(&probe->transport, probe->pool, probe->server, preface)) {
-        timer_set(&probe->loop->agenda, &probe->timer, backend->check_timeout);
-        event_assign(&probe->event, probe->loop->base, probe->transport.fd, 0, on_ready, probe);
-        probe_wait(probe, EV_WRITE);
+    health_check->judged = false;
+    health_check->received = 0;
+    if (transport_start(&health_check->transport, health_check->pool, health_check->server, preface)) {
+        timer_set(&health_check->loop->scheduler, &health_check->timer, backend->check_timeout);
+        event_assign(&health_check->event, health_check->loop->base, health_check->transport.fd, 0, on_ready,
+                     health_check);
+        health_check_wait(health_check, EV_WRITE);
     } else if (transport_lacks_resources(errno)) {
-        probe_rest(probe); /* our own want says nothing about the server */
+        health_check_rest(health_check); /* our own want says nothing about the server */
     } else {
-        probe_fail(probe, strerror(errno));
+        health_check_fail(health_check, strerror(errno));
     }
 }
 
 static void on_timer(struct timer *timer) {
-    struct probe *probe = CONTAINER_OF(timer, struct probe, timer);
-    if (probe->transport.fd >= 0)
-        probe_fail(probe, "no answer within check_timeout; check its load and the network");
+    struct health_check *health_check = CONTAINER_OF(timer, struct health_check, timer);
+    if (health_check->transport.fd >= 0)
+        health_check_fail(health_check, "no answer within check_timeout; check its load and the network");
     else
-        probe_begin(probe);
+        health_check_begin(health_check);
 }
 
-bool probe_follow(struct loop *loop, const struct pool *pool, struct server *server) {
+bool health_check_follow(struct loop *loop, const struct pool *pool, struct server *server) {
     if (pool->backend->check == CHECK_NONE) {
-        probe_stop(server);
+        health_check_stop(server);
         server->down = false;
         return true;
     }
-    struct probe *probe = server->probe;
-    if (!probe) {
-        probe = server->probe = calloc(1, sizeof *probe);
-        if (!probe)
+    struct health_check *health_check = server->health_check;
+    if (!health_check) {
+        health_check = server->health_check = calloc(1, sizeof *health_check);
+        if (!health_check)
             return false;
-        *probe = (struct probe){ .loop = loop, .server = server, .timer.fire = on_timer, .transport.fd = -1 };
-        timer_set(&loop->agenda, &probe->timer, 0);
-    } else if (probe->transport.fd < 0 &&
-               pool->backend->check_interval < probe->pool->backend->check_interval) {
-        timer_set(&loop->agenda, &probe->timer, 0);
+        *health_check = (struct health_check){
+            .loop = loop, .server = server, .timer.fire = on_timer, .transport.fd = -1
+        };
+        timer_set(&loop->scheduler, &health_check->timer, 0);
+    } else if (health_check->transport.fd < 0 &&
+               pool->backend->check_interval < health_check->pool->backend->check_interval) {
+        timer_set(&loop->scheduler, &health_check->timer, 0);
     }
-    probe->pool = pool;
+    health_check->pool = pool;
     return true;
 }
 
-void probe_stop(struct server *server) {
-    if (!server->probe)
+void health_check_stop(struct server *server) {
+    if (!server->health_check)
         return;
-    probe_hang_up(server->probe);
-    timer_cancel(&server->probe->timer);
-    free(server->probe);
-    server->probe = NULL;
+    health_check_hang_up(server->health_check);
+    timer_cancel(&server->health_check->timer);
+    free(server->health_check);
+    server->health_check = NULL;
 }

@@ -3,7 +3,7 @@
 
 #include "dagent/backend/server_set.h"
 
-/* Starts, adjusts or stops the server's probe, as its pool asks. The pool must last until the next call or
- * probe_stop. False without memory. */
-MUST_CHECK bool probe_follow(struct loop *loop, const struct pool *pool, struct server *server);
-void probe_stop(struct server *server); /* accepts one that has no probe */
+/* Starts, adjusts or stops the server's health check, as its pool asks. The pool must last until the next
+ * call or health_check_stop. False without memory. */
+MUST_CHECK bool health_check_follow(struct loop *loop, const struct pool *pool, struct server *server);
+void health_check_stop(struct server *server); /* accepts one that has no health check */

@@ -11,30 +11,30 @@
 struct backends {
     struct loop *loop;
     struct names names;
-    struct chore rebuild;
+    struct deferred rebuild;
     struct timer retry;   /* after memory has run out */
-    pthread_mutex_t lock; /* held to replace `roster`, and by a worker to take a reference to it */
-    struct roster *roster;
-    _Atomic uint64_t generation; /* the roster's, so that a worker locks only when there is a new one */
+    pthread_mutex_t lock; /* held to replace `set`, and by a worker to take a reference to it */
+    struct server_set *set;
+    _Atomic uint64_t generation; /* the server set's, so that a worker locks only when there is a new one */
     _Atomic uint32_t delivering;
 };
 
-struct berth { /* one worker's dealings with one server */
+struct server_state { /* one worker's dealings with one server */
     struct candidate candidate;
     struct idmap_node by_server;
-    uint32_t references;     /* the worker's roster, and each connection */
+    uint32_t references;     /* the worker's server set, and each connection */
     const struct pool *pool; /* NULL once the server has left it */
     struct list idle;        /* the longest unused first */
     uint32_t idle_count;
     struct list open; /* the shared connections that take more */
 };
 
-struct upstreams {
+struct backend_worker {
     struct backends *backends;
     struct loop *loop;
-    struct roster *roster;
-    struct candidate **candidates; /* of a berth for each of the roster's members */
-    struct idmap berths;
+    struct server_set *set;
+    struct candidate **candidates; /* of a server state for each of the server set's members */
+    struct idmap states;
     struct timer follow;
     struct list shared, closing;
     size_t closing_count, closing_bytes;
@@ -44,20 +44,20 @@ struct upstreams {
 /* While it is pooled or closing, an upstream is its own owner, under the handler of pooling.c or closing.c.
  */
 struct upstream {
-    struct upstreams *upstreams;
+    struct backend_worker *backend_worker;
     const struct upstream_handler *handler;
     void *owner;
-    struct berth *berth; /* NULL if it has no server */
-    struct dial *dial;   /* until it is established */
+    struct server_state *state;  /* NULL if it has no server */
+    struct connector *connector; /* until it is established */
     struct transport transport;
     struct event readable, writable;
-    struct chore resume;   /* for what a call leaves to do, and no descriptor will announce */
-    bool reading, writing; /* which of the two events are added */
+    struct deferred resume; /* for what a call leaves to do, and no descriptor will announce */
+    bool reading, writing;  /* which of the two events are added */
     bool paused, reused, drained_owed, end_told, pooled, closing;
 
     uint32_t load; /* its part of the server's `active` */
     bool takes_more;
-    struct list offer; /* among its berth's open connections */
+    struct list offer; /* among its server state's open connections */
 
     struct list node; /* among the pooled, the shared or the closing */
     struct timer timer;
@@ -69,43 +69,47 @@ struct upstream {
     } delivery;
 };
 
-static inline struct agenda *upstream_agenda(const struct upstream *upstream) {
-    return &upstream->upstreams->loop->agenda;
+static inline struct scheduler *upstream_scheduler(const struct upstream *upstream) {
+    return &upstream->backend_worker->loop->scheduler;
 }
 
-static inline struct berth *berth_of(struct candidate *candidate) {
-    return candidate ? CONTAINER_OF(candidate, struct berth, candidate) : NULL;
+static inline struct server_state *server_state_of(struct candidate *candidate) {
+    return candidate ? CONTAINER_OF(candidate, struct server_state, candidate) : NULL;
 }
 
 /* upstreams.c */
-struct berth *upstreams_pick(struct upstreams *upstreams, const struct pool *pool,
-                             const struct balance_query *query);
-struct berth *upstreams_berth_at(struct upstreams *upstreams, const struct address *address);
-void berth_unref(struct berth *berth);
+struct server_state *backend_worker_pick(struct backend_worker *backend_worker, const struct pool *pool,
+                                         const struct balance_query *query);
+struct server_state *backend_worker_server_at(struct backend_worker *backend_worker,
+                                              const struct address *address);
+void server_state_unref(struct server_state *state);
 
 /* upstream.c */
-void upstream_moor(struct upstream *upstream, struct berth *berth); /* leaves the old one; accepts NULL */
-void upstream_weigh(struct upstream *upstream, uint32_t load);
+void upstream_set_server(struct upstream *upstream,
+                         struct server_state *state); /* leaves the old one; accepts NULL */
+void upstream_set_load(struct upstream *upstream, uint32_t load);
 void upstream_unshare(struct upstream *upstream);
 void upstream_attach_events(struct upstream *upstream); /* to the transport's new descriptor */
 bool upstream_wait_for(struct upstream *upstream, bool reading, bool writing);
-void upstream_settle(struct upstream *upstream); /* arranges for whatever an established one must do next */
+void upstream_update_events(
+    struct upstream *upstream); /* arranges for whatever an established one must do next */
 void upstream_destroy(struct upstream *upstream, bool clean);
 
 /* dial.c */
-MUST_CHECK bool dial_begin(struct upstream *upstream, const struct upstream_request *request,
-                           struct berth *first_choice);
-void dial_continue(struct upstream *upstream); /* it may call the owner, and so comes last */
-void dial_hold(struct dial *dial, const struct bytes *parts, size_t part_count);
-void dial_shut(struct dial *dial);
-size_t dial_backlog(const struct dial *dial);
-bool dial_is_shut(const struct dial *dial);
-void dial_free(struct dial *dial); /* accepts NULL */
+MUST_CHECK bool connector_begin(struct upstream *upstream, const struct upstream_options *request,
+                                struct server_state *first_choice);
+void connector_continue(struct upstream *upstream); /* it may call the owner, and so comes last */
+void connector_hold(struct connector *connector, const struct bytes *parts, size_t part_count);
+void connector_shut(struct connector *connector);
+size_t connector_backlog(const struct connector *connector);
+bool connector_is_shut(const struct connector *connector);
+void connector_free(struct connector *connector); /* accepts NULL */
 
 /* pooling.c */
-struct upstream *pooling_take(struct berth *berth, enum upstream_reuse reuse); /* NULL if none will do */
-void pooling_forget(struct upstream *upstream);
-void pooling_trim(struct berth *berth, uint32_t keep);
+struct upstream *idle_pool_take(struct server_state *state,
+                                enum upstream_reuse reuse); /* NULL if none will do */
+void idle_pool_forget(struct upstream *upstream);
+void idle_pool_trim(struct server_state *state, uint32_t keep);
 
 /* closing.c */
 void closing_forget(struct upstream *upstream);

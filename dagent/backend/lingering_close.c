@@ -21,13 +21,13 @@ void closing_forget(struct upstream *upstream) {
     upstream->closing = false;
     list_remove(&upstream->node);
     timer_cancel(&upstream->timer);
-    upstream->upstreams->closing_count--;
-    upstream->upstreams->closing_bytes -= upstream->delivery.charged;
-    upstream->upstreams->backends->delivering--;
+    upstream->backend_worker->closing_count--;
+    upstream->backend_worker->closing_bytes -= upstream->delivery.charged;
+    upstream->backend_worker->backends->delivering--;
 }
 
 static size_t undelivered(const struct upstream *upstream) {
-    return upstream_backlog(upstream) + (upstream->dial ? 0 : socket_unsent(upstream->transport.fd));
+    return upstream_backlog(upstream) + (upstream->connector ? 0 : socket_unsent(upstream->transport.fd));
 }
 
 /* True if it has freed the upstream. */
@@ -42,7 +42,7 @@ static bool finish_if_done(struct upstream *upstream) {
     /* After both FINs nothing can provoke a reset, so the kernel may be left to finish. */
     if (!(clean && upstream->transport.ended) && undelivered(upstream) > 0)
         return false;
-    if (clean && !upstream->dial)
+    if (clean && !upstream->connector)
         transport_shut(&upstream->transport);
     upstream_destroy(upstream, clean);
     return true;
@@ -68,14 +68,14 @@ static void on_timer(struct timer *timer) {
     struct upstream *upstream = CONTAINER_OF(timer, struct upstream, timer);
     if (finish_if_done(upstream))
         return;
-    struct agenda *agenda = upstream_agenda(upstream);
+    struct scheduler *scheduler = upstream_scheduler(upstream);
     size_t left = undelivered(upstream);
     if (left != upstream->delivery.left)
-        upstream->delivery.moved_ms = agenda->now_ms;
+        upstream->delivery.moved_ms = scheduler->now_ms;
     upstream->delivery.left = left;
-    uint64_t spent_ms = agenda->now_ms - upstream->since_ms;
-    if (spent_ms < DURATION_MAX_MS && agenda->now_ms - upstream->delivery.moved_ms < STALL_MAX_MS) {
-        timer_set(agenda, timer, MIN(spent_ms / 8, LOOK_INTERVAL_MAX_MS));
+    uint64_t spent_ms = scheduler->now_ms - upstream->since_ms;
+    if (spent_ms < DURATION_MAX_MS && scheduler->now_ms - upstream->delivery.moved_ms < STALL_MAX_MS) {
+        timer_set(scheduler, timer, MIN(spent_ms / 8, LOOK_INTERVAL_MAX_MS));
         return;
     }
     metric_add(&too_slow, 1);
@@ -87,28 +87,28 @@ static void on_timer(struct timer *timer) {
 }
 
 void upstream_close(struct upstream *upstream, bool clean) {
-    struct upstreams *upstreams = upstream->upstreams;
+    struct backend_worker *backend_worker = upstream->backend_worker;
     upstream_unshare(upstream);
-    upstream->delivery.clean =
-        clean || (upstream->dial ? dial_is_shut(upstream->dial) : upstream->transport.shutting);
+    upstream->delivery.clean = clean || (upstream->connector ? connector_is_shut(upstream->connector)
+                                                             : upstream->transport.shutting);
     if (finish_if_done(upstream))
         return;
     size_t backlog = upstream_backlog(upstream);
-    if (upstreams->closing_count >= CLOSING_COUNT_MAX ||
-        upstreams->closing_bytes + backlog > CLOSING_BYTES_MAX) {
+    if (backend_worker->closing_count >= CLOSING_COUNT_MAX ||
+        backend_worker->closing_bytes + backlog > CLOSING_BYTES_MAX) {
         metric_add(&too_many, 1);
         upstream_abort(upstream);
         return;
     }
     upstream->closing = true;
-    list_append(&upstreams->closing, &upstream->node);
-    upstreams->closing_count++;
-    upstreams->closing_bytes += backlog;
-    upstreams->backends->delivering++;
+    list_append(&backend_worker->closing, &upstream->node);
+    backend_worker->closing_count++;
+    backend_worker->closing_bytes += backlog;
+    backend_worker->backends->delivering++;
     upstream->delivery.charged = backlog;
-    upstream->since_ms = upstream->delivery.moved_ms = upstream_agenda(upstream)->now_ms;
+    upstream->since_ms = upstream->delivery.moved_ms = upstream_scheduler(upstream)->now_ms;
     upstream->timer.fire = on_timer;
-    timer_set(upstream_agenda(upstream), &upstream->timer, 0);
+    timer_set(upstream_scheduler(upstream), &upstream->timer, 0);
     upstream_set_owner(upstream, &while_closing, upstream);
     upstream_pause(upstream, false);
     if (upstream->delivery.clean)

@@ -45,7 +45,7 @@ static void on_resolved(void *context, const struct address *addresses, size_t c
                     lookup->endpoint.host);
     else
         log_info("backend server %s has %zu address%s", lookup->endpoint.host, count, count == 1 ? "" : "es");
-    chore_schedule(&lookup->names->loop->agenda, lookup->names->changed);
+    deferred_schedule(&lookup->names->loop->scheduler, lookup->names->changed);
 }
 
 static bool names_want(struct names *names, const struct endpoint *endpoint) {
@@ -83,7 +83,7 @@ static void names_choose_resolver(struct names *names, const struct config_clust
     names->interval_ms = cluster->dns_interval;
 }
 
-void names_init(struct names *names, struct loop *loop, struct chore *changed) {
+void names_init(struct names *names, struct loop *loop, struct deferred *changed) {
     *names = (struct names){ .loop = loop, .changed = changed };
     list_init(&names->lookups);
 }

@@ -7,7 +7,7 @@
 
 struct names {
     struct loop *loop;
-    struct chore *changed; /* scheduled whenever a name's addresses do */
+    struct deferred *changed; /* scheduled whenever a name's addresses do */
     struct resolver *resolver;
     struct address nameserver;
     uint32_t interval_ms;
@@ -19,7 +19,7 @@ struct address_list {
     size_t count;
 };
 
-void names_init(struct names *names, struct loop *loop, struct chore *changed);
+void names_init(struct names *names, struct loop *loop, struct deferred *changed);
 void names_clear(struct names *names);
 /* False without memory: some names are not followed until it is called again. */
 MUST_CHECK bool names_follow(struct names *names, const struct config *config);

@@ -30,10 +30,10 @@ static uint64_t figure_of(const struct server *server, enum figure figure) {
     return values[figure];
 }
 
-static bool render_servers(const struct roster *roster, const struct pool *pool, enum figure figure,
+static bool render_servers(const struct server_set *set, const struct pool *pool, enum figure figure,
                            struct buffer *out) {
     for (size_t i = pool->first; i < pool->first + pool->count; i++) {
-        const struct server *server = roster->members[i].server;
+        const struct server *server = set->members[i].server;
         if (!buffer_printf(out, "%s{backend=\"", figures[figure].name) ||
             !metrics_render_label(out, pool->backend->name) || !buffer_printf(out, "\",server=\"") ||
             !metrics_render_label(out, server->name) ||
@@ -44,29 +44,29 @@ static bool render_servers(const struct roster *roster, const struct pool *pool,
 }
 
 /* Unlike the servers' own series, this one is still there when DNS leaves a backend with none. */
-static bool render_servers_up(const struct roster *roster, const struct pool *pool, struct buffer *out) {
+static bool render_servers_up(const struct server_set *set, const struct pool *pool, struct buffer *out) {
     uint64_t up = 0;
     for (size_t i = pool->first; i < pool->first + pool->count; i++)
-        up += figure_of(roster->members[i].server, FIGURE_UP);
+        up += figure_of(set->members[i].server, FIGURE_UP);
     return buffer_printf(out, "cssl_backend_servers_up{backend=\"") &&
            metrics_render_label(out, pool->backend->name) && buffer_printf(out, "\"} %" PRIu64 "\n", up);
 }
 
 bool backends_render_metrics(const struct backends *backends, struct buffer *out) {
-    const struct roster *roster = backends->roster;
+    const struct server_set *set = backends->set;
     bool good = metrics_render_heading(out, METRIC_GAUGE, "cssl_backend_servers_up",
                                        "The backend's servers that are neither down nor ejected.");
-    for (size_t i = 0; good && i < roster->config->backend_count; i++)
-        good = render_servers_up(roster, &roster->pools[i], out);
+    for (size_t i = 0; good && i < set->config->backend_count; i++)
+        good = render_servers_up(set, &set->pools[i], out);
     for (enum figure figure = 0; good && figure < FIGURE_COUNT; figure++) {
         good = metrics_render_heading(out, figures[figure].kind, figures[figure].name, figures[figure].help);
-        for (size_t i = 0; good && i < roster->config->backend_count; i++)
-            good = render_servers(roster, &roster->pools[i], figure, out);
+        for (size_t i = 0; good && i < set->config->backend_count; i++)
+            good = render_servers(set, &set->pools[i], figure, out);
     }
     return good;
 }
 
-static json_t *describe_member(const struct member *member) {
+static json_t *describe_member(const struct pool_server *member) {
     const struct server *server = member->server;
     const char *state = server->down ? "down" : server_ejected(server) ? "ejected" : "up";
     return json_pack("{ss ss sI sI sI sI}", "address", server->name, "state", state, "weight",
@@ -75,13 +75,12 @@ static json_t *describe_member(const struct member *member) {
 }
 
 json_t *backends_describe(const struct backends *backends) {
-    const struct roster *roster = backends->roster;
+    const struct server_set *set = backends->set;
     json_t *pools = json_array();
-    for (const struct pool *pool = roster->pools; pool < roster->pools + roster->config->backend_count;
-         pool++) {
+    for (const struct pool *pool = set->pools; pool < set->pools + set->config->backend_count; pool++) {
         json_t *servers = json_array();
         for (size_t i = pool->first; i < pool->first + pool->count; i++)
-            json_array_append_new(servers, describe_member(&roster->members[i]));
+            json_array_append_new(servers, describe_member(&set->members[i]));
         json_array_append_new(pools, json_pack("{ss so}", "name", pool->backend->name, "servers", servers));
     }
     return pools;

@@ -18,8 +18,8 @@ struct server {
     _Atomic uint64_t connections, failures, ejections;
 
     /* The control thread's. */
-    struct probe *probe;
-    uint64_t generation; /* of the last roster that had it */
+    struct health_check *health_check;
+    uint64_t generation; /* of the last server set that had it */
 };
 
 struct server *server_new(const struct address *address, const char *host); /* NULL without memory */

@@ -14,48 +14,48 @@ static bool connect_alike(const struct config_backend *a, const struct config_ba
            same_text(a->tls_name, b->tls_name);
 }
 
-static struct member *member_at(const struct roster *roster, const struct pool *pool,
-                                const struct address *address) {
+static struct pool_server *member_at(const struct server_set *set, const struct pool *pool,
+                                     const struct address *address) {
     for (size_t i = pool->first; i < pool->first + pool->count; i++) {
-        if (address_equal(&roster->members[i].server->address, address))
-            return &roster->members[i];
+        if (address_equal(&set->members[i].server->address, address))
+            return &set->members[i];
     }
     return NULL;
 }
 
 static struct server *server_for(const struct config_backend *backend, const struct address *address,
-                                 const char *host, const struct roster *previous) {
-    const struct pool *old_pool = previous ? roster_pool(previous, backend) : NULL;
-    const struct member *old = old_pool ? member_at(previous, old_pool, address) : NULL;
+                                 const char *host, const struct server_set *previous) {
+    const struct pool *old_pool = previous ? server_set_pool(previous, backend) : NULL;
+    const struct pool_server *old = old_pool ? member_at(previous, old_pool, address) : NULL;
     if (old && connect_alike(backend, old_pool->backend) && strcmp(old->server->host, host) == 0)
         return server_ref(old->server);
     return server_new(address, host);
 }
 
-static bool pool_add(struct roster *roster, struct pool *pool, const struct config_endpoint *written,
-                     const struct address *address, const struct roster *previous) {
-    struct member *member = member_at(roster, pool, address); /* one that is named twice weighs twice */
+static bool pool_add(struct server_set *set, struct pool *pool, const struct config_endpoint *written,
+                     const struct address *address, const struct server_set *previous) {
+    struct pool_server *member = member_at(set, pool, address); /* one that is named twice weighs twice */
     if (!member) {
-        member = &roster->members[roster->member_count];
+        member = &set->members[set->member_count];
         member->server = server_for(pool->backend, address, written->endpoint.host, previous);
         if (!member->server)
             return false;
-        roster->member_count++;
+        set->member_count++;
         pool->count++;
     }
     member->weight += written->weight;
     return true;
 }
 
-static bool pool_fill(struct roster *roster, struct pool *pool, const struct names *names,
-                      const struct roster *previous) {
+static bool pool_fill(struct server_set *set, struct pool *pool, const struct names *names,
+                      const struct server_set *previous) {
     const struct config_endpoints *servers = &pool->backend->servers;
-    pool->first = roster->member_count;
+    pool->first = set->member_count;
     for (size_t i = 0; i < servers->count; i++) {
         struct address_list addresses;
         pool->resolving |= !names_find(names, &servers->items[i].endpoint, &addresses);
         for (size_t j = 0; j < addresses.count; j++) {
-            if (!pool_add(roster, pool, &servers->items[i], &addresses.items[j], previous))
+            if (!pool_add(set, pool, &servers->items[i], &addresses.items[j], previous))
                 return false;
         }
     }
@@ -63,13 +63,13 @@ static bool pool_fill(struct roster *roster, struct pool *pool, const struct nam
 }
 
 /* Loading a trust store is slow, so pools that trust the same one share a context. */
-static bool pool_secure(const struct roster *roster, struct pool *pool, const struct roster *previous,
+static bool pool_secure(const struct server_set *set, struct pool *pool, const struct server_set *previous,
                         struct error *error) {
     if (!pool->backend->tls)
         return true;
     SSL_CTX *shared =
-        previous && previous->config == roster->config ? previous->pools[pool - roster->pools].tls : NULL;
-    for (const struct pool *other = roster->pools; !shared && other < pool; other++) {
+        previous && previous->config == set->config ? previous->pools[pool - set->pools].tls : NULL;
+    for (const struct pool *other = set->pools; !shared && other < pool; other++) {
         if (same_text(other->backend->tls_ca, pool->backend->tls_ca))
             shared = other->tls;
     }
@@ -89,58 +89,58 @@ static size_t count_addresses(const struct config *config, const struct names *n
     return count;
 }
 
-static void roster_free(struct roster *roster) {
-    for (size_t i = 0; i < roster->member_count; i++)
-        server_unref(roster->members[i].server);
-    for (size_t i = 0; i < roster->config->backend_count; i++)
-        SSL_CTX_free(roster->pools[i].tls);
-    config_unref(roster->config);
-    free(roster->members);
-    free(roster);
+static void server_set_free(struct server_set *set) {
+    for (size_t i = 0; i < set->member_count; i++)
+        server_unref(set->members[i].server);
+    for (size_t i = 0; i < set->config->backend_count; i++)
+        SSL_CTX_free(set->pools[i].tls);
+    config_unref(set->config);
+    free(set->members);
+    free(set);
 }
 
-struct roster *roster_new(const struct config *config, const struct names *names,
-                          const struct roster *previous, struct error *error) {
+struct server_set *server_set_new(const struct config *config, const struct names *names,
+                                  const struct server_set *previous, struct error *error) {
     error_set(error, "out of memory");
-    struct roster *roster = calloc(1, sizeof *roster + config->backend_count * sizeof roster->pools[0]);
-    if (!roster)
+    struct server_set *set = calloc(1, sizeof *set + config->backend_count * sizeof set->pools[0]);
+    if (!set)
         return NULL;
-    roster->references = 1;
-    roster->generation = previous ? previous->generation + 1 : 1;
-    roster->config = config_ref(config);
-    roster->members = calloc(count_addresses(config, names) + 1, sizeof *roster->members);
-    bool good = roster->members != NULL;
+    set->references = 1;
+    set->generation = previous ? previous->generation + 1 : 1;
+    set->config = config_ref(config);
+    set->members = calloc(count_addresses(config, names) + 1, sizeof *set->members);
+    bool good = set->members != NULL;
     for (size_t i = 0; good && i < config->backend_count; i++) {
-        struct pool *pool = &roster->pools[i];
+        struct pool *pool = &set->pools[i];
         pool->backend = &config->backends[i];
-        good = pool_fill(roster, pool, names, previous) && pool_secure(roster, pool, previous, error);
+        good = pool_fill(set, pool, names, previous) && pool_secure(set, pool, previous, error);
     }
     if (good)
-        return roster;
-    roster_free(roster);
+        return set;
+    server_set_free(set);
     return NULL;
 }
 
-struct roster *roster_ref(struct roster *roster) {
-    roster->references++;
-    return roster;
+struct server_set *server_set_ref(struct server_set *set) {
+    set->references++;
+    return set;
 }
 
-void roster_unref(struct roster *roster) {
-    if (roster && --roster->references == 0)
-        roster_free(roster);
+void server_set_unref(struct server_set *set) {
+    if (set && --set->references == 0)
+        server_set_free(set);
 }
 
-const struct pool *roster_pool_named(const struct roster *roster, const char *name) {
-    for (size_t i = 0; i < roster->config->backend_count; i++) {
-        if (strcmp(roster->pools[i].backend->name, name) == 0)
-            return &roster->pools[i];
+const struct pool *server_set_pool_named(const struct server_set *set, const char *name) {
+    for (size_t i = 0; i < set->config->backend_count; i++) {
+        if (strcmp(set->pools[i].backend->name, name) == 0)
+            return &set->pools[i];
     }
     return NULL;
 }
 
-const struct pool *roster_pool(const struct roster *roster, const struct config_backend *backend) {
-    size_t index = ((uintptr_t)backend - (uintptr_t)roster->config->backends) / sizeof *backend;
-    return index < roster->config->backend_count ? &roster->pools[index]
-                                                 : roster_pool_named(roster, backend->name);
+const struct pool *server_set_pool(const struct server_set *set, const struct config_backend *backend) {
+    size_t index = ((uintptr_t)backend - (uintptr_t)set->config->backends) / sizeof *backend;
+    return index < set->config->backend_count ? &set->pools[index]
+                                              : server_set_pool_named(set, backend->name);
 }

@@ -6,7 +6,7 @@
 #include "dagent/backend/names.h"
 #include "dagent/backend/server.h"
 
-struct member {
+struct pool_server {
     struct server *server;
     uint32_t weight;
 };
@@ -15,25 +15,25 @@ struct pool {
     const struct config_backend *backend;
     SSL_CTX *tls;        /* NULL for plain connections */
     bool resolving;      /* a name has had no outcome yet, so servers may be about to appear */
-    size_t first, count; /* its part of the roster's members */
+    size_t first, count; /* its part of the server set's members */
 };
 
-struct roster {
+struct server_set {
     _Atomic uint32_t references;
     uint64_t generation;
     const struct config *config;
-    struct member *members;
+    struct pool_server *members;
     size_t member_count;
     struct pool pools[]; /* in the order of the config's backends */
 };
 
 /* Takes over each server of `previous`, which may be NULL, whose connections are still good. It reads CA
  * files only for a new config. NULL on failure. */
-struct roster *roster_new(const struct config *config, const struct names *names,
-                          const struct roster *previous, struct error *error);
-struct roster *roster_ref(struct roster *roster);
-void roster_unref(struct roster *roster); /* accepts NULL */
+struct server_set *server_set_new(const struct config *config, const struct names *names,
+                                  const struct server_set *previous, struct error *error);
+struct server_set *server_set_ref(struct server_set *set);
+void server_set_unref(struct server_set *set); /* accepts NULL */
 
 /* Each is NULL if there is none. A backend of another config is matched by its name. */
-const struct pool *roster_pool_named(const struct roster *roster, const char *name);
-const struct pool *roster_pool(const struct roster *roster, const struct config_backend *backend);
+const struct pool *server_set_pool_named(const struct server_set *set, const char *name);
+const struct pool *server_set_pool(const struct server_set *set, const struct config_backend *backend);

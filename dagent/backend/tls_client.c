@@ -33,7 +33,7 @@ static bool context_trust(SSL_CTX *context, const struct config_backend *backend
         return true;
     error_set(error, "backend %s: cannot load %s: %s; set tls_ca to a readable PEM file of certificates",
               backend->name, path ? path : "the system's trust store", error_openssl_reason());
-    return config_blame(path ? backend->tls_ca.place : backend->place, error);
+    return config_error_at(path ? backend->tls_ca.place : backend->place, error);
 }
 
 SSL_CTX *tls_client_context(const struct config_backend *backend, struct error *error) {

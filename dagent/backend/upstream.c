@@ -6,27 +6,27 @@
 
 static void upstream_list_offer(struct upstream *upstream) {
     list_remove(&upstream->offer);
-    if (upstream->takes_more && upstream->berth)
-        list_append(&upstream->berth->open, &upstream->offer);
+    if (upstream->takes_more && upstream->state)
+        list_append(&upstream->state->open, &upstream->offer);
 }
 
-void upstream_moor(struct upstream *upstream, struct berth *berth) {
+void upstream_set_server(struct upstream *upstream, struct server_state *state) {
     list_remove(&upstream->offer);
-    if (berth) {
-        berth->references++;
-        berth->candidate.server->active += upstream->load;
+    if (state) {
+        state->references++;
+        state->candidate.server->active += upstream->load;
     }
-    if (upstream->berth) {
-        upstream->berth->candidate.server->active -= upstream->load;
-        berth_unref(upstream->berth);
+    if (upstream->state) {
+        upstream->state->candidate.server->active -= upstream->load;
+        server_state_unref(upstream->state);
     }
-    upstream->berth = berth;
+    upstream->state = state;
     upstream_list_offer(upstream);
 }
 
-void upstream_weigh(struct upstream *upstream, uint32_t load) {
-    if (upstream->berth && load != upstream->load)
-        upstream->berth->candidate.server->active += load - upstream->load;
+void upstream_set_load(struct upstream *upstream, uint32_t load) {
+    if (upstream->state && load != upstream->load)
+        upstream->state->candidate.server->active += load - upstream->load;
     upstream->load = load;
 }
 
@@ -50,7 +50,7 @@ static bool upstream_listens(const struct upstream *upstream) {
     return !upstream->paused && !upstream->end_told;
 }
 
-void upstream_settle(struct upstream *upstream) {
+void upstream_update_events(struct upstream *upstream) {
     struct transport *transport = &upstream->transport;
     bool backlog = buffer_len(&transport->out) > 0;
     upstream->drained_owed |= upstream->writing && !backlog;
@@ -61,7 +61,7 @@ void upstream_settle(struct upstream *upstream) {
         upstream_wait_for(upstream, false, false);
     }
     if (upstream->drained_owed || (upstream_listens(upstream) && transport_has_news(transport)))
-        chore_schedule(upstream_agenda(upstream), &upstream->resume);
+        deferred_schedule(upstream_scheduler(upstream), &upstream->resume);
 }
 
 static void upstream_receive(struct upstream *upstream) {
@@ -75,23 +75,23 @@ static void upstream_receive(struct upstream *upstream) {
         upstream_wait_for(upstream, false, upstream->writing);
         return;
     }
-    uint8_t *scratch = upstream->upstreams->scratch;
+    uint8_t *scratch = upstream->backend_worker->scratch;
     size_t len = transport_read(&upstream->transport, scratch, MIN(room, UPSTREAM_READ_MAX));
     upstream->end_told = len == 0 && upstream->transport.ended;
-    upstream_settle(upstream);
+    upstream_update_events(upstream);
     if (len > 0)
         handler->on_data(upstream->owner, bytes_of(scratch, len));
     else if (upstream->end_told)
         handler->on_end(upstream->owner, upstream->transport.end);
 }
 
-static void on_resume(struct chore *chore) {
-    struct upstream *upstream = CONTAINER_OF(chore, struct upstream, resume);
-    if (upstream->dial) {
-        dial_continue(upstream);
+static void on_resume(struct deferred *deferred) {
+    struct upstream *upstream = CONTAINER_OF(deferred, struct upstream, resume);
+    if (upstream->connector) {
+        connector_continue(upstream);
     } else if (upstream->drained_owed) {
         upstream->drained_owed = false;
-        upstream_settle(upstream);
+        upstream_update_events(upstream);
         if (upstream->handler->on_drained && upstream_backlog(upstream) == 0)
             upstream->handler->on_drained(upstream->owner);
     } else if (transport_has_news(&upstream->transport)) {
@@ -101,28 +101,28 @@ static void on_resume(struct chore *chore) {
 
 static void on_ready(evutil_socket_t fd UNUSED, short what, void *argument) {
     struct upstream *upstream = argument;
-    if (upstream->dial) {
-        dial_continue(upstream);
+    if (upstream->connector) {
+        connector_continue(upstream);
     } else if (what & EV_READ) {
         upstream_receive(upstream);
     } else {
         transport_flush(&upstream->transport);
-        upstream_settle(upstream);
+        upstream_update_events(upstream);
     }
 }
 
 void upstream_attach_events(struct upstream *upstream) {
-    struct event_base *base = upstream->upstreams->loop->base;
+    struct event_base *base = upstream->backend_worker->loop->base;
     event_assign(&upstream->readable, base, upstream->transport.fd, EV_READ | EV_PERSIST, on_ready, upstream);
     event_assign(&upstream->writable, base, upstream->transport.fd, EV_WRITE | EV_PERSIST, on_ready,
                  upstream);
 }
 
-static struct upstream *upstream_new(struct upstreams *upstreams) {
+static struct upstream *upstream_new(struct backend_worker *backend_worker) {
     struct upstream *upstream = calloc(1, sizeof *upstream);
     if (!upstream)
         return NULL;
-    upstream->upstreams = upstreams;
+    upstream->backend_worker = backend_worker;
     upstream->transport.fd = -1;
     upstream->load = 1;
     upstream->resume.run = on_resume;
@@ -130,63 +130,65 @@ static struct upstream *upstream_new(struct upstreams *upstreams) {
 }
 
 void upstream_destroy(struct upstream *upstream, bool clean) {
-    pooling_forget(upstream);
+    idle_pool_forget(upstream);
     closing_forget(upstream);
     upstream_unshare(upstream);
-    chore_cancel(&upstream->resume);
+    deferred_cancel(&upstream->resume);
     upstream_wait_for(upstream, false, false);
     transport_close(&upstream->transport, clean);
-    dial_free(upstream->dial);
-    upstream_moor(upstream, NULL);
+    connector_free(upstream->connector);
+    upstream_set_server(upstream, NULL);
     free(upstream);
 }
 
-static struct berth *berth_to_serve(struct upstreams *upstreams, const struct upstream_request *request) {
-    upstreams_refresh(upstreams);
-    const struct pool *pool = roster_pool(upstreams->roster, request->backend);
+static struct server_state *pick_server(struct backend_worker *backend_worker,
+                                        const struct upstream_options *request) {
+    backend_worker_refresh(backend_worker);
+    const struct pool *pool = server_set_pool(backend_worker->set, request->backend);
     if (!pool)
         return NULL;
-    return upstreams_pick(
-        upstreams, pool,
+    return backend_worker_pick(
+        backend_worker, pool,
         &(struct balance_query){ .balance = pool->backend->balance, .client = &request->client });
 }
 
-static struct upstream *upstream_dial(struct upstreams *upstreams, const struct upstream_request *request,
-                                      struct berth *berth) {
-    struct upstream *upstream = upstream_new(upstreams);
-    if (upstream && dial_begin(upstream, request, berth))
+static struct upstream *upstream_connect(struct backend_worker *backend_worker,
+                                         const struct upstream_options *request, struct server_state *state) {
+    struct upstream *upstream = upstream_new(backend_worker);
+    if (upstream && connector_begin(upstream, request, state))
         return upstream;
     upstream_abort(upstream);
     return NULL;
 }
 
-struct upstream *upstream_open(struct upstreams *upstreams, const struct upstream_request *request,
+struct upstream *upstream_open(struct backend_worker *backend_worker, const struct upstream_options *request,
                                const struct upstream_handler *handler, void *owner) {
-    struct berth *berth = berth_to_serve(upstreams, request);
-    struct upstream *upstream = berth ? pooling_take(berth, request->reuse) : NULL;
+    struct server_state *state = pick_server(backend_worker, request);
+    struct upstream *upstream = state ? idle_pool_take(state, request->reuse) : NULL;
     if (!upstream)
-        upstream = upstream_dial(upstreams, request, berth);
+        upstream = upstream_connect(backend_worker, request, state);
     if (upstream)
         upstream_set_owner(upstream, handler, owner);
     return upstream;
 }
 
-struct upstream *upstream_open_shared(struct upstreams *upstreams, const struct upstream_request *request) {
-    struct berth *berth = berth_to_serve(upstreams, request);
-    if (berth) {
-        LIST_EACH (node, &berth->open) {
+struct upstream *upstream_open_shared(struct backend_worker *backend_worker,
+                                      const struct upstream_options *request) {
+    struct server_state *state = pick_server(backend_worker, request);
+    if (state) {
+        LIST_EACH (node, &state->open) {
             struct upstream *upstream = CONTAINER_OF(node, struct upstream, offer);
             if (!upstream_write_failed(upstream) && !upstream->transport.ended)
                 return upstream;
         }
     }
-    return upstream_dial(upstreams, request, berth);
+    return upstream_connect(backend_worker, request, state);
 }
 
 void upstream_share(struct upstream *upstream, uint32_t streams, bool takes_more) {
     if (!list_linked(&upstream->node))
-        list_append(&upstream->upstreams->shared, &upstream->node);
-    upstream_weigh(upstream, streams);
+        list_append(&upstream->backend_worker->shared, &upstream->node);
+    upstream_set_load(upstream, streams);
     if (takes_more != upstream->takes_more) {
         upstream->takes_more = takes_more;
         upstream_list_offer(upstream);
@@ -213,55 +215,56 @@ bool upstream_reused(const struct upstream *upstream) {
 }
 
 const char *upstream_server(const struct upstream *upstream) {
-    return upstream->berth ? upstream->berth->candidate.server->name : "";
+    return upstream->state ? upstream->state->candidate.server->name : "";
 }
 
 bool upstream_wanted(const struct upstream *upstream) {
-    const struct server *server = upstream->berth ? upstream->berth->candidate.server : NULL;
-    return upstream->dial || (server && server->listed && !server->down);
+    const struct server *server = upstream->state ? upstream->state->candidate.server : NULL;
+    return upstream->connector || (server && server->listed && !server->down);
 }
 
 void upstream_write(struct upstream *upstream, const struct bytes *parts, size_t part_count) {
-    if (upstream->dial) {
-        dial_hold(upstream->dial, parts, part_count);
+    if (upstream->connector) {
+        connector_hold(upstream->connector, parts, part_count);
     } else if (upstream->transport.fd >= 0) {
         transport_write(&upstream->transport, parts, part_count);
-        upstream_settle(upstream);
+        upstream_update_events(upstream);
     }
 }
 
 size_t upstream_backlog(const struct upstream *upstream) {
-    return upstream->dial ? dial_backlog(upstream->dial) : buffer_len(&upstream->transport.out);
+    return upstream->connector ? connector_backlog(upstream->connector)
+                               : buffer_len(&upstream->transport.out);
 }
 
 bool upstream_write_failed(const struct upstream *upstream) {
-    return !upstream->dial && upstream->transport.write_failed;
+    return !upstream->connector && upstream->transport.write_failed;
 }
 
 void upstream_shut(struct upstream *upstream) {
-    if (upstream->dial) {
-        dial_shut(upstream->dial);
+    if (upstream->connector) {
+        connector_shut(upstream->connector);
     } else if (upstream->transport.fd >= 0) {
         transport_shut(&upstream->transport);
-        upstream_settle(upstream);
+        upstream_update_events(upstream);
     }
 }
 
 void upstream_pause(struct upstream *upstream, bool paused) {
     bool resumed = upstream->paused && !paused;
     upstream->paused = paused;
-    if (resumed && !upstream->dial)
-        upstream_settle(upstream);
+    if (resumed && !upstream->connector)
+        upstream_update_events(upstream);
 }
 
 void upstream_report(struct upstream *upstream, bool success) {
-    const struct berth *berth = upstream->berth;
-    if (!berth || !berth->pool || upstream->transport.fd < 0) /* a failed connect has been counted */
+    const struct server_state *state = upstream->state;
+    if (!state || !state->pool || upstream->transport.fd < 0) /* a failed connect has been counted */
         return;
     if (success)
-        server_succeeded(berth->candidate.server, berth->pool->backend);
+        server_succeeded(state->candidate.server, state->pool->backend);
     else
-        server_failed(berth->candidate.server, berth->pool->backend);
+        server_failed(state->candidate.server, state->pool->backend);
 }
 
 void upstream_abort(struct upstream *upstream) {
@@ -269,9 +272,9 @@ void upstream_abort(struct upstream *upstream) {
         upstream_destroy(upstream, false);
 }
 
-bool upstream_surrender(struct upstream *upstream, int *fd, struct buffer *backlog) {
+bool upstream_export(struct upstream *upstream, int *fd, struct buffer *backlog) {
     struct transport *transport = &upstream->transport;
-    if (upstream->dial || transport->ssl || transport->write_failed)
+    if (upstream->connector || transport->ssl || transport->write_failed)
         return false;
     upstream_wait_for(upstream, false, false);
     *fd = transport->fd;
@@ -281,11 +284,11 @@ bool upstream_surrender(struct upstream *upstream, int *fd, struct buffer *backl
     return true;
 }
 
-struct upstream *upstream_adopt(struct upstreams *upstreams, int fd, struct buffer *backlog,
-                                const struct upstream_handler *handler, void *owner) {
+struct upstream *upstream_import(struct backend_worker *backend_worker, int fd, struct buffer *backlog,
+                                 const struct upstream_handler *handler, void *owner) {
     struct transport transport = { .fd = fd, .out = *backlog };
     *backlog = (struct buffer){ 0 };
-    struct upstream *upstream = upstream_new(upstreams);
+    struct upstream *upstream = upstream_new(backend_worker);
     if (!upstream) {
         transport_close(&transport, false);
         return NULL;
@@ -294,8 +297,8 @@ struct upstream *upstream_adopt(struct upstreams *upstreams, int fd, struct buff
     upstream_set_owner(upstream, handler, owner);
     struct address peer = { .len = sizeof peer.local };
     if (getpeername(fd, &peer.any, &peer.len) == 0)
-        upstream_moor(upstream, upstreams_berth_at(upstreams, &peer));
+        upstream_set_server(upstream, backend_worker_server_at(backend_worker, &peer));
     upstream_attach_events(upstream);
-    upstream_settle(upstream);
+    upstream_update_events(upstream);
     return upstream;
 }

@@ -3,13 +3,13 @@
  * All of it belongs to one worker's thread. No callback comes from inside an upstream_ function, and a
  * callback may call any of them, on any upstream. An upstream never frees itself while it has an owner, even
  * after on_end: the owner gives it up with exactly one of upstream_release, upstream_close, upstream_abort or
- * a successful upstream_surrender. After that call the pointer is dead and no callback comes. */
+ * a successful upstream_export. After that call the pointer is dead and no callback comes. */
 #pragma once
 
 #include "common/base/buffer.h"
 #include "common/config/config.h"
 
-struct upstreams;
+struct backend_worker;
 struct upstream;
 
 enum { UPSTREAM_READ_MAX = 256 * 1024 };
@@ -49,7 +49,7 @@ enum upstream_reuse {
     REUSE_ANY,
 };
 
-struct upstream_request { /* nothing in it needs to outlast upstream_open */
+struct upstream_options { /* nothing in it needs to outlast upstream_open */
     /* Of the current config or an older one; then the current backend of that name serves, if there is one.
      */
     const struct config_backend *backend;
@@ -61,7 +61,7 @@ struct upstream_request { /* nothing in it needs to outlast upstream_open */
 /* Picks a server, and takes a pooled connection or starts a new one, which offers ALPN h2 under TLS if the
  * backend's protocol is h2. A failed connect is retried on other servers, and counted against its own. The
  * owner may write at once. NULL without memory; every other failure comes through on_end. */
-struct upstream *upstream_open(struct upstreams *upstreams, const struct upstream_request *request,
+struct upstream *upstream_open(struct backend_worker *backend_worker, const struct upstream_options *request,
                                const struct upstream_handler *handler, void *owner);
 /* Says who gets the callbacks from now on. A pause stays as it is. */
 void upstream_set_owner(struct upstream *upstream, const struct upstream_handler *handler, void *owner);
@@ -69,7 +69,8 @@ void upstream_set_owner(struct upstream *upstream, const struct upstream_handler
 /* For HTTP/2, whose requests are balanced one by one over connections that carry many. Picks a server, and
  * returns a wanted connection to it, perhaps still connecting, that takes more. Failing that it starts one
  * with no owner, and the caller sets one at once. NULL without memory. */
-struct upstream *upstream_open_shared(struct upstreams *upstreams, const struct upstream_request *request);
+struct upstream *upstream_open_shared(struct backend_worker *backend_worker,
+                                      const struct upstream_options *request);
 void *upstream_owner(const struct upstream *upstream);
 /* `streams` is the connection's load, for least_connections. If one that has been shared is left when its
  * worker stops, its owner gets on_end, and must give it up there. */
@@ -110,8 +111,8 @@ void upstream_abort(struct upstream *upstream);
 
 /* For an upgrade in place: gives up the descriptor and the backlog. False, and nothing changes, under TLS,
  * while connecting, or after a fault. */
-MUST_CHECK bool upstream_surrender(struct upstream *upstream, int *fd, struct buffer *backlog);
+MUST_CHECK bool upstream_export(struct upstream *upstream, int *fd, struct buffer *backlog);
 /* The reverse; it takes both either way. The owner repeats any upstream_shut, and hears again of an end that
  * its predecessor had seen. NULL without memory. */
-struct upstream *upstream_adopt(struct upstreams *upstreams, int fd, struct buffer *backlog,
-                                const struct upstream_handler *handler, void *owner);
+struct upstream *upstream_import(struct backend_worker *backend_worker, int fd, struct buffer *backlog,
+                                 const struct upstream_handler *handler, void *owner);

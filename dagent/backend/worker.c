@@ -1,140 +1,140 @@
-/* A worker's view of the roster: a berth for each server, kept for as long as the server stays. */
+/* A worker's view of the server set: a server state for each server, kept for as long as the server stays. */
 #include <stdlib.h>
 
 #include "dagent/backend/internal.h"
 
 enum { FOLLOW_INTERVAL_MS = 1000 }; /* so that an idle worker too lets go of servers that have left */
 
-void berth_unref(struct berth *berth) {
-    if (--berth->references > 0)
+void server_state_unref(struct server_state *state) {
+    if (--state->references > 0)
         return;
-    server_unref(berth->candidate.server);
-    free(berth);
+    server_unref(state->candidate.server);
+    free(state);
 }
 
-static struct berth *berth_for(struct upstreams *upstreams, struct server *server) {
-    struct idmap_node *known = idmap_find(&upstreams->berths, server->id);
+static struct server_state *server_state_for(struct backend_worker *backend_worker, struct server *server) {
+    struct idmap_node *known = idmap_find(&backend_worker->states, server->id);
     if (known)
-        return CONTAINER_OF(known, struct berth, by_server);
-    struct berth *berth = calloc(1, sizeof *berth);
-    if (!berth)
+        return CONTAINER_OF(known, struct server_state, by_server);
+    struct server_state *state = calloc(1, sizeof *state);
+    if (!state)
         return NULL;
-    berth->by_server.key = server->id;
-    if (!idmap_insert(&upstreams->berths, &berth->by_server)) {
-        free(berth);
+    state->by_server.key = server->id;
+    if (!idmap_insert(&backend_worker->states, &state->by_server)) {
+        free(state);
         return NULL;
     }
-    berth->candidate.server = server_ref(server);
-    berth->references = 1;
-    list_init(&berth->idle);
-    list_init(&berth->open);
-    return berth;
+    state->candidate.server = server_ref(server);
+    state->references = 1;
+    list_init(&state->idle);
+    list_init(&state->open);
+    return state;
 }
 
-static void berth_unlist(struct idmap_node *node, void *context UNUSED) {
-    CONTAINER_OF(node, struct berth, by_server)->pool = NULL;
+static void server_state_unlist(struct idmap_node *node, void *context UNUSED) {
+    CONTAINER_OF(node, struct server_state, by_server)->pool = NULL;
 }
 
-static void berth_tidy(struct idmap_node *node, void *context) {
-    struct upstreams *upstreams = context;
-    struct berth *berth = CONTAINER_OF(node, struct berth, by_server);
-    pooling_trim(berth, berth->pool ? berth->pool->backend->max_idle : 0);
-    if (berth->pool)
+static void server_state_tidy(struct idmap_node *node, void *context) {
+    struct backend_worker *backend_worker = context;
+    struct server_state *state = CONTAINER_OF(node, struct server_state, by_server);
+    idle_pool_trim(state, state->pool ? state->pool->backend->max_idle : 0);
+    if (state->pool)
         return;
-    idmap_remove(&upstreams->berths, node);
-    berth_unref(berth);
+    idmap_remove(&backend_worker->states, node);
+    server_state_unref(state);
 }
 
-/* Takes the reference. Without memory the old roster stays, and the next call tries again. */
-static void upstreams_switch(struct upstreams *upstreams, struct roster *roster) {
-    struct candidate **candidates = calloc(roster->member_count + 1, sizeof *candidates);
-    for (size_t i = 0; candidates && i < roster->member_count; i++) {
-        struct berth *berth = berth_for(upstreams, roster->members[i].server);
-        if (berth) {
-            candidates[i] = &berth->candidate;
+/* Takes the reference. Without memory the old server set stays, and the next call tries again. */
+static void backend_worker_switch(struct backend_worker *backend_worker, struct server_set *set) {
+    struct candidate **candidates = calloc(set->member_count + 1, sizeof *candidates);
+    for (size_t i = 0; candidates && i < set->member_count; i++) {
+        struct server_state *state = server_state_for(backend_worker, set->members[i].server);
+        if (state) {
+            candidates[i] = &state->candidate;
         } else {
             free(candidates);
             candidates = NULL;
         }
     }
     if (candidates) {
-        idmap_each(&upstreams->berths, berth_unlist, NULL);
-        for (const struct pool *pool = roster->pools; pool < roster->pools + roster->config->backend_count;
-             pool++) {
+        idmap_each(&backend_worker->states, server_state_unlist, NULL);
+        for (const struct pool *pool = set->pools; pool < set->pools + set->config->backend_count; pool++) {
             for (size_t i = pool->first; i < pool->first + pool->count; i++) {
-                candidates[i]->weight = roster->members[i].weight;
-                berth_of(candidates[i])->pool = pool;
+                candidates[i]->weight = set->members[i].weight;
+                server_state_of(candidates[i])->pool = pool;
             }
         }
-        free(upstreams->candidates);
-        upstreams->candidates = candidates;
-        roster_unref(upstreams->roster);
-        upstreams->roster = roster;
+        free(backend_worker->candidates);
+        backend_worker->candidates = candidates;
+        server_set_unref(backend_worker->set);
+        backend_worker->set = set;
     } else {
-        roster_unref(roster);
+        server_set_unref(set);
     }
-    idmap_each(&upstreams->berths, berth_tidy, upstreams);
+    idmap_each(&backend_worker->states, server_state_tidy, backend_worker);
 }
 
-void upstreams_refresh(struct upstreams *upstreams) {
-    struct backends *backends = upstreams->backends;
-    if (upstreams->roster && upstreams->roster->generation == backends->generation)
+void backend_worker_refresh(struct backend_worker *backend_worker) {
+    struct backends *backends = backend_worker->backends;
+    if (backend_worker->set && backend_worker->set->generation == backends->generation)
         return;
     pthread_mutex_lock(&backends->lock);
-    struct roster *roster = roster_ref(backends->roster);
+    struct server_set *set = server_set_ref(backends->set);
     pthread_mutex_unlock(&backends->lock);
-    upstreams_switch(upstreams, roster);
+    backend_worker_switch(backend_worker, set);
 }
 
-struct berth *upstreams_pick(struct upstreams *upstreams, const struct pool *pool,
-                             const struct balance_query *query) {
-    return berth_of(balance_pick(upstreams->candidates + pool->first, pool->count, query));
+struct server_state *backend_worker_pick(struct backend_worker *backend_worker, const struct pool *pool,
+                                         const struct balance_query *query) {
+    return server_state_of(balance_pick(backend_worker->candidates + pool->first, pool->count, query));
 }
 
-struct berth *upstreams_berth_at(struct upstreams *upstreams, const struct address *address) {
-    for (size_t i = 0; i < upstreams->roster->member_count; i++) {
-        if (address_equal(&upstreams->candidates[i]->server->address, address))
-            return berth_of(upstreams->candidates[i]);
+struct server_state *backend_worker_server_at(struct backend_worker *backend_worker,
+                                              const struct address *address) {
+    for (size_t i = 0; i < backend_worker->set->member_count; i++) {
+        if (address_equal(&backend_worker->candidates[i]->server->address, address))
+            return server_state_of(backend_worker->candidates[i]);
     }
     return NULL;
 }
 
 static void on_follow(struct timer *timer) {
-    struct upstreams *upstreams = CONTAINER_OF(timer, struct upstreams, follow);
-    timer_repeat(&upstreams->loop->agenda, timer, FOLLOW_INTERVAL_MS);
-    upstreams_refresh(upstreams);
+    struct backend_worker *backend_worker = CONTAINER_OF(timer, struct backend_worker, follow);
+    timer_repeat(&backend_worker->loop->scheduler, timer, FOLLOW_INTERVAL_MS);
+    backend_worker_refresh(backend_worker);
 }
 
-struct upstreams *upstreams_new(struct backends *backends, struct loop *loop) {
-    struct upstreams *upstreams = calloc(1, sizeof *upstreams);
-    if (!upstreams)
+struct backend_worker *backend_worker_new(struct backends *backends, struct loop *loop) {
+    struct backend_worker *backend_worker = calloc(1, sizeof *backend_worker);
+    if (!backend_worker)
         return NULL;
-    upstreams->backends = backends;
-    upstreams->loop = loop;
-    upstreams->follow.fire = on_follow;
-    list_init(&upstreams->shared);
-    list_init(&upstreams->closing);
-    on_follow(&upstreams->follow);
-    if (upstreams->roster)
-        return upstreams;
-    upstreams_free(upstreams);
+    backend_worker->backends = backends;
+    backend_worker->loop = loop;
+    backend_worker->follow.fire = on_follow;
+    list_init(&backend_worker->shared);
+    list_init(&backend_worker->closing);
+    on_follow(&backend_worker->follow);
+    if (backend_worker->set)
+        return backend_worker;
+    backend_worker_free(backend_worker);
     return NULL;
 }
 
-void upstreams_free(struct upstreams *upstreams) {
-    if (!upstreams)
+void backend_worker_free(struct backend_worker *backend_worker) {
+    if (!backend_worker)
         return;
-    for (struct list *node; (node = list_pop(&upstreams->shared));) {
+    for (struct list *node; (node = list_pop(&backend_worker->shared));) {
         struct upstream *upstream = CONTAINER_OF(node, struct upstream, node);
         upstream->handler->on_end(upstream->owner, UPSTREAM_RESET);
     }
-    idmap_each(&upstreams->berths, berth_unlist, NULL);
-    idmap_each(&upstreams->berths, berth_tidy, upstreams);
-    for (struct list *node; (node = list_pop(&upstreams->closing));)
+    idmap_each(&backend_worker->states, server_state_unlist, NULL);
+    idmap_each(&backend_worker->states, server_state_tidy, backend_worker);
+    for (struct list *node; (node = list_pop(&backend_worker->closing));)
         upstream_abort(CONTAINER_OF(node, struct upstream, node));
-    timer_cancel(&upstreams->follow);
-    idmap_free(&upstreams->berths);
-    free(upstreams->candidates);
-    roster_unref(upstreams->roster);
-    free(upstreams);
+    timer_cancel(&backend_worker->follow);
+    idmap_free(&backend_worker->states);
+    free(backend_worker->candidates);
+    server_set_unref(backend_worker->set);
+    free(backend_worker);
 }

@@ -5,7 +5,7 @@
 
 DEFINE_LIMIT_COUNTER(too_long_lines, "chunk_line")
 
-struct body_reader body_reader_of(enum framing framing, uint64_t length, uint32_t trailers_limit) {
+struct body_reader body_reader_of(enum body_framing framing, uint64_t length, uint32_t trailers_limit) {
     struct body_reader reader = { .trailers.limit = trailers_limit, .phase = BODY_DONE };
     if (framing == FRAMING_STREAM) {
         reader.phase = CHUNK_SIZE;

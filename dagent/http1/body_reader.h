@@ -21,7 +21,7 @@ struct body_reader {
     enum body_phase phase;
 };
 
-struct body_reader body_reader_of(enum framing framing, uint64_t length, uint32_t trailers_limit);
+struct body_reader body_reader_of(enum body_framing framing, uint64_t length, uint32_t trailers_limit);
 
 /* Takes the next stretch off the front of `in`. PARSE_OK: it is the last, or more of `in` can be read at
  * once. PARSE_NEED_MORE: what is left of `in` must be offered again, with more behind it. Both may yield

@@ -4,18 +4,18 @@
 
 enum { OWN_TEXT_MAX = 192 }; /* all of a head that is not copied from the message */
 
-void composition_init(struct composition *out) {
+void serializer_init(struct serializer *out) {
     out->count = 0;
     out->failed = false;
     out->head = out->tail = (struct buffer){ 0 };
 }
 
-void composition_free(struct composition *out) {
+void serializer_free(struct serializer *out) {
     buffer_free(&out->head);
     buffer_free(&out->tail);
 }
 
-static void composition_add(struct composition *out, struct bytes part) {
+static void serializer_add(struct serializer *out, struct bytes part) {
     out->parts[out->count++] = part;
 }
 
@@ -28,10 +28,10 @@ static struct writer section_begin(struct buffer *text, const struct fields *fie
     return room ? writer_of(room, size) : (struct writer){ .overrun = true };
 }
 
-static void section_end(struct composition *out, struct writer *text) {
+static void section_end(struct serializer *out, struct writer *text) {
     PUT_LITERAL(text, "\r\n");
     out->failed = out->failed || text->overrun;
-    composition_add(out, bytes_of(text->at, text->len));
+    serializer_add(out, bytes_of(text->at, text->len));
 }
 
 static inline void put_field(struct writer *text, struct bytes name, struct bytes value) {
@@ -62,7 +62,7 @@ static void put_upgrade(struct writer *text, struct bytes protocols) {
     put_field(text, BYTES_LITERAL("Upgrade"), protocols);
 }
 
-void compose_request(struct composition *out, const struct request *request) {
+void serialize_request(struct serializer *out, const struct request *request) {
     struct writer text = section_begin(&out->head, request->fields,
                                        request->method.len + request->target.len + request->authority.len +
                                            request->upgrade.len);
@@ -79,8 +79,8 @@ void compose_request(struct composition *out, const struct request *request) {
     section_end(out, &text);
 }
 
-void compose_response(struct composition *out, const struct response *response, bool chunked,
-                      enum persistence persistence) {
+void serialize_response(struct serializer *out, const struct response *response, bool chunked,
+                        enum persistence persistence) {
     struct writer text =
         section_begin(&out->head, response->fields, response->reason.len + response->upgrade.len);
     struct digits status;
@@ -100,9 +100,9 @@ void compose_response(struct composition *out, const struct response *response, 
     section_end(out, &text);
 }
 
-static void compose_last_chunk(struct composition *out, const struct fields *trailers) {
+static void serialize_last_chunk(struct serializer *out, const struct fields *trailers) {
     if (!trailers) {
-        composition_add(out, BYTES_LITERAL("0\r\n\r\n"));
+        serializer_add(out, BYTES_LITERAL("0\r\n\r\n"));
         return;
     }
     struct writer text = section_begin(&out->tail, trailers, 0);
@@ -111,17 +111,17 @@ static void compose_last_chunk(struct composition *out, const struct fields *tra
     section_end(out, &text);
 }
 
-void compose_body(struct composition *out, const struct body *body, bool chunked) {
+void serialize_body(struct serializer *out, const struct body *body, bool chunked) {
     if (chunked && body->len > 0) {
-        composition_add(out, digits_format(&out->chunk_size, body->len, 16));
-        composition_add(out, BYTES_LITERAL("\r\n"));
+        serializer_add(out, digits_format(&out->chunk_size, body->len, 16));
+        serializer_add(out, BYTES_LITERAL("\r\n"));
     }
     for (size_t i = 0; i < body->count; i++)
-        composition_add(out, body->views[i]);
+        serializer_add(out, body->views[i]);
     if (chunked && body->len > 0)
-        composition_add(out, BYTES_LITERAL("\r\n"));
+        serializer_add(out, BYTES_LITERAL("\r\n"));
     if (chunked && body->last)
-        compose_last_chunk(out, body->trailers);
+        serialize_last_chunk(out, body->trailers);
 }
 
 const char *status_reason(unsigned status) {

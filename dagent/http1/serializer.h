@@ -6,7 +6,7 @@
 #include "dagent/proxy/syntax.h"
 
 /* The parts of one write: at most one head, then at most one stretch of body, which is not copied. */
-struct composition {
+struct serializer {
     struct bytes parts[BODY_VIEWS_MAX + 5];
     size_t count;
     bool failed; /* for lack of memory */
@@ -16,13 +16,13 @@ struct composition {
 
 enum persistence { PERSIST_UNSAID, PERSIST_KEEP_ALIVE, PERSIST_CLOSE };
 
-void composition_init(struct composition *out);
-void composition_free(struct composition *out);
+void serializer_init(struct serializer *out);
+void serializer_free(struct serializer *out);
 
-void compose_request(struct composition *out, const struct request *request);
-void compose_response(struct composition *out, const struct response *response, bool chunked,
-                      enum persistence persistence);
+void serialize_request(struct serializer *out, const struct request *request);
+void serialize_response(struct serializer *out, const struct response *response, bool chunked,
+                        enum persistence persistence);
 /* Only a chunked body can carry trailers. */
-void compose_body(struct composition *out, const struct body *body, bool chunked);
+void serialize_body(struct serializer *out, const struct body *body, bool chunked);
 
 const char *status_reason(unsigned status); /* "" if it is not a common one */

@@ -7,10 +7,10 @@
 struct back_connection {
     struct framer framer;
     struct upstream *upstream;
-    struct agenda *agenda;
+    struct scheduler *scheduler;
     struct list streams;
     uint32_t stream_count, pool_timeout;
-    struct chore settle;
+    struct deferred flush;
     struct timer idle_timer;
     bool connected, has_settings;
     bool has_answered; /* a response has come */
@@ -20,31 +20,31 @@ struct back_connection {
 struct back_stream {
     struct exchange *exchange;          /* NULL once it is stopped */
     struct back_connection *connection; /* NULL once the stream is closed */
-    struct agenda *agenda;
+    struct scheduler *scheduler;
     struct list node;
     struct block request; /* kept until the server answers */
     struct outbox outbox;
     struct block head, trailers;
     struct buffer content;
     uint64_t content_left; /* of a stated length */
-    struct chore serve;
+    struct deferred serve;
     struct timer linger_timer;
     struct address_text server;
     size_t head_limit;
     enum outcome fault; /* why it closed before the response was complete */
     unsigned attempts;
     bool sent, request_sent; /* the head, and the end, have left */
-    bool unheeded;           /* the server refused it, or had closed a connection that served before */
+    bool refused;            /* the server refused it, or had closed a connection that served before */
     bool heard, has_head, complete, congested;
 };
 
 /* Has the connection flush and tidy up at the end of the turn. */
-static inline void back_touch(struct back_connection *connection) {
-    chore_schedule(connection->agenda, &connection->settle);
+static inline void back_schedule_flush(struct back_connection *connection) {
+    deferred_schedule(connection->scheduler, &connection->flush);
 }
 
-static inline void back_stream_touch(struct back_stream *stream) {
-    chore_schedule(stream->agenda, &stream->serve);
+static inline void back_stream_schedule(struct back_stream *stream) {
+    deferred_schedule(stream->scheduler, &stream->serve);
 }
 
 /* The server speaks HTTP/2, and it is this stream's client that it waits for. */

@@ -22,12 +22,12 @@ static bool connection_is_spent(const struct back_connection *connection) {
 }
 
 static void connection_advertise(struct back_connection *connection) {
-    uint32_t most = connection->has_settings
-                        ? nghttp2_session_get_remote_settings(connection->framer.session,
-                                                              NGHTTP2_SETTINGS_MAX_CONCURRENT_STREAMS)
-                        : STREAMS_MAX;
+    uint32_t max = connection->has_settings
+                       ? nghttp2_session_get_remote_settings(connection->framer.session,
+                                                             NGHTTP2_SETTINGS_MAX_CONCURRENT_STREAMS)
+                       : STREAMS_MAX;
     upstream_share(connection->upstream, connection->stream_count,
-                   connection->stream_count < MIN(most, STREAMS_MAX) && !connection_is_spent(connection));
+                   connection->stream_count < MIN(max, STREAMS_MAX) && !connection_is_spent(connection));
 }
 
 static void connection_note_server(const struct back_connection *connection, struct back_stream *stream) {
@@ -46,7 +46,7 @@ static void connection_drop_stream(struct back_connection *connection, struct ba
     list_remove(&stream->node);
     connection->stream_count--;
     stream->connection = NULL;
-    back_stream_touch(stream);
+    back_stream_schedule(stream);
 }
 
 /* The caller gives up the upstream afterwards. */
@@ -54,7 +54,7 @@ static struct upstream *connection_dissolve(struct back_connection *connection, 
     bool blamed = false;
     LIST_EACH (node, &connection->streams) {
         struct back_stream *stream = CONTAINER_OF(node, struct back_stream, node);
-        stream->unheeded = connection->has_answered;
+        stream->refused = connection->has_answered;
         blamed = blamed ||
                  (connection->connected && !connection->has_answered && !back_stream_excuses_server(stream));
         connection_drop_stream(connection, stream, fault);
@@ -65,7 +65,7 @@ static struct upstream *connection_dissolve(struct back_connection *connection, 
     if (blamed)
         upstream_report(upstream, false);
     framer_close(&connection->framer);
-    chore_cancel(&connection->settle);
+    deferred_cancel(&connection->flush);
     timer_cancel(&connection->idle_timer);
     free(connection);
     return upstream;
@@ -82,8 +82,8 @@ static void on_idle_timeout(struct timer *timer) {
     connection_close_idle(CONTAINER_OF(timer, struct back_connection, idle_timer));
 }
 
-static void on_settle(struct chore *chore) {
-    struct back_connection *connection = CONTAINER_OF(chore, struct back_connection, settle);
+static void on_flush(struct deferred *deferred) {
+    struct back_connection *connection = CONTAINER_OF(deferred, struct back_connection, flush);
     struct framer *framer = &connection->framer;
     framer_flush(framer);
     bool idle = connection->stream_count == 0;
@@ -95,7 +95,7 @@ static void on_settle(struct chore *chore) {
     } else {
         connection_advertise(connection);
         if (idle && !timer_armed(&connection->idle_timer))
-            timer_set(connection->agenda, &connection->idle_timer, connection->pool_timeout);
+            timer_set(connection->scheduler, &connection->idle_timer, connection->pool_timeout);
     }
 }
 
@@ -108,7 +108,7 @@ static struct back_stream *stream_listening(nghttp2_session *session, int32_t st
 static void stream_give_up(struct back_stream *stream, enum outcome fault) {
     stream->fault = fault;
     connection_note_server(stream->connection, stream);
-    back_stream_touch(stream);
+    back_stream_schedule(stream);
 }
 
 static int on_header(nghttp2_session *session, const nghttp2_frame *frame, const uint8_t *name,
@@ -132,7 +132,7 @@ static int on_content(nghttp2_session *session, uint8_t flags UNUSED, int32_t st
         return 0;
     if (!buffer_append(&stream->content, bytes_of(data, len)))
         stream_give_up(stream, OUTCOME_NO_MEMORY);
-    back_stream_touch(stream);
+    back_stream_schedule(stream);
     return 0;
 }
 
@@ -150,7 +150,7 @@ static int on_frame_received(nghttp2_session *session, const nghttp2_frame *fram
             stream_give_up(stream, OUTCOME_BAD_RESPONSE);
     }
     stream->complete = frame_ends_stream(frame);
-    back_stream_touch(stream);
+    back_stream_schedule(stream);
     return 0;
 }
 
@@ -174,10 +174,10 @@ static int on_stream_close(nghttp2_session *session, int32_t stream_id, uint32_t
     struct back_stream *stream = nghttp2_session_get_stream_user_data(session, stream_id);
     if (!stream)
         return 0;
-    stream->unheeded = error_code == NGHTTP2_REFUSED_STREAM;
+    stream->refused = error_code == NGHTTP2_REFUSED_STREAM;
     connection_drop_stream(connection, stream,
                            error_code == NGHTTP2_PROTOCOL_ERROR ? OUTCOME_BAD_RESPONSE : OUTCOME_BACKEND_CUT);
-    back_touch(connection);
+    back_schedule_flush(connection);
     return 0;
 }
 
@@ -201,7 +201,7 @@ static void sink_write(struct framer *framer, const struct bytes *parts, size_t 
 static void sink_on_taken(struct framer *framer UNUSED, struct outbox *outbox) {
     struct back_stream *stream = CONTAINER_OF(outbox, struct back_stream, outbox);
     if (stream->congested)
-        back_stream_touch(stream);
+        back_stream_schedule(stream);
 }
 
 static void on_connected(void *owner) {
@@ -220,11 +220,11 @@ static void on_data(void *owner, struct bytes data) {
     if (!framer->failed && nghttp2_session_mem_recv(framer->session, data.at, data.len) < 0)
         framer->failed = true;
     connection_advertise(connection);
-    back_touch(connection);
+    back_schedule_flush(connection);
 }
 
 static void on_drained(void *owner) {
-    back_touch(owner);
+    back_schedule_flush(owner);
 }
 
 static void on_end(void *owner, enum upstream_end end) {
@@ -249,9 +249,9 @@ static struct back_connection *connection_new(struct upstream *upstream, const s
     }
     *connection = (struct back_connection){ .framer.sink = &sink,
                                             .upstream = upstream,
-                                            .agenda = exchange->surroundings->agenda,
+                                            .scheduler = exchange->worker_context->scheduler,
                                             .pool_timeout = exchange->backend->pool_timeout,
-                                            .settle.run = on_settle,
+                                            .flush.run = on_flush,
                                             .idle_timer.fire = on_idle_timeout };
     list_init(&connection->streams);
     upstream_set_owner(upstream, &handler, connection);
@@ -263,8 +263,8 @@ static struct back_connection *connection_new(struct upstream *upstream, const s
 }
 
 static struct back_connection *connection_for(const struct exchange *exchange) {
-    struct upstream_request request = { .backend = exchange->backend, .client = exchange->facts.client };
-    struct upstream *upstream = upstream_open_shared(exchange->surroundings->upstreams, &request);
+    struct upstream_options request = { .backend = exchange->backend, .client = exchange->info.client };
+    struct upstream *upstream = upstream_open_shared(exchange->worker_context->backend_worker, &request);
     if (!upstream)
         return NULL;
     struct back_connection *connection = upstream_owner(upstream);
@@ -284,7 +284,7 @@ bool back_connection_carry(struct back_stream *stream) {
     outbox->stream_id = nghttp2_submit_request(connection->framer.session, NULL, pairs.items, pairs.count,
                                                bodiless ? NULL : &body, stream);
     framer_check(&connection->framer, outbox->stream_id);
-    back_touch(connection);
+    back_schedule_flush(connection);
     if (outbox->stream_id < 0)
         return false;
     stream->connection = connection;
@@ -301,5 +301,5 @@ void back_connection_cancel(struct back_stream *stream) {
     struct framer *framer = &stream->connection->framer;
     framer_check(framer, nghttp2_submit_rst_stream(framer->session, NGHTTP2_FLAG_NONE,
                                                    stream->outbox.stream_id, NGHTTP2_CANCEL));
-    back_touch(stream->connection);
+    back_schedule_flush(stream->connection);
 }

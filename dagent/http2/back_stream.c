@@ -10,7 +10,7 @@ enum {
 };
 
 void back_stream_free(struct back_stream *stream) {
-    chore_cancel(&stream->serve);
+    deferred_cancel(&stream->serve);
     timer_cancel(&stream->linger_timer);
     block_free(&stream->request);
     block_free(&stream->head);
@@ -49,19 +49,19 @@ bool back_stream_take_head(struct back_stream *stream) {
 static bool stream_may_repeat(const struct back_stream *stream) {
     const struct exchange *exchange = stream->exchange;
     bool harmless = !stream->sent || (exchange->is_safe && exchange->bytes_in == 0);
-    return stream->unheeded && !stream->heard && harmless && stream->attempts < ATTEMPTS_MAX;
+    return stream->refused && !stream->heard && harmless && stream->attempts < ATTEMPTS_MAX;
 }
 
 static void stream_face_fault(struct back_stream *stream) {
     struct exchange *exchange = stream->exchange;
     if (!stream_may_repeat(stream)) {
-        exchange_blame(exchange, stream->server.text, stream->fault);
+        exchange_report_failure(exchange, stream->server.text, stream->fault);
         return;
     }
     exchange_repeating(exchange);
     stream->attempts++;
     stream->fault = OUTCOME_OK;
-    stream->sent = stream->request_sent = stream->unheeded = false;
+    stream->sent = stream->request_sent = stream->refused = false;
     if (!back_connection_carry(stream))
         exchange_fail(exchange, OUTCOME_NO_MEMORY);
 }
@@ -72,7 +72,7 @@ static void stream_give_credit(struct back_stream *stream, size_t len) {
         return;
     framer_check(&connection->framer,
                  nghttp2_session_consume_stream(connection->framer.session, stream->outbox.stream_id, len));
-    back_touch(connection);
+    back_schedule_flush(connection);
 }
 
 /* The head, the content and the end go together where they can: gRPC tells an error by a head that ends the
@@ -92,7 +92,7 @@ static void stream_deliver(struct back_stream *stream) {
     body_add(&body, content);
     if ((first && !stream_read_head(stream, &head)) ||
         (last && block_read_trailers(&stream->trailers, &trailers) != PARSE_OK)) {
-        exchange_blame(exchange, stream->server.text, OUTCOME_BAD_RESPONSE);
+        exchange_report_failure(exchange, stream->server.text, OUTCOME_BAD_RESPONSE);
         return;
     }
     if (last) {
@@ -108,7 +108,7 @@ static void stream_deliver(struct back_stream *stream) {
     stream->content_left -= content.len;
     stream_give_credit(stream, content.len);
     if (buffer_len(&stream->content) > 0)
-        back_stream_touch(stream);
+        back_stream_schedule(stream);
 }
 
 static bool stream_congested(const struct exchange *exchange) {
@@ -116,8 +116,8 @@ static bool stream_congested(const struct exchange *exchange) {
     return stream->congested;
 }
 
-static void on_serve(struct chore *chore) {
-    struct back_stream *stream = CONTAINER_OF(chore, struct back_stream, serve);
+static void on_serve(struct deferred *deferred) {
+    struct back_stream *stream = CONTAINER_OF(deferred, struct back_stream, serve);
     struct exchange *exchange = stream->exchange;
     if (!exchange) {
         if (!stream->connection)
@@ -128,7 +128,7 @@ static void on_serve(struct chore *chore) {
         exchange_leave(exchange);
     } else if (stream->congested && outbox_len(&stream->outbox) < OUTBOX_FULL) {
         stream->congested = false;
-        back_stream_touch(stream); /* for whatever else there is to do */
+        back_stream_schedule(stream); /* for whatever else there is to do */
         exchange_drained(exchange);
     } else if (stream->has_head && !exchange->response_done) {
         stream_deliver(stream);
@@ -148,7 +148,7 @@ static bool stream_send(struct exchange *exchange, const struct body *body) {
         return false;
     stream->congested = stream->congested || outbox_len(&stream->outbox) >= OUTBOX_FULL;
     if (connection)
-        back_touch(connection);
+        back_schedule_flush(connection);
     return true;
 }
 
@@ -157,7 +157,7 @@ static bool stream_start(struct exchange *exchange, const struct request *reques
     if (!stream)
         return false;
     *stream = (struct back_stream){ .exchange = exchange,
-                                    .agenda = exchange->surroundings->agenda,
+                                    .scheduler = exchange->worker_context->scheduler,
                                     .serve.run = on_serve,
                                     .linger_timer.fire = on_linger_timeout,
                                     .head_limit = exchange->listener->max_header_size,
@@ -172,7 +172,7 @@ static bool stream_start(struct exchange *exchange, const struct request *reques
 }
 
 static void stream_resume(struct exchange *exchange) {
-    back_stream_touch(exchange->back_state);
+    back_stream_schedule(exchange->back_state);
 }
 
 /* The connection itself may be dead without a sign, so it gets no further request. */
@@ -185,8 +185,9 @@ static void stream_time_out(struct exchange *exchange) {
         connection->retiring = true;
         upstream_report(connection->upstream, false);
     }
-    exchange_blame(exchange, connection ? upstream_server(connection->upstream) : stream->server.text,
-                   OUTCOME_RESPONSE_TIMEOUT);
+    exchange_report_failure(exchange,
+                            connection ? upstream_server(connection->upstream) : stream->server.text,
+                            OUTCOME_RESPONSE_TIMEOUT);
 }
 
 static void stream_stop(struct exchange *exchange, bool deliver) {
@@ -195,7 +196,7 @@ static void stream_stop(struct exchange *exchange, bool deliver) {
     if (!stream->connection)
         back_stream_free(stream);
     else if (deliver && !(stream->has_head && stream->request_sent))
-        timer_set(stream->agenda, &stream->linger_timer, LINGER_MS);
+        timer_set(stream->scheduler, &stream->linger_timer, LINGER_MS);
     else
         back_connection_cancel(stream);
 }

@@ -75,10 +75,9 @@ static bool outbox_submit_trailers(nghttp2_session *session, const struct outbox
 }
 
 static ssize_t outbox_read(nghttp2_session *session, int32_t stream_id UNUSED, uint8_t *room UNUSED,
-                           size_t most, uint32_t *flags, nghttp2_data_source *source,
-                           void *user_data UNUSED) {
+                           size_t max, uint32_t *flags, nghttp2_data_source *source, void *user_data UNUSED) {
     struct outbox *outbox = source->ptr;
-    size_t len = MIN(outbox_len(outbox), MIN(most, DATA_MAX));
+    size_t len = MIN(outbox_len(outbox), MIN(max, DATA_MAX));
     if (len == 0 && !outbox->last) {
         outbox->deferred = true;
         return NGHTTP2_ERR_DEFERRED;

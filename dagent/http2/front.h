@@ -7,8 +7,8 @@
 
 struct front_connection {
     struct framer framer;
-    struct conduit *conduit;
-    struct agenda *agenda;
+    struct client_stream *client;
+    struct scheduler *scheduler;
     struct list streams, closed_streams; /* the latter wait for the end of the turn */
     struct block block;                  /* that is arriving */
     int32_t block_stream_id;             /* 0 between blocks */
@@ -16,10 +16,10 @@ struct front_connection {
     uint32_t max_header_size, max_streams, header_timeout, idle_timeout;
     size_t withheld;        /* bytes of all streams that their backends have not taken */
     size_t connection_debt; /* bytes received, for which the connection has had no new credit */
-    struct allowance resets, frames;
-    struct chore settle;
+    struct token_bucket resets, frames;
+    struct deferred flush;
     struct timer header_timer, idle_timer, last_responses_timer;
-    struct farewell farewell;
+    struct goaway goaway;
     uint32_t error_code; /* for the GOAWAY, once the framer has failed */
     bool input_ended, closed;
 };
@@ -27,8 +27,8 @@ struct front_connection {
 struct front_stream;
 
 /* Has the connection flush and tidy up at the end of the turn. */
-static inline void front_touch(struct front_connection *connection) {
-    chore_schedule(connection->agenda, &connection->settle);
+static inline void front_schedule_flush(struct front_connection *connection) {
+    deferred_schedule(connection->scheduler, &connection->flush);
 }
 
 /* The connection's block is a request's head. False without memory. */

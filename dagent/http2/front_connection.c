@@ -34,9 +34,9 @@ static struct front_connection *connection_of(struct framer *framer) {
 }
 
 static uint64_t connection_number(const struct front_connection *connection) {
-    struct conduit_facts facts;
-    conduit_facts(connection->conduit, &facts);
-    return facts.number;
+    struct connection_info info;
+    client_stream_info(connection->client, &info);
+    return info.number;
 }
 
 /* Returns what makes nghttp2 stop at once. */
@@ -46,18 +46,18 @@ static int connection_refuse(struct front_connection *connection, const struct m
              limit->labels);
     connection->framer.failed = true;
     connection->error_code = NGHTTP2_ENHANCE_YOUR_CALM;
-    front_touch(connection);
+    front_schedule_flush(connection);
     return NGHTTP2_ERR_CALLBACK_FAILURE;
 }
 
 static int connection_charge_reset(struct front_connection *connection) {
-    bool allowed = allowance_spend(&connection->resets, connection->agenda->now_ms);
+    bool allowed = token_bucket_spend(&connection->resets, connection->scheduler->now_ms);
     return allowed ? 0 : connection_refuse(connection, &too_many_resets);
 }
 
 static void connection_close(struct front_connection *connection, bool clean) {
     if (!connection->closed)
-        conduit_finish(connection->conduit, clean);
+        client_stream_finish(connection->client, clean);
     connection->closed = true;
 }
 
@@ -71,7 +71,7 @@ static void connection_break_off(struct front_connection *connection) {
     put_u32(&out, 0);
     put_u32(&out, (uint32_t)nghttp2_session_get_last_proc_stream_id(connection->framer.session));
     put_u32(&out, connection->error_code);
-    conduit_write(connection->conduit, &(struct bytes){ frame, out.len }, 1, CONDUIT_CLOSE);
+    client_stream_write(connection->client, &(struct bytes){ frame, out.len }, 1, WRITE_CLOSE);
     connection->closed = true;
 }
 
@@ -90,7 +90,7 @@ static int on_begin_frame(nghttp2_session *session, const nghttp2_frame_hd *head
         connection->continuations = 0;
     else if (++connection->continuations == CONTINUATIONS_MAX && !(header->flags & NGHTTP2_FLAG_END_HEADERS))
         return connection_refuse(connection, &too_many_continuations);
-    bool allowed = allowance_spend(&connection->frames, connection->agenda->now_ms);
+    bool allowed = token_bucket_spend(&connection->frames, connection->scheduler->now_ms);
     return allowed ? 0 : connection_refuse(connection, &too_many_frames);
 }
 
@@ -118,7 +118,7 @@ static int connection_take_block(struct front_connection *connection, const nght
                                  struct front_stream *stream) {
     bool costs_a_reset = connection->block.overflowed;
     if (frame->headers.cat == NGHTTP2_HCAT_REQUEST) {
-        allowance_earn(&connection->frames, FRAMES_PER_REQUEST);
+        token_bucket_earn(&connection->frames, FRAMES_PER_REQUEST);
         timer_cancel(&connection->idle_timer);
         if (!front_stream_open(connection, frame->hd.stream_id, frame_ends_stream(frame)))
             framer_check(&connection->framer,
@@ -144,7 +144,7 @@ static int on_frame_received(nghttp2_session *session, const nghttp2_frame *fram
     case NGHTTP2_RST_STREAM:
         return stream ? connection_charge_reset(connection) : 0;
     case NGHTTP2_PING:
-        farewell_on_ping(&connection->farewell, &frame->ping);
+        goaway_on_ping(&connection->goaway, &frame->ping);
         return 0;
     default:
         return 0;
@@ -156,7 +156,7 @@ static int on_content(nghttp2_session *session, uint8_t flags UNUSED, int32_t st
     struct front_connection *connection = connection_of(framer);
     struct front_stream *stream = nghttp2_session_get_stream_user_data(session, stream_id);
     connection->connection_debt += len;
-    allowance_earn(&connection->frames, FRAMES_PER_DATA);
+    token_bucket_earn(&connection->frames, FRAMES_PER_DATA);
     if (stream)
         front_stream_receive(stream, bytes_of(data, len));
     return 0;
@@ -173,7 +173,7 @@ static int on_frame_sent(nghttp2_session *session, const nghttp2_frame *frame, v
     struct front_connection *connection = connection_of(framer);
     if (frame->hd.type == NGHTTP2_RST_STREAM)
         return connection_note_reset(connection, frame->rst_stream.error_code);
-    farewell_on_frame_sent(&connection->farewell, frame);
+    goaway_on_frame_sent(&connection->goaway, frame);
     struct front_stream *stream =
         frame_ends_stream(frame) ? nghttp2_session_get_stream_user_data(session, frame->hd.stream_id) : NULL;
     if (stream)
@@ -204,28 +204,28 @@ static void install_callbacks(nghttp2_session_callbacks *callbacks) {
 
 static size_t sink_room(struct framer *framer) {
     struct front_connection *connection = connection_of(framer);
-    bool mute = connection->closed || farewell_is_silent(&connection->farewell);
-    return mute ? 0 : conduit_room(connection->conduit);
+    bool mute = connection->closed || goaway_is_silent(&connection->goaway);
+    return mute ? 0 : client_stream_room(connection->client);
 }
 
 static void sink_write(struct framer *framer, const struct bytes *parts, size_t count) {
-    conduit_write(connection_of(framer)->conduit, parts, count, CONDUIT_MORE);
+    client_stream_write(connection_of(framer)->client, parts, count, WRITE_MORE);
 }
 
 static void sink_on_taken(struct framer *framer, struct outbox *outbox) {
-    allowance_earn(&connection_of(framer)->frames, FRAMES_PER_DATA);
+    token_bucket_earn(&connection_of(framer)->frames, FRAMES_PER_DATA);
     front_stream_on_taken(outbox);
 }
 
 static void connection_keep_watch(struct front_connection *connection) {
     if (connection->block_stream_id != 0 && !timer_armed(&connection->header_timer))
-        timer_set(connection->agenda, &connection->header_timer, connection->header_timeout);
+        timer_set(connection->scheduler, &connection->header_timer, connection->header_timeout);
     if (list_empty(&connection->streams) && !timer_armed(&connection->idle_timer))
-        timer_set(connection->agenda, &connection->idle_timer, connection->idle_timeout);
+        timer_set(connection->scheduler, &connection->idle_timer, connection->idle_timeout);
 }
 
-static void on_settle(struct chore *chore) {
-    struct front_connection *connection = CONTAINER_OF(chore, struct front_connection, settle);
+static void on_flush(struct deferred *deferred) {
+    struct front_connection *connection = CONTAINER_OF(deferred, struct front_connection, flush);
     struct framer *framer = &connection->framer;
     if (connection->closed)
         return;
@@ -235,8 +235,8 @@ static void on_settle(struct chore *chore) {
         connection->connection_debt = 0;
     }
     framer_flush(framer);
-    chore_cancel(chore); /* what the flush asked for is done right here */
-    farewell_after_flush(&connection->farewell);
+    deferred_cancel(deferred); /* what the flush asked for is done right here */
+    goaway_after_flush(&connection->goaway);
     front_streams_free(&connection->closed_streams, OUTCOME_CANCELLED);
     size_t unsent = nghttp2_session_get_outbound_queue_size(framer->session);
     if (!framer->failed && unsent > UNSENT_FRAMES_MAX + (size_t)4 * connection->max_streams)
@@ -254,11 +254,11 @@ static void on_header_timeout(struct timer *timer) {
     outcome_count(OUTCOME_HEADER_TIMEOUT);
     connection->framer.failed = true; /* no other frame can pass an unfinished block */
     connection->error_code = NGHTTP2_ENHANCE_YOUR_CALM;
-    front_touch(connection);
+    front_schedule_flush(connection);
 }
 
 static void on_idle_timeout(struct timer *timer) {
-    farewell_start(&CONTAINER_OF(timer, struct front_connection, idle_timer)->farewell);
+    goaway_start(&CONTAINER_OF(timer, struct front_connection, idle_timer)->goaway);
 }
 
 static void on_last_responses_timeout(struct timer *timer) {
@@ -279,7 +279,7 @@ static void on_data(void *state, struct bytes plaintext, bool replayed) {
         if (result != NGHTTP2_ERR_NOMEM)
             connection->error_code = NGHTTP2_PROTOCOL_ERROR;
     }
-    front_touch(connection);
+    front_schedule_flush(connection);
 }
 
 static void on_input_end(void *state, enum input_end end) {
@@ -290,17 +290,17 @@ static void on_input_end(void *state, enum input_end end) {
     }
     connection->input_ended = true;
     front_streams_cut_short(connection);
-    timer_set(connection->agenda, &connection->last_responses_timer, LAST_RESPONSES_MS);
-    front_touch(connection);
+    timer_set(connection->scheduler, &connection->last_responses_timer, LAST_RESPONSES_MS);
+    front_schedule_flush(connection);
 }
 
 static void on_room(void *state) {
-    front_touch(state);
+    front_schedule_flush(state);
 }
 
 static void on_drain(void *state) {
     struct front_connection *connection = state;
-    farewell_start(&connection->farewell);
+    goaway_start(&connection->goaway);
 }
 
 static void on_close(void *state) {
@@ -309,45 +309,45 @@ static void on_close(void *state) {
     front_streams_free(&connection->streams, OUTCOME_CLIENT_LEFT);
     connection_end_block(connection);
     framer_close(&connection->framer);
-    chore_cancel(&connection->settle);
+    deferred_cancel(&connection->flush);
     timer_cancel(&connection->idle_timer);
     timer_cancel(&connection->last_responses_timer);
-    farewell_abandon(&connection->farewell);
+    goaway_abandon(&connection->goaway);
     free(connection);
 }
 
-static void connection_init(struct front_connection *connection, struct conduit *conduit) {
+static void connection_init(struct front_connection *connection, struct client_stream *client) {
     static const struct framer_sink sink = { .room = sink_room,
                                              .write = sink_write,
                                              .on_taken = sink_on_taken };
-    const struct surroundings *surroundings = conduit_surroundings(conduit);
-    struct conduit_facts facts;
-    conduit_facts(conduit, &facts);
+    const struct worker_context *worker_context = client_stream_context(client);
+    struct connection_info info;
+    client_stream_info(client, &info);
     const struct config_listener *limits =
-        listener_limits(routing_listener(surroundings->config, facts.session.listener));
-    uint64_t now_ms = surroundings->agenda->now_ms;
+        listener_limits(routing_listener(worker_context->config, info.session.listener));
+    uint64_t now_ms = worker_context->scheduler->now_ms;
     *connection = (struct front_connection){
         .framer.sink = &sink,
-        .conduit = conduit,
-        .agenda = surroundings->agenda,
+        .client = client,
+        .scheduler = worker_context->scheduler,
         .max_header_size = (uint32_t)limits->max_header_size,
         .max_streams = limits->max_streams,
         .header_timeout = limits->header_timeout,
         .idle_timeout = limits->idle_timeout,
-        .resets = allowance_of(RESET_BURST, RESETS_PER_SECOND, now_ms),
-        .frames = allowance_of(FRAME_BURST, FRAMES_PER_SECOND, now_ms),
-        .settle.run = on_settle,
+        .resets = token_bucket_of(RESET_BURST, RESETS_PER_SECOND, now_ms),
+        .frames = token_bucket_of(FRAME_BURST, FRAMES_PER_SECOND, now_ms),
+        .flush.run = on_flush,
         .header_timer.fire = on_header_timeout,
         .idle_timer.fire = on_idle_timeout,
         .last_responses_timer.fire = on_last_responses_timeout,
-        .farewell = farewell_of(&connection->framer, surroundings->agenda, &connection->settle),
+        .goaway = goaway_of(&connection->framer, worker_context->scheduler, &connection->flush),
         .error_code = NGHTTP2_INTERNAL_ERROR,
     };
     list_init(&connection->streams);
     list_init(&connection->closed_streams);
 }
 
-bool http2_serve(struct conduit *conduit) {
+bool http2_serve(struct client_stream *client) {
     static const struct protocol http2 = { .on_data = on_data,
                                            .on_input_end = on_input_end,
                                            .on_room = on_room,
@@ -356,7 +356,7 @@ bool http2_serve(struct conduit *conduit) {
     struct front_connection *connection = malloc(sizeof *connection);
     if (!connection)
         return false;
-    connection_init(connection, conduit);
+    connection_init(connection, client);
     /* Without ENABLE_CONNECT_PROTOCOL, a browser opens an HTTP/1.1 connection for a WebSocket, and that one
      * lives through an upgrade in place. */
     const nghttp2_settings_entry settings[] = {
@@ -369,7 +369,7 @@ bool http2_serve(struct conduit *conduit) {
         on_close(connection);
         return false;
     }
-    conduit_serve(conduit, &http2, connection);
-    front_touch(connection);
+    client_stream_serve(client, &http2, connection);
+    front_schedule_flush(connection);
     return true;
 }

@@ -12,7 +12,7 @@ struct front_stream {
     uint32_t timeout;
     size_t withheld; /* bytes received, for which the stream has had no new credit */
     bool exchanging; /* the exchange has not been ended */
-    bool request_ended, response_sent, starved;
+    bool request_ended, response_sent, blocked;
     bool closed; /* or reset: nothing more may be submitted */
 };
 
@@ -21,7 +21,7 @@ static struct front_stream *stream_of(struct exchange *exchange) {
 }
 
 static void stream_note_progress(struct front_stream *stream) {
-    timer_set(stream->connection->agenda, &stream->timer, stream->timeout);
+    timer_set(stream->connection->scheduler, &stream->timer, stream->timeout);
 }
 
 static void stream_reset(struct front_stream *stream, uint32_t error_code) {
@@ -30,7 +30,7 @@ static void stream_reset(struct front_stream *stream, uint32_t error_code) {
         framer_check(framer, nghttp2_submit_rst_stream(framer->session, NGHTTP2_FLAG_NONE,
                                                        stream->outbox.stream_id, error_code));
     stream->closed = true;
-    front_touch(stream->connection);
+    front_schedule_flush(stream->connection);
 }
 
 static void stream_give_credit(struct front_stream *stream) {
@@ -43,7 +43,7 @@ static void stream_give_credit(struct front_stream *stream) {
                                                     stream->withheld));
     connection->withheld -= stream->withheld;
     stream->withheld = 0;
-    front_touch(connection);
+    front_schedule_flush(connection);
 }
 
 static void stream_end_exchange(struct front_stream *stream, enum outcome otherwise) {
@@ -66,12 +66,12 @@ static void stream_conclude(struct front_stream *stream) {
 static size_t on_exchange_room(struct exchange *exchange) {
     struct front_stream *stream = stream_of(exchange);
     nghttp2_session *session = stream->connection->framer.session;
-    stream->starved = stream->closed || outbox_len(&stream->outbox) >= OUTBOX_FULL;
-    if (stream->starved)
+    stream->blocked = stream->closed || outbox_len(&stream->outbox) >= OUTBOX_FULL;
+    if (stream->blocked)
         return 0;
     int32_t window = MIN(nghttp2_session_get_remote_window_size(session),
                          nghttp2_session_get_stream_remote_window_size(session, stream->outbox.stream_id));
-    size_t room = conduit_room(stream->connection->conduit);
+    size_t room = client_stream_room(stream->connection->client);
     return MAX(MIN((size_t)MAX(window, 0), room), OUTBOX_FULL);
 }
 
@@ -93,7 +93,7 @@ static void on_interim(struct exchange *exchange, const struct response *head) {
     struct front_stream *stream = stream_of(exchange);
     if (!stream->closed)
         stream_submit_head(stream, head, false);
-    front_touch(stream->connection);
+    front_schedule_flush(stream->connection);
 }
 
 static void on_response(struct exchange *exchange, const struct response *head, const struct body *body) {
@@ -104,8 +104,8 @@ static void on_response(struct exchange *exchange, const struct response *head, 
     if (!stream->closed && !framer_queue(&connection->framer, &stream->outbox, body))
         stream_reset(stream, NGHTTP2_INTERNAL_ERROR);
     if (exchange->outcome == OUTCOME_LISTENER_GONE)
-        farewell_start(&connection->farewell);
-    front_touch(connection);
+        goaway_start(&connection->goaway);
+    front_schedule_flush(connection);
     if (body->last)
         stream_conclude(stream);
 }
@@ -145,7 +145,7 @@ bool front_stream_open(struct front_connection *connection, int32_t stream_id, b
     list_append(&connection->streams, &stream->node);
     connection->stream_count++;
     nghttp2_session_set_stream_user_data(connection->framer.session, stream_id, stream);
-    exchange_init(&stream->exchange, connection->conduit, &http2_front);
+    exchange_init(&stream->exchange, connection->client, &http2_front);
     stream->timeout = listener_limits(stream->exchange.listener)->stream_timeout;
     stream_note_progress(stream);
 
@@ -194,18 +194,18 @@ bool front_stream_end_request(struct front_stream *stream, const struct block *t
 void front_stream_on_taken(struct outbox *outbox) {
     struct front_stream *stream = CONTAINER_OF(outbox, struct front_stream, outbox);
     stream_note_progress(stream);
-    if (stream->starved && stream->exchanging && outbox_len(outbox) < OUTBOX_FULL) {
-        stream->starved = false;
+    if (stream->blocked && stream->exchanging && outbox_len(outbox) < OUTBOX_FULL) {
+        stream->blocked = false;
         exchange_resume(&stream->exchange);
     }
 }
 
 /* A page of our own costs the client nothing, and savings without a ceiling would pay for a flood. */
 static void stream_earn_reset(const struct front_stream *stream) {
-    struct allowance *resets = &stream->connection->resets;
+    struct token_bucket *resets = &stream->connection->resets;
     if (stream->exchange.outcome == OUTCOME_OK &&
         resets->left < (uint64_t)resets->burst + stream->connection->max_streams)
-        allowance_earn(resets, 1);
+        token_bucket_earn(resets, 1);
 }
 
 /* It comes within a flush, which may be within on_response; so the exchange is not ended here. */
@@ -220,7 +220,7 @@ void front_stream_on_close(struct front_stream *stream) {
     stream->closed = true;
     stream->connection->stream_count--;
     list_append(&stream->connection->closed_streams, &stream->node);
-    front_touch(stream->connection);
+    front_schedule_flush(stream->connection);
 }
 
 void front_streams_cut_short(struct front_connection *connection) {

@@ -11,63 +11,64 @@ static const uint8_t first_ping[PING_LEN] = { 'c', 'a', 't', 'c', 'h', ' ', 'u',
 static const uint8_t second_ping[PING_LEN] = { 'f', 'a', 'r', 'e', 'w', 'e', 'l', 'l' };
 
 /* The client has answered, or has had its time. */
-static void farewell_proceed(struct farewell *farewell) {
-    nghttp2_session *session = farewell->framer->session;
-    timer_cancel(&farewell->timer);
-    chore_schedule(farewell->agenda, farewell->flush);
-    if (farewell->stage == FAREWELL_SILENT) {
-        farewell->stage = FAREWELL_ANNOUNCED;
+static void goaway_proceed(struct goaway *goaway) {
+    nghttp2_session *session = goaway->framer->session;
+    timer_cancel(&goaway->timer);
+    deferred_schedule(goaway->scheduler, goaway->flush);
+    if (goaway->stage == GOAWAY_SILENT) {
+        goaway->stage = GOAWAY_ANNOUNCED;
         return;
     }
-    farewell->stage = FAREWELL_FINAL;
+    goaway->stage = GOAWAY_FINAL;
     metric_add(&goaways, 1);
     int32_t last_stream_id = nghttp2_session_get_last_proc_stream_id(session);
-    framer_check(farewell->framer, nghttp2_submit_goaway(session, NGHTTP2_FLAG_NONE, last_stream_id,
-                                                         NGHTTP2_NO_ERROR, NULL, 0));
+    framer_check(goaway->framer, nghttp2_submit_goaway(session, NGHTTP2_FLAG_NONE, last_stream_id,
+                                                       NGHTTP2_NO_ERROR, NULL, 0));
 }
 
 static void on_timeout(struct timer *timer) {
-    farewell_proceed(CONTAINER_OF(timer, struct farewell, timer));
+    goaway_proceed(CONTAINER_OF(timer, struct goaway, timer));
 }
 
-struct farewell farewell_of(struct framer *framer, struct agenda *agenda, struct chore *flush) {
-    return (struct farewell){ .framer = framer, .agenda = agenda, .flush = flush, .timer.fire = on_timeout };
+struct goaway goaway_of(struct framer *framer, struct scheduler *scheduler, struct deferred *flush) {
+    return (
+        struct goaway){ .framer = framer, .scheduler = scheduler, .flush = flush, .timer.fire = on_timeout };
 }
 
-void farewell_start(struct farewell *farewell) {
-    if (farewell->stage != FAREWELL_NONE)
+void goaway_start(struct goaway *goaway) {
+    if (goaway->stage != GOAWAY_NONE)
         return;
-    farewell->stage = FAREWELL_WANTED;
-    chore_schedule(farewell->agenda, farewell->flush);
+    goaway->stage = GOAWAY_WANTED;
+    deferred_schedule(goaway->scheduler, goaway->flush);
 }
 
 /* nghttp2 sends a PING ahead of all else, and so the GOAWAY stays first in the queue through the silence. */
-void farewell_after_flush(struct farewell *farewell) {
-    struct framer *framer = farewell->framer;
-    if (farewell->stage != FAREWELL_WANTED || framer->failed)
+void goaway_after_flush(struct goaway *goaway) {
+    struct framer *framer = goaway->framer;
+    if (goaway->stage != GOAWAY_WANTED || framer->failed)
         return;
-    farewell->stage = FAREWELL_BEGUN;
+    goaway->stage = GOAWAY_BEGUN;
     framer_check(framer, nghttp2_submit_ping(framer->session, NGHTTP2_FLAG_NONE, first_ping));
     framer_check(framer, nghttp2_submit_shutdown_notice(framer->session));
-    chore_schedule(farewell->agenda, farewell->flush);
+    deferred_schedule(goaway->scheduler, goaway->flush);
 }
 
-void farewell_on_frame_sent(struct farewell *farewell, const nghttp2_frame *frame) {
-    struct framer *framer = farewell->framer;
-    if (farewell->stage == FAREWELL_BEGUN && frame->hd.type == NGHTTP2_PING &&
+void goaway_on_frame_sent(struct goaway *goaway, const nghttp2_frame *frame) {
+    struct framer *framer = goaway->framer;
+    if (goaway->stage == GOAWAY_BEGUN && frame->hd.type == NGHTTP2_PING &&
         !(frame->hd.flags & NGHTTP2_FLAG_ACK)) {
-        farewell->stage = FAREWELL_SILENT;
+        goaway->stage = GOAWAY_SILENT;
         framer_recheck_room(framer);
-        timer_set(farewell->agenda, &farewell->timer, SILENCE_MAX_MS);
-    } else if (farewell->stage == FAREWELL_ANNOUNCED && frame->hd.type == NGHTTP2_GOAWAY) {
+        timer_set(goaway->scheduler, &goaway->timer, SILENCE_MAX_MS);
+    } else if (goaway->stage == GOAWAY_ANNOUNCED && frame->hd.type == NGHTTP2_GOAWAY) {
         framer_check(framer, nghttp2_submit_ping(framer->session, NGHTTP2_FLAG_NONE, second_ping));
-        timer_set(farewell->agenda, &farewell->timer, ANSWER_WAIT_MS);
+        timer_set(goaway->scheduler, &goaway->timer, ANSWER_WAIT_MS);
     }
 }
 
-void farewell_on_ping(struct farewell *farewell, const nghttp2_ping *ping) {
-    const uint8_t *awaited = farewell->stage == FAREWELL_SILENT ? first_ping : second_ping;
-    if (timer_armed(&farewell->timer) && (ping->hd.flags & NGHTTP2_FLAG_ACK) &&
+void goaway_on_ping(struct goaway *goaway, const nghttp2_ping *ping) {
+    const uint8_t *awaited = goaway->stage == GOAWAY_SILENT ? first_ping : second_ping;
+    if (timer_armed(&goaway->timer) && (ping->hd.flags & NGHTTP2_FLAG_ACK) &&
         memcmp(ping->opaque_data, awaited, PING_LEN) == 0)
-        farewell_proceed(farewell);
+        goaway_proceed(goaway);
 }

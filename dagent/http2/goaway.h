@@ -10,34 +10,34 @@
 #include "common/base/scheduler.h"
 #include "dagent/http2/framer.h"
 
-enum farewell_stage {
-    FAREWELL_NONE,
-    FAREWELL_WANTED,
-    FAREWELL_BEGUN,
-    FAREWELL_SILENT,
-    FAREWELL_ANNOUNCED,
-    FAREWELL_FINAL,
+enum goaway_stage {
+    GOAWAY_NONE,
+    GOAWAY_WANTED,
+    GOAWAY_BEGUN,
+    GOAWAY_SILENT,
+    GOAWAY_ANNOUNCED,
+    GOAWAY_FINAL,
 };
 
-struct farewell {
+struct goaway {
     struct framer *framer;
-    struct agenda *agenda;
-    struct chore *flush; /* the connection's; it calls farewell_after_flush */
-    struct timer timer;  /* for a client that answers no PING */
-    enum farewell_stage stage;
+    struct scheduler *scheduler;
+    struct deferred *flush; /* the connection's; it calls goaway_after_flush */
+    struct timer timer;     /* for a client that answers no PING */
+    enum goaway_stage stage;
 };
 
-struct farewell farewell_of(struct framer *framer, struct agenda *agenda, struct chore *flush);
-void farewell_start(struct farewell *farewell); /* unless it is under way */
+struct goaway goaway_of(struct framer *framer, struct scheduler *scheduler, struct deferred *flush);
+void goaway_start(struct goaway *goaway); /* unless it is under way */
 
-void farewell_after_flush(struct farewell *farewell);
-void farewell_on_frame_sent(struct farewell *farewell, const nghttp2_frame *frame);
-void farewell_on_ping(struct farewell *farewell, const nghttp2_ping *ping);
+void goaway_after_flush(struct goaway *goaway);
+void goaway_on_frame_sent(struct goaway *goaway, const nghttp2_frame *frame);
+void goaway_on_ping(struct goaway *goaway, const nghttp2_ping *ping);
 
-static inline bool farewell_is_silent(const struct farewell *farewell) {
-    return farewell->stage == FAREWELL_SILENT;
+static inline bool goaway_is_silent(const struct goaway *goaway) {
+    return goaway->stage == GOAWAY_SILENT;
 }
 
-static inline void farewell_abandon(struct farewell *farewell) {
-    timer_cancel(&farewell->timer);
+static inline void goaway_abandon(struct goaway *goaway) {
+    timer_cancel(&goaway->timer);
 }

@@ -4,28 +4,29 @@
 
 #include "common/base/util.h"
 
-struct allowance {
+struct token_bucket {
     uint64_t left, topped_up_ms;
     uint32_t burst, per_second;
 };
 
-static inline struct allowance allowance_of(uint32_t burst, uint32_t per_second, uint64_t now_ms) {
-    return (
-        struct allowance){ .left = burst, .topped_up_ms = now_ms, .burst = burst, .per_second = per_second };
+static inline struct token_bucket token_bucket_of(uint32_t burst, uint32_t per_second, uint64_t now_ms) {
+    return (struct token_bucket){
+        .left = burst, .topped_up_ms = now_ms, .burst = burst, .per_second = per_second
+    };
 }
 
-static inline void allowance_earn(struct allowance *allowance, uint32_t amount) {
-    allowance->left += amount;
+static inline void token_bucket_earn(struct token_bucket *token_bucket, uint32_t amount) {
+    token_bucket->left += amount;
 }
 
-MUST_CHECK static inline bool allowance_spend(struct allowance *allowance, uint64_t now_ms) {
-    if (allowance->left == 0) {
-        uint64_t seconds = (now_ms - allowance->topped_up_ms) / 1000;
-        allowance->left = MIN(seconds * allowance->per_second, allowance->burst);
-        allowance->topped_up_ms += seconds * 1000;
+MUST_CHECK static inline bool token_bucket_spend(struct token_bucket *token_bucket, uint64_t now_ms) {
+    if (token_bucket->left == 0) {
+        uint64_t seconds = (now_ms - token_bucket->topped_up_ms) / 1000;
+        token_bucket->left = MIN(seconds * token_bucket->per_second, token_bucket->burst);
+        token_bucket->topped_up_ms += seconds * 1000;
     }
-    if (allowance->left == 0)
+    if (token_bucket->left == 0)
         return false;
-    allowance->left--;
+    token_bucket->left--;
     return true;
 }

@@ -18,10 +18,10 @@ static void put_text(struct writer *out, const char *text) {
     put_bytes(out, bytes_of_text(text));
 }
 
-static void put_digits(struct writer *out, uint64_t value, unsigned base, size_t least) {
+static void put_digits(struct writer *out, uint64_t value, unsigned base, size_t min) {
     char digits[20];
     size_t at = sizeof digits;
-    for (; value > 0 || sizeof digits - at < least; value /= base)
+    for (; value > 0 || sizeof digits - at < min; value /= base)
         digits[--at] = hex_digits[value % base];
     put_bytes(out, bytes_of(digits + at, sizeof digits - at));
 }
@@ -58,13 +58,13 @@ static bool is_plain(uint8_t character) {
     return character >= ' ' && character <= '~' && character != '"' && character != '\\';
 }
 
-static void line_quoted(const struct line *line, const char *name, struct bytes text, size_t most) {
+static void line_quoted(const struct line *line, const char *name, struct bytes text, size_t max) {
     if (text.len == 0)
         return;
     struct bytes escape = line->json ? BYTES_LITERAL("\\u00") : BYTES_LITERAL("\\x");
     line_name(line, name);
     put_u8(line->out, '"');
-    size_t end = line->out->len + most;
+    size_t end = line->out->len + max;
     while (text.len > 0) {
         size_t run = 0;
         while (run < MIN(text.len, end - line->out->len) && is_plain(text.at[run]))
@@ -114,10 +114,10 @@ void access_line_put(struct writer *out, enum access_log_format format, const st
     put_text(out, line.json ? "{\"time\":\"" : "");
     put_time(out, moment.wall_us);
     put_text(out, line.json ? "\",\"conn\":\"" : " conn=");
-    put_digits(out, entry->facts->number, 16, 16);
+    put_digits(out, entry->info->number, 16, 16);
     put_text(out, line.json ? "\"" : "");
-    line_client(&line, &entry->facts->client);
-    line_session(&line, &entry->facts->session);
+    line_client(&line, &entry->info->client);
+    line_session(&line, &entry->info->session);
     line_quoted(&line, "protocol", entry->protocol, 16);
     line_quoted(&line, "method", entry->method, 32);
     line_quoted(&line, "host", entry->host, NAME_TEXT_MAX);

@@ -41,7 +41,7 @@ struct output { /* the thread's own */
 
 struct access_log_writer {
     struct access_log *log;
-    struct agenda *agenda;
+    struct scheduler *scheduler;
     struct timer timer;
     size_t len;
     uint8_t batch[BATCH_LEN + ACCESS_LINE_MAX];
@@ -196,7 +196,7 @@ static bool target_open(const struct config *config, int *fd, struct error *erro
         return true;
     error_set(error, "cannot open the access log %s: %s; %s", target->text, strerror(errno),
               open_cure(errno));
-    return config_blame(target->place, error);
+    return config_error_at(target->place, error);
 }
 
 static bool log_follow(struct access_log *log, const struct config *config, struct error *error) {
@@ -293,11 +293,11 @@ static void on_timer(struct timer *timer) {
     writer_flush(CONTAINER_OF(timer, struct access_log_writer, timer));
 }
 
-struct access_log_writer *access_log_writer_new(struct access_log *log, struct agenda *agenda) {
+struct access_log_writer *access_log_writer_new(struct access_log *log, struct scheduler *scheduler) {
     struct access_log_writer *writer = calloc(1, sizeof *writer);
     if (writer) {
         writer->log = log;
-        writer->agenda = agenda;
+        writer->scheduler = scheduler;
         writer->timer.fire = on_timer;
     }
     return writer;
@@ -329,5 +329,5 @@ void access_log_write(struct access_log_writer *writer, const struct access_entr
     if (writer->len >= BATCH_LEN)
         writer_flush(writer);
     else if (!timer_armed(&writer->timer))
-        timer_set(writer->agenda, &writer->timer, 0);
+        timer_set(writer->scheduler, &writer->timer, 0);
 }

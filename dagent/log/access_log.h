@@ -11,7 +11,7 @@ struct access_log_writer;
 /* An HTTP request, or a relayed connection. Nothing in it needs to outlast access_log_write, any text may be
  * empty or NULL, and a client's text goes in as it came. */
 struct access_entry {
-    const struct conduit_facts *facts;
+    const struct connection_info *info;
     struct bytes protocol; /* "HTTP/1.1", "HTTP/2", "tcp" or "tunnel" */
     struct bytes method, host, target, referer, user_agent;
     unsigned status;              /* 0 if none was sent */
@@ -31,9 +31,9 @@ void access_log_reopen(struct access_log *log, const struct config *config);
 /* Writes what is left, waiting a second at most. Accepts NULL; free its writers first. */
 void access_log_close(struct access_log *log);
 
-/* These are for a worker's thread, whose agenda this is. One writer lasts through reloads: put it in the
- * surroundings while the config's access_log is set, and NULL otherwise. NULL without memory. */
-struct access_log_writer *access_log_writer_new(struct access_log *log, struct agenda *agenda);
+/* These are for a worker's thread, whose scheduler this is. One writer lasts through reloads: put it in the
+ * worker context while the config's access_log is set, and NULL otherwise. NULL without memory. */
+struct access_log_writer *access_log_writer_new(struct access_log *log, struct scheduler *scheduler);
 void access_log_writer_free(struct access_log_writer *writer); /* accepts NULL */
 
 /* The time for `started_us`; 0, at no cost, if `writer` is NULL. */

@@ -5,7 +5,8 @@
 
 enum { RETRY_BODY_MAX = 64 * 1024 }; /* a safe request with a larger body is not kept for a second try */
 
-/* Of the functions further down, these may call only exchange_connected, and time_out exchange_blame. */
+/* Of the functions further down, these may call only exchange_connected, and time_out
+ * exchange_report_failure. */
 struct back {
     /* Sets back_state. False without memory, and then there is nothing to stop. */
     bool (*start)(struct exchange *exchange, const struct request *request, const struct body *body);
@@ -37,4 +38,4 @@ void exchange_switch(struct exchange *exchange, const struct response *head, str
 /* The server has answered in full, and takes no more of the request: stops the back end. */
 void exchange_leave(struct exchange *exchange);
 /* Logs a fault of that server and calls exchange_fail, which stops the back end. */
-void exchange_blame(struct exchange *exchange, const char *server, enum outcome outcome);
+void exchange_report_failure(struct exchange *exchange, const char *server, enum outcome outcome);

@@ -28,7 +28,7 @@ static void exchange_watch_server(struct exchange *exchange) {
     bool waiting = exchange->connected && exchange->back && exchange->status == 0 &&
                    (exchange->request_done || exchange->awaits_continue || exchange_congested(exchange));
     if (waiting)
-        timer_set(exchange->surroundings->agenda, &exchange->response_timer,
+        timer_set(exchange->worker_context->scheduler, &exchange->response_timer,
                   exchange->backend->response_timeout);
     else
         timer_cancel(&exchange->response_timer);
@@ -63,8 +63,8 @@ static void exchange_send_page(struct exchange *exchange) {
     exchange_deliver(exchange, &head, &body);
 }
 
-static void on_failure(struct chore *chore) {
-    struct exchange *exchange = CONTAINER_OF(chore, struct exchange, failure);
+static void on_failure(struct deferred *deferred) {
+    struct exchange *exchange = CONTAINER_OF(deferred, struct exchange, failure);
     if (exchange->status == 0)
         exchange_send_page(exchange);
     else
@@ -80,18 +80,18 @@ const struct config_listener *listener_limits(const struct config_listener *list
     return listener ? listener : &removed;
 }
 
-void exchange_init(struct exchange *exchange, struct conduit *conduit, const struct front *front) {
-    struct surroundings *surroundings = conduit_surroundings(conduit);
+void exchange_init(struct exchange *exchange, struct client_stream *stream, const struct front *front) {
+    struct worker_context *worker_context = client_stream_context(stream);
     *exchange = (struct exchange){ .front = front,
-                                   .surroundings = surroundings,
-                                   .config = config_ref(surroundings->config),
+                                   .worker_context = worker_context,
+                                   .config = config_ref(worker_context->config),
                                    .response_timer.fire = on_response_timeout,
                                    .failure.run = on_failure,
                                    .started_us = clock_monotonic_us(),
                                    .version = HTTP_11 };
-    conduit_facts(conduit, &exchange->facts);
+    client_stream_info(stream, &exchange->info);
     const struct config_listener *listener =
-        routing_listener(exchange->config, exchange->facts.session.listener);
+        routing_listener(exchange->config, exchange->info.session.listener);
     exchange->listener = listener && listener->mode == MODE_HTTP ? listener : NULL;
 }
 
@@ -99,8 +99,8 @@ void exchange_end(struct exchange *exchange, enum outcome otherwise) {
     if (exchange->outcome == OUTCOME_OK && !exchange->response_done)
         exchange->outcome = otherwise;
     exchange_stop_back(exchange, exchange->request_done && exchange->outcome != OUTCOME_CANCELLED);
-    chore_cancel(&exchange->failure);
-    journal_close(exchange);
+    deferred_cancel(&exchange->failure);
+    request_log_close(exchange);
     config_unref(exchange->config);
 }
 
@@ -112,20 +112,20 @@ void exchange_fail(struct exchange *exchange, enum outcome outcome) {
     exchange->outcome = outcome;
     outcome_count(outcome);
     if (!exchange->response_done)
-        chore_schedule(exchange->surroundings->agenda, &exchange->failure);
+        deferred_schedule(exchange->worker_context->scheduler, &exchange->failure);
 }
 
 void exchange_fail_now(struct exchange *exchange, enum outcome outcome) {
     exchange_fail(exchange, outcome);
-    chore_cancel(&exchange->failure);
+    deferred_cancel(&exchange->failure);
     if (!exchange->response_done)
         on_failure(&exchange->failure);
 }
 
-void exchange_blame(struct exchange *exchange, const char *server, enum outcome outcome) {
-    log_warning(LOG_CONN "backend %s, server %s: %s", exchange->facts.number, exchange->backend->name,
+void exchange_report_failure(struct exchange *exchange, const char *server, enum outcome outcome) {
+    log_warning(LOG_CONN "backend %s, server %s: %s", exchange->info.number, exchange->backend->name,
                 *server ? server : "none", outcomes[outcome].text);
-    journal_note_server(exchange, server);
+    request_log_note_server(exchange, server);
     exchange_fail(exchange, outcome);
 }
 
@@ -133,7 +133,7 @@ static void exchange_note_request(struct exchange *exchange, const struct reques
     exchange->version = request->version;
     exchange->is_head = method_is_head(request->method);
     exchange->is_safe = method_is_safe(request->method);
-    journal_note_request(exchange, request);
+    request_log_note_request(exchange, request);
 }
 
 static void exchange_note_body(struct exchange *exchange, const struct body *body) {
@@ -148,7 +148,7 @@ void exchange_refuse(struct exchange *exchange, const struct request *request, e
 }
 
 static enum outcome exchange_route(struct exchange *exchange, const struct request *request) {
-    const struct msg_session *session = &exchange->facts.session;
+    const struct msg_session *session = &exchange->info.session;
     struct route_query query = { session->sni, authority_host(request->authority), session->alpn };
     if (!exchange->listener)
         return OUTCOME_LISTENER_GONE;
@@ -161,7 +161,7 @@ static enum outcome exchange_route(struct exchange *exchange, const struct reque
 /* Under one name's policy, a client may ask for a host that has none. That host's backend never agreed to the
  * CA, and may also serve names for which it believes the identity fields. */
 static bool exchange_leaves_policy(const struct exchange *exchange, const struct request *request) {
-    const struct msg_session *session = &exchange->facts.session;
+    const struct msg_session *session = &exchange->info.session;
     struct bytes host = authority_host(request->authority);
     struct route_query home = { session->sni, session->sni, session->alpn };
     return routing_client_policy(exchange->config, exchange->listener, host)->auth == CLIENT_AUTH_NONE &&
@@ -170,21 +170,21 @@ static bool exchange_leaves_policy(const struct exchange *exchange, const struct
 
 static enum outcome exchange_forward(struct exchange *exchange, const struct request *request,
                                      const struct body *body) {
-    const struct conduit_facts *facts = &exchange->facts;
+    const struct connection_info *info = &exchange->info;
     const struct config_listener *listener = exchange->listener;
-    bool trusted = config_networks_contain(&listener->trust_forwarded, &facts->client);
+    bool trusted = config_networks_contain(&listener->trust_forwarded, &info->client);
     bool asked =
-        routing_client_policy(exchange->config, listener, facts->session.sni)->auth != CLIENT_AUTH_NONE;
-    struct conduit_facts anonymous;
-    if ((asked || facts->session.client_sha256.len > 0) && exchange_leaves_policy(exchange, request)) {
-        anonymous = *facts;
+        routing_client_policy(exchange->config, listener, info->session.sni)->auth != CLIENT_AUTH_NONE;
+    struct connection_info anonymous;
+    if ((asked || info->session.client_sha256.len > 0) && exchange_leaves_policy(exchange, request)) {
+        anonymous = *info;
         anonymous.session.client_sha256 = (struct bytes){ 0 };
-        facts = &anonymous;
+        info = &anonymous;
         asked = false;
     }
     const struct back *back = exchange->backend->protocol == BACKEND_HTTP2 ? &http2_back : &http1_back;
     struct forwarding forwarding;
-    if (forwarding_amend(&forwarding, request->fields, facts, trusted, asked) &&
+    if (forwarding_amend(&forwarding, request->fields, info, trusted, asked) &&
         back->start(exchange, request, body))
         exchange->back = back;
     forwarding_free(&forwarding);
@@ -193,16 +193,16 @@ static enum outcome exchange_forward(struct exchange *exchange, const struct req
 }
 
 /* HTTP/1.0 may name no host, but the backend needs one. `text` is where it is kept. */
-static void request_modernise(struct request *request, const struct conduit_facts *facts,
+static void request_modernise(struct request *request, const struct connection_info *info,
                               struct address_text *text) {
     for (size_t i = 0; i < request->fields->count; i++)
         if (request->fields->items[i].kind == FIELD_EXPECT) /* RFC 9110, 10.1.1 */
             request->fields->items[i].kind = FIELD_HOP;
     if (request->authority.len > 0)
         return;
-    *text = ip_port_format(&facts->local);
-    bool named = authority_host(facts->session.sni).len > 0;
-    request->authority = named ? facts->session.sni : bytes_of_text(text->text);
+    *text = ip_port_format(&info->local);
+    bool named = authority_host(info->session.sni).len > 0;
+    request->authority = named ? info->session.sni : bytes_of_text(text->text);
 }
 
 /* An absolute target with an empty path means "/" (RFC 9112, 3.2.1). False without memory. */
@@ -219,7 +219,7 @@ void exchange_start(struct exchange *exchange, struct request *request, const st
     struct address_text authority;
     struct buffer target = { 0 };
     if (request->version == HTTP_10)
-        request_modernise(request, &exchange->facts, &authority);
+        request_modernise(request, &exchange->info, &authority);
     enum outcome outcome =
         request_root_target(request, &target) ? exchange_route(exchange, request) : OUTCOME_NO_MEMORY;
     exchange->awaits_continue = request->expects_continue;
@@ -252,7 +252,7 @@ void exchange_resume(struct exchange *exchange) {
 
 void exchange_connected(struct exchange *exchange, const char *server) {
     exchange->connected = true;
-    journal_note_server(exchange, server);
+    request_log_note_server(exchange, server);
     exchange_watch_server(exchange);
 }
 

@@ -29,14 +29,14 @@ struct exchange {
     const struct front *front;
     const struct back *back; /* NULL while no back end is at work */
     void *back_state;
-    struct surroundings *surroundings;
-    struct conduit_facts facts;
+    struct worker_context *worker_context;
+    struct connection_info info;
     const struct config *config;
     const struct config_listener *listener; /* NULL if a reload has removed it */
     const struct config_backend *backend;
     struct timer response_timer;
-    struct chore failure;
-    struct journal *journal; /* NULL while the access log is off */
+    struct deferred failure;
+    struct request_log *request_log; /* NULL while the access log is off */
     uint64_t started_us, bytes_in, bytes_out;
     unsigned status; /* 0 until the final response's head */
     unsigned interims;
@@ -47,7 +47,7 @@ struct exchange {
 };
 
 /* At a request's first byte. It takes the config that is current. */
-void exchange_init(struct exchange *exchange, struct conduit *conduit, const struct front *front);
+void exchange_init(struct exchange *exchange, struct client_stream *stream, const struct front *front);
 /* Logs the exchange, and lets go of everything. `otherwise` is the outcome if it is unfinished and has none;
  * with OUTCOME_CLIENT_LEFT, a complete request still reaches the backend. */
 void exchange_end(struct exchange *exchange, enum outcome otherwise);

@@ -105,15 +105,15 @@ static void identity_add(struct writer *out, struct fields *fields, const struct
             add_field(fields, bytes_of_text(rows[i].name), rows[i].value, FIELD_IDENTITY);
 }
 
-bool forwarding_amend(struct forwarding *forwarding, struct fields *fields, const struct conduit_facts *facts,
-                      bool trusted, bool certificate_asked) {
+bool forwarding_amend(struct forwarding *forwarding, struct fields *fields,
+                      const struct connection_info *info, bool trusted, bool certificate_asked) {
     forwarding->text = (struct buffer){ 0 };
     struct claims claims = claims_sift(fields, trusted);
-    struct bytes address = address_write(&forwarding->address, &facts->client);
-    bool identified = facts->session.client_sha256.len > 0 && !claims.has_identity;
+    struct bytes address = address_write(&forwarding->address, &info->client);
+    bool identified = info->session.client_sha256.len > 0 && !claims.has_identity;
     struct writer out = { 0 };
     if (claims.chain_len > 0 || identified) {
-        out.size = claims.chain_len + address.len + identity_len_max(&facts->session);
+        out.size = claims.chain_len + address.len + identity_len_max(&info->session);
         if (!(out.at = buffer_reserve(&forwarding->text, out.size)))
             return false;
     }
@@ -123,7 +123,7 @@ bool forwarding_amend(struct forwarding *forwarding, struct fields *fields, cons
     if (!claims.has_proto)
         add_field(fields, BYTES_LITERAL("X-Forwarded-Proto"), BYTES_LITERAL("https"), FIELD_FORWARDED_PROTO);
     if (identified)
-        identity_add(&out, fields, &facts->session);
+        identity_add(&out, fields, &info->session);
     else if (certificate_asked && !claims.has_identity)
         add_field(fields, BYTES_LITERAL("X-SSL-Client-Verify"), BYTES_LITERAL("NONE"), FIELD_IDENTITY);
     return true;

@@ -13,7 +13,7 @@ struct forwarding { /* holds the text that an amended request points to */
  * `certificate_asked`: the handshake asked for a client certificate. False without memory.
  * Call forwarding_free either way. */
 MUST_CHECK bool forwarding_amend(struct forwarding *forwarding, struct fields *fields,
-                                 const struct conduit_facts *facts, bool trusted, bool certificate_asked);
+                                 const struct connection_info *info, bool trusted, bool certificate_asked);
 
 static inline void forwarding_free(struct forwarding *forwarding) {
     buffer_free(&forwarding->text);

@@ -36,7 +36,7 @@ struct fields { /* large: set `count` rather than zeroing it */
     struct field items[FIELDS_MAX + FIELDS_ADDED_MAX];
 };
 
-enum framing {
+enum body_framing {
     FRAMING_NONE,
     FRAMING_LENGTH,
     FRAMING_STREAM, /* of unknown length, with a marked end: chunks, or HTTP/2 frames */
@@ -51,7 +51,7 @@ struct request {
     struct bytes target;    /* path and query, or "*". The path of an absolute target may be empty */
     struct bytes authority; /* empty only in HTTP/1.0 */
     struct bytes upgrade;   /* the protocols that the client offers to switch to */
-    enum framing framing;
+    enum body_framing framing;
     uint64_t length;
     bool keep_alive, expects_continue, takes_trailers;
     struct fields *fields;
@@ -61,7 +61,7 @@ struct response {
     unsigned status;
     struct bytes reason;
     struct bytes upgrade;
-    enum framing framing;
+    enum body_framing framing;
     uint64_t length; /* stated also where no body follows, as for HEAD */
     bool keep_alive;
     struct fields *fields;

@@ -20,7 +20,7 @@ DEFINE_HISTOGRAM(durations, "cssl_request_duration_seconds", "",
 
 enum { NOTE_MAX = 8 * 1024 };
 
-struct journal {
+struct request_log {
     struct bytes method, host, target, referer, user_agent;
     struct address_text server;
     uint8_t text[];
@@ -32,63 +32,64 @@ static struct bytes note(struct writer *out, struct bytes text) {
     return bytes_of(out->at + out->len - text.len, text.len);
 }
 
-void journal_note_request(struct exchange *exchange, const struct request *request) {
-    if (!exchange->surroundings->access_log)
+void request_log_note_request(struct exchange *exchange, const struct request *request) {
+    if (!exchange->worker_context->access_log)
         return;
     struct bytes referer = fields_find(request->fields, BYTES_LITERAL("referer"));
     struct bytes user_agent = fields_find(request->fields, BYTES_LITERAL("user-agent"));
     size_t size = MIN(5 * NOTE_MAX, request->method.len + request->authority.len + request->target.len +
                                         referer.len + user_agent.len);
-    struct journal *journal = exchange->journal = malloc(sizeof *journal + size);
-    if (!journal)
+    struct request_log *request_log = exchange->request_log = malloc(sizeof *request_log + size);
+    if (!request_log)
         return;
-    struct writer out = writer_of(journal->text, size);
-    journal->method = note(&out, request->method);
-    journal->host = note(&out, request->authority);
-    journal->target = note(&out, request->target);
-    journal->referer = note(&out, referer);
-    journal->user_agent = note(&out, user_agent);
-    journal->server.text[0] = '\0';
+    struct writer out = writer_of(request_log->text, size);
+    request_log->method = note(&out, request->method);
+    request_log->host = note(&out, request->authority);
+    request_log->target = note(&out, request->target);
+    request_log->referer = note(&out, referer);
+    request_log->user_agent = note(&out, user_agent);
+    request_log->server.text[0] = '\0';
 }
 
-void journal_note_server(struct exchange *exchange, const char *server) {
-    struct journal *journal = exchange->journal;
-    if (journal && !bytes_to_text(bytes_of_text(server), journal->server.text, sizeof journal->server.text))
-        journal->server.text[0] = '\0';
+void request_log_note_server(struct exchange *exchange, const char *server) {
+    struct request_log *request_log = exchange->request_log;
+    if (request_log &&
+        !bytes_to_text(bytes_of_text(server), request_log->server.text, sizeof request_log->server.text))
+        request_log->server.text[0] = '\0';
 }
 
-static void journal_write(const struct exchange *exchange) {
+static void request_log_write(const struct exchange *exchange) {
     static const char *const protocols[] = {
         [HTTP_10] = "HTTP/1.0", [HTTP_11] = "HTTP/1.1", [HTTP_2] = "HTTP/2"
     };
-    static const struct journal blank;
-    const struct journal *journal = exchange->journal ? exchange->journal : &blank;
+    static const struct request_log blank;
+    const struct request_log *request_log = exchange->request_log ? exchange->request_log : &blank;
     struct access_entry entry = {
-        .facts = &exchange->facts,
+        .info = &exchange->info,
         .protocol = bytes_of_text(protocols[exchange->version]),
-        .method = journal->method,
-        .host = journal->host,
-        .target = journal->target,
-        .referer = journal->referer,
-        .user_agent = journal->user_agent,
+        .method = request_log->method,
+        .host = request_log->host,
+        .target = request_log->target,
+        .referer = request_log->referer,
+        .user_agent = request_log->user_agent,
         .status = exchange->status,
         .bytes_in = exchange->bytes_in,
         .bytes_out = exchange->bytes_out,
         .started_us = exchange->started_us,
         .backend = exchange->backend ? exchange->backend->name : NULL,
-        .server = journal->server.text,
+        .server = request_log->server.text,
         .outcome = outcomes[exchange->outcome].word,
     };
-    access_log_write(exchange->surroundings->access_log, &entry);
+    access_log_write(exchange->worker_context->access_log, &entry);
 }
 
-void journal_close(struct exchange *exchange) {
+void request_log_close(struct exchange *exchange) {
     static const struct metric *const classes[] = { &unanswered, &switched,      &succeeded,
                                                     &redirected, &client_errors, &server_errors };
     metric_add(classes[MIN(exchange->status / 100, ARRAY_LEN(classes) - 1)], 1);
     if (exchange->response_done)
         metric_observe(&durations, clock_monotonic_us() - exchange->started_us);
-    if (exchange->surroundings->access_log)
-        journal_write(exchange);
-    free(exchange->journal);
+    if (exchange->worker_context->access_log)
+        request_log_write(exchange);
+    free(exchange->request_log);
 }

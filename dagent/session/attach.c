@@ -13,87 +13,87 @@ DEFINE_LIMIT_COUNTER(parking_full, "parked_attaches")
 DEFINE_COUNTER(refused, "cssl_attaches_refused_total", "",
                "Attaches refused as stale, or as another GAgent's.")
 
-uint32_t depot_streams_total(void) {
+uint32_t dagent_worker_streams_total(void) {
     return (uint32_t)MAX(metric_value(&attached), 0);
 }
 
-void conduit_serve(struct conduit *stream, const struct protocol *protocol, void *state) {
+void client_stream_serve(struct client_stream *stream, const struct protocol *protocol, void *state) {
     stream->protocol = protocol;
     stream->state = state;
 }
 
-struct surroundings *conduit_surroundings(const struct conduit *stream) {
-    return &stream->depot->surroundings;
+struct worker_context *client_stream_context(const struct client_stream *stream) {
+    return &stream->worker->worker_context;
 }
 
-void conduit_facts(const struct conduit *stream, struct conduit_facts *facts) {
-    facts->number = stream->by_number.key;
-    facts->client = stream->client;
-    facts->local = stream->local;
-    if (!msg_session_decode(session_fields(stream->session), &facts->session))
-        memset(&facts->session, 0, sizeof facts->session);
-    facts->session.client_secret = facts->session.server_secret = (struct bytes){ 0 };
+void client_stream_info(const struct client_stream *stream, struct connection_info *info) {
+    info->number = stream->by_number.key;
+    info->client = stream->client;
+    info->local = stream->local;
+    if (!msg_session_decode(session_fields(stream->session), &info->session))
+        memset(&info->session, 0, sizeof info->session);
+    info->session.client_secret = info->session.server_secret = (struct bytes){ 0 };
 }
 
-void stream_answer(struct feed *feed, uint64_t number, enum answer_kind kind,
+void stream_answer(struct gagent_link *link, uint64_t number, enum answer_kind kind,
                    const struct tls_cursor *cursor) {
     struct msg_answer answer = { number, (uint8_t)kind,
                                  cursor ? *cursor : (struct tls_cursor){ .update_owed = false } };
-    msg_answer_send(feed->channel, &answer, NO_PAYLOAD);
+    msg_answer_send(link->channel, &answer, NO_PAYLOAD);
 }
 
-static void leave_parking(struct conduit *stream) {
+static void leave_parking(struct client_stream *stream) {
     timer_cancel(&stream->parking->timer);
     list_remove(&stream->queued);
     stream->parking = NULL;
-    stream->depot->parked_count--;
+    stream->worker->parked_count--;
 }
 
 static void parking_free(struct parking *parking) {
-    parking->stream->depot->parked_bytes -= sizeof *parking + buffer_len(&parking->records);
+    parking->stream->worker->parked_bytes -= sizeof *parking + buffer_len(&parking->records);
     buffer_free(&parking->records);
     free(parking);
 }
 
-void stream_end(struct conduit *stream) {
-    struct depot *depot = stream->depot;
+void stream_end(struct client_stream *stream) {
+    struct dagent_worker *worker = stream->worker;
     struct parking *parking = stream->parking;
-    if (!stream->feed)
+    if (!stream->link)
         return;
-    idmap_remove(&stream->feed->streams, &stream->by_number);
-    stream->feed = NULL;
+    idmap_remove(&stream->link->streams, &stream->by_number);
+    stream->link = NULL;
     if (parking) {
         leave_parking(stream);
         parking_free(parking);
     }
     if (stream->session)
-        table_leave(depot->table, stream->session, &stream->layer.cursor);
-    list_append(&depot->ended, &stream->queued);
-    chore_schedule(depot->surroundings.agenda, &depot->bury);
+        table_leave(worker->table, stream->session, &stream->layer.cursor);
+    list_append(&worker->ended, &stream->queued);
+    deferred_schedule(worker->worker_context.scheduler, &worker->reap);
 }
 
-void streams_bury(struct chore *chore) {
-    struct depot *depot = CONTAINER_OF(chore, struct depot, bury);
-    for (struct list *node; (node = list_pop(&depot->ended));) {
-        struct conduit *stream = CONTAINER_OF(node, struct conduit, queued);
+void streams_reap(struct deferred *deferred) {
+    struct dagent_worker *worker = CONTAINER_OF(deferred, struct dagent_worker, reap);
+    for (struct list *node; (node = list_pop(&worker->ended));) {
+        struct client_stream *stream = CONTAINER_OF(node, struct client_stream, queued);
         log_debug(LOG_CONN "stream ended", stream->by_number.key);
         if (stream->protocol)
             stream->protocol->on_close(stream->state);
         if (stream->session) {
             record_layer_wipe(&stream->layer);
-            table_unpin(depot->table, stream->session);
+            table_unpin(worker->table, stream->session);
         }
         metric_add(&attached, -1);
         free(stream);
     }
 }
 
-static void turn_away(struct conduit *stream, enum answer_kind kind) {
-    stream_answer(stream->feed, stream->by_number.key, kind, NULL);
+static void refuse(struct client_stream *stream, enum answer_kind kind) {
+    stream_answer(stream->link, stream->by_number.key, kind, NULL);
     stream_end(stream);
 }
 
-static bool start_record_layer(struct conduit *stream, const struct msg_session *session,
+static bool start_record_layer(struct client_stream *stream, const struct msg_session *session,
                                const struct tls_cursor *cursor) {
     struct tls_secrets secrets = { .version = session->version,
                                    .suite = session->suite,
@@ -104,7 +104,7 @@ static bool start_record_layer(struct conduit *stream, const struct msg_session 
     return ok;
 }
 
-static bool start_protocol(struct conduit *stream, const struct msg_session *session,
+static bool start_protocol(struct client_stream *stream, const struct msg_session *session,
                            const struct msg_attach *attach) {
     if (attach->kind == ATTACH_INPUT_LOST) {
         http1_answer_lost_request(stream);
@@ -115,24 +115,25 @@ static bool start_protocol(struct conduit *stream, const struct msg_session *ses
         return http1_serve(stream);
     }
     stream_grant_credit(stream); /* tells the GAgent that no miss will come, so that it keeps nothing */
-    struct depot *depot = stream->depot;
+    struct dagent_worker *worker = stream->worker;
     if (attach->kind == ATTACH_RELAY) {
         struct relay_state relay;
-        if (!depot->hooks.take_relay(depot->hooks.context, attach->id, &relay))
+        if (!worker->hooks.take_relay(worker->hooks.context, attach->id, &relay))
             return false;
         stream->shut = stream->alerted = relay.shut;
         return relay_resume(stream, &relay);
     }
-    const struct config_listener *listener = routing_listener(depot->surroundings.config, session->listener);
+    const struct config_listener *listener =
+        routing_listener(worker->worker_context.config, session->listener);
     if (!listener || listener->mode == MODE_TCP)
         return relay_serve(stream);
     /* Never a relay, whatever the GAgent says: it would let a client write its own identity headers. */
     return bytes_equal(session->alpn, BYTES_LITERAL("h2")) && http2_serve(stream);
 }
 
-static void start(struct conduit *stream, const struct msg_attach *attach) {
+static void start(struct client_stream *stream, const struct msg_attach *attach) {
     log_debug(LOG_CONN "attached for gagent %s at epoch %" PRIu32, attach->stream,
-              stream->feed->channel->peer.name, attach->epoch);
+              stream->link->channel->peer.name, attach->epoch);
     stream->replayed_until = attach->cursor.read.count + attach->seen;
     stream->rested_at = attach->cursor.read.count;
     struct msg_session session;
@@ -146,106 +147,107 @@ static void start(struct conduit *stream, const struct msg_attach *attach) {
 }
 
 /* False if the stream has to wait. */
-static bool try_to_start(struct conduit *stream, const struct msg_attach *attach) {
-    struct depot *depot = stream->depot;
-    if (attach->kind == ATTACH_RELAY && !depot->hooks.take_relay(depot->hooks.context, attach->id, NULL))
+static bool try_to_start(struct client_stream *stream, const struct msg_attach *attach) {
+    struct dagent_worker *worker = stream->worker;
+    if (attach->kind == ATTACH_RELAY && !worker->hooks.take_relay(worker->hooks.context, attach->id, NULL))
         return false;
-    enum claim_result result = table_claim(depot->table, attach, &stream->feed->claimant, &stream->session);
+    enum claim_result result = table_claim(worker->table, attach, &stream->link->owner, &stream->session);
     if (result == CLAIM_CONTESTED && !stream->contested) {
-        stream->contested = depot->contested = true;
-        chore_schedule(depot->surroundings.agenda, &depot->announce);
+        stream->contested = worker->contested = true;
+        deferred_schedule(worker->worker_context.scheduler, &worker->announce);
     }
     if (result == CLAIM_UNKNOWN || result == CLAIM_CONTESTED)
         return false;
     if (result == CLAIM_FOREIGN || result == CLAIM_STALE) {
         metric_add(&refused, 1);
         log_info(LOG_CONN "refused an attach from gagent %s: %s", attach->stream,
-                 stream->feed->channel->peer.name,
+                 stream->link->channel->peer.name,
                  result == CLAIM_STALE ? "this DAgent has been further in the session"
                                        : "the session is another GAgent's");
     }
     if (result == CLAIMED)
         start(stream, attach);
     else
-        turn_away(stream, result == CLAIM_RELEASED ? ANSWER_MISS : ANSWER_REFUSED);
+        refuse(stream, result == CLAIM_RELEASED ? ANSWER_MISS : ANSWER_REFUSED);
     return true;
 }
 
 static void on_park_timer(struct timer *timer) {
     struct parking *parking = CONTAINER_OF(timer, struct parking, timer);
-    struct depot *depot = parking->stream->depot;
-    bool hopeful = parking->attach.kind == ATTACH_RELAY || depot->hooks.copying(depot->hooks.context);
+    struct dagent_worker *worker = parking->stream->worker;
+    bool hopeful = parking->attach.kind == ATTACH_RELAY || worker->hooks.copying(worker->hooks.context);
     if (hopeful && ++parking->waits < PARK_WAITS_MAX)
-        timer_set(depot->surroundings.agenda, timer, PARK_MS);
+        timer_set(worker->worker_context.scheduler, timer, PARK_MS);
     else
-        turn_away(parking->stream, ANSWER_MISS);
+        refuse(parking->stream, ANSWER_MISS);
 }
 
-static bool parking_has_room(const struct depot *depot, size_t len) {
-    bool has_room = depot->parked_bytes + len <= PARKED_BYTES_MAX;
+static bool parking_has_room(const struct dagent_worker *worker, size_t len) {
+    bool has_room = worker->parked_bytes + len <= PARKED_BYTES_MAX;
     metric_add(&parking_full, !has_room);
     return has_room;
 }
 
-void stream_park_records(struct conduit *stream, struct bytes records) {
-    if (parking_has_room(stream->depot, records.len) && buffer_append(&stream->parking->records, records))
-        stream->depot->parked_bytes += records.len;
+void stream_park_records(struct client_stream *stream, struct bytes records) {
+    if (parking_has_room(stream->worker, records.len) && buffer_append(&stream->parking->records, records))
+        stream->worker->parked_bytes += records.len;
     else
-        turn_away(stream, ANSWER_MISS);
+        refuse(stream, ANSWER_MISS);
 }
 
-static void park(struct conduit *stream, struct parking *parking) {
-    struct depot *depot = stream->depot;
-    depot->parked_bytes += sizeof *parking;
+static void park(struct client_stream *stream, struct parking *parking) {
+    struct dagent_worker *worker = stream->worker;
+    worker->parked_bytes += sizeof *parking;
     stream->parking = parking;
-    list_append(&depot->parked, &stream->queued);
-    depot->parked_count++;
+    list_append(&worker->parked, &stream->queued);
+    worker->parked_count++;
 }
 
-void stream_unpark(struct conduit *stream) {
+void stream_unpark(struct client_stream *stream) {
     struct parking *parking = stream->parking;
     stream->parking = NULL; /* so that it outlives whatever becomes of the stream */
     list_remove(&stream->queued);
     if (!try_to_start(stream, &parking->attach)) {
         stream->parking = parking;
-        list_append(&stream->depot->parked, &stream->queued);
+        list_append(&stream->worker->parked, &stream->queued);
         return;
     }
     timer_cancel(&parking->timer);
-    stream->depot->parked_count--;
+    stream->worker->parked_count--;
     stream_on_records(stream, buffer_bytes(&parking->records));
     static const enum request_kind deferred[] = { REQUEST_INPUT_END, REQUEST_INPUT_CUT, REQUEST_CLOSE };
-    for (size_t i = 0; i < ARRAY_LEN(deferred) && stream->feed; i++)
+    for (size_t i = 0; i < ARRAY_LEN(deferred) && stream->link; i++)
         if (parking->requests & 1U << deferred[i])
             stream_on_request(stream, &(struct msg_request){ .kind = (uint8_t)deferred[i] });
     parking_free(parking);
 }
 
-void stream_attach(struct feed *feed, const struct msg_attach *attach) {
-    struct conduit *stream = calloc(1, sizeof *stream);
+void stream_attach(struct gagent_link *link, const struct msg_attach *attach) {
+    struct client_stream *stream = calloc(1, sizeof *stream);
     if (stream)
         stream->by_number.key = attach->stream;
-    if (!stream || !idmap_insert(&feed->streams, &stream->by_number)) {
+    if (!stream || !idmap_insert(&link->streams, &stream->by_number)) {
         free(stream);
-        stream_answer(feed, attach->stream, ANSWER_MISS, NULL);
+        stream_answer(link, attach->stream, ANSWER_MISS, NULL);
         return;
     }
     metric_add(&attached, 1);
-    stream->depot = feed->depot;
-    stream->feed = feed;
+    stream->worker = link->worker;
+    stream->link = link;
     stream->client = attach->client;
     stream->local = attach->local;
     stream->credit = (int32_t)WINDOW - (int32_t)MIN(attach->backlog, WINDOW + WINDOW_SLACK);
-    stream->allowance = (int32_t)WINDOW_FIRST_UP;
+    stream->receive_window = (int32_t)WINDOW_FIRST_UP;
     if (try_to_start(stream, attach))
         return;
-    struct parking *parking = parking_has_room(feed->depot, sizeof *parking) ? malloc(sizeof *parking) : NULL;
+    struct parking *parking =
+        parking_has_room(link->worker, sizeof *parking) ? malloc(sizeof *parking) : NULL;
     if (!parking) {
-        turn_away(stream, ANSWER_MISS);
+        refuse(stream, ANSWER_MISS);
         return;
     }
     *parking = (struct parking){ .attach = *attach, .timer.fire = on_park_timer, .stream = stream };
-    timer_set(feed->depot->surroundings.agenda, &parking->timer, PARK_MS);
+    timer_set(link->worker->worker_context.scheduler, &parking->timer, PARK_MS);
     park(stream, parking);
     /* A push on another thread, between our look and our parking, saw nobody to tell. */
     stream_unpark(stream);

@@ -1,5 +1,5 @@
 /* A client's connection as the protocols inside TLS see it: plaintext in, plaintext out, and no socket.
- * No callback of a protocol comes from inside a conduit_ function. */
+ * No callback of a protocol comes from inside a client_stream_ function. */
 #pragma once
 
 #include "common/base/buffer.h"
@@ -7,19 +7,19 @@
 #include "common/config/config.h"
 #include "common/wire/messages.h"
 
-struct conduit;
+struct client_stream;
 
-struct surroundings { /* one per worker */
-    struct agenda *agenda;
+struct worker_context { /* one per worker */
+    struct scheduler *scheduler;
     const struct config *config; /* the current one; take a reference to keep it past a callback */
-    struct upstreams *upstreams;
+    struct backend_worker *backend_worker;
     struct access_log_writer *access_log; /* NULL while the log is off */
 };
 
-struct conduit_facts {
+struct connection_info {
     uint64_t number; /* for LOG_CONN */
     struct ip_port client, local;
-    struct msg_session session; /* without its secrets; the views last as long as the conduit */
+    struct msg_session session; /* without its secrets; the views last as long as the client stream */
 };
 
 enum input_end {
@@ -36,13 +36,13 @@ struct relay_state {
     bool shut;     /* the stream's own: close_notify has been sealed */
 };
 
-/* Each callback gets the state that was given to conduit_serve. */
+/* Each callback gets the state that was given to client_stream_serve. */
 struct protocol {
     /* It must take all. `replayed`: a dead DAgent may have acted on these bytes already. */
     void (*on_data)(void *state, struct bytes plaintext, bool replayed);
-    /* Behind the last data. Deliver what was received, then end the conduit. */
+    /* Behind the last data. Deliver what was received, then end the client stream. */
     void (*on_input_end)(void *state, enum input_end end);
-    /* conduit_room was 0, and is no longer. */
+    /* client_stream_room was 0, and is no longer. */
     void (*on_room)(void *state);
     /* Optional: the session is asked to leave or close but is not at rest. HTTP/2 answers with GOAWAY. */
     void (*on_drain)(void *state);
@@ -52,36 +52,36 @@ struct protocol {
     void (*on_close)(void *state);
 };
 
-/* Says who gets the callbacks from now on. A protocol that passes the conduit on gets no on_close. */
-void conduit_serve(struct conduit *stream, const struct protocol *protocol, void *state);
+/* Says who gets the callbacks from now on. A protocol that passes the client stream on gets no on_close. */
+void client_stream_serve(struct client_stream *stream, const struct protocol *protocol, void *state);
 
-struct surroundings *conduit_surroundings(const struct conduit *stream);
-void conduit_facts(const struct conduit *stream, struct conduit_facts *facts);
+struct worker_context *client_stream_context(const struct client_stream *stream);
+void client_stream_info(const struct client_stream *stream, struct connection_info *info);
 
-enum conduit_then {
-    CONDUIT_MORE,
+enum write_end {
+    WRITE_MORE,
     /* With this write the session is at rest: the protocol holds no byte and no backend connection, and will
      * write nothing until more data comes. Say it too, with no parts, when data has left it at rest. */
-    CONDUIT_REST,
-    CONDUIT_SHUT,  /* close_notify follows; the client's data still arrives */
-    CONDUIT_CLOSE, /* close_notify follows, unless it has been sent, and the conduit ends */
-    CONDUIT_CUT,   /* a fatal alert or a reset follows, and the conduit ends */
+    WRITE_REST,
+    WRITE_SHUT,  /* close_notify follows; the client's data still arrives */
+    WRITE_CLOSE, /* close_notify follows, unless it has been sent, and the client stream ends */
+    WRITE_CUT,   /* a fatal alert or a reset follows, and the client stream ends */
 };
 
-enum { CONDUIT_OVERDRAFT = 192 * 1024 };
+enum { CLIENT_STREAM_SLACK = 192 * 1024 };
 
-/* How much plaintext the client can take now. Writes may pass it by CONDUIT_OVERDRAFT in all, so that a head
- * or an error page never has to wait. */
-size_t conduit_room(struct conduit *stream);
+/* How much plaintext the client can take now. Writes may pass it by CLIENT_STREAM_SLACK in all, so that a
+ * head or an error page never has to wait. */
+size_t client_stream_room(struct client_stream *stream);
 
-/* Seals the parts, joined, at once. After the conduit has been ended, writes do nothing, and only on_close
- * comes, at the end of the turn at the latest. */
-void conduit_write(struct conduit *stream, const struct bytes *parts, size_t part_count,
-                   enum conduit_then then);
+/* Seals the parts, joined, at once. After the client stream has been ended, writes do nothing, and only
+ * on_close comes, at the end of the turn at the latest. */
+void client_stream_write(struct client_stream *stream, const struct bytes *parts, size_t part_count,
+                         enum write_end then);
 
-static inline void conduit_finish(struct conduit *stream, bool clean) {
-    conduit_write(stream, NULL, 0, clean ? CONDUIT_CLOSE : CONDUIT_CUT);
+static inline void client_stream_finish(struct client_stream *stream, bool clean) {
+    client_stream_write(stream, NULL, 0, clean ? WRITE_CLOSE : WRITE_CUT);
 }
 
 /* While paused, the client gets no new credit: at most WINDOW + WINDOW_SLACK more bytes arrive. */
-void conduit_pause(struct conduit *stream, bool paused);
+void client_stream_pause(struct client_stream *stream, bool paused);

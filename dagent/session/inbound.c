@@ -6,29 +6,29 @@
 DEFINE_COUNTER(bad_records, "cssl_record_errors_total", "",
                "Connections that a DAgent ended for a record that was not valid.")
 
-void stream_grant_credit(struct conduit *stream) {
-    uint32_t owed = (uint32_t)((int32_t)WINDOW - stream->allowance);
-    msg_credit_send(stream->feed->channel, &(struct msg_credit){ stream->by_number.key, owed }, NO_PAYLOAD);
-    stream->allowance = (int32_t)WINDOW;
+void stream_grant_credit(struct client_stream *stream) {
+    uint32_t owed = (uint32_t)((int32_t)WINDOW - stream->receive_window);
+    msg_credit_send(stream->link->channel, &(struct msg_credit){ stream->by_number.key, owed }, NO_PAYLOAD);
+    stream->receive_window = (int32_t)WINDOW;
     stream->full_window = true;
 }
 
 /* A client that sends only small requests needs credit once in a long while. */
-static void top_up_credit(struct conduit *stream) {
+static void top_up_credit(struct client_stream *stream) {
     size_t low_water = stream->full_window ? WINDOW - CREDIT_STEP : WINDOW_FIRST_UP / 2;
-    if (stream->feed && !stream->paused && stream->allowance <= (int32_t)low_water)
+    if (stream->link && !stream->paused && stream->receive_window <= (int32_t)low_water)
         stream_grant_credit(stream);
 }
 
-void conduit_pause(struct conduit *stream, bool paused) {
+void client_stream_pause(struct client_stream *stream, bool paused) {
     bool resumes = stream->paused && !paused;
     stream->paused = paused;
     if (resumes)
         top_up_credit(stream);
 }
 
-void stream_end_input(struct conduit *stream, enum input_end end) {
-    if (!stream->feed || stream->told_cut || (stream->told_end && end != INPUT_CUT))
+void stream_end_input(struct client_stream *stream, enum input_end end) {
+    if (!stream->link || stream->told_cut || (stream->told_end && end != INPUT_CUT))
         return;
     stream->input_over = stream->told_end = true;
     stream->told_cut = end == INPUT_CUT;
@@ -36,7 +36,7 @@ void stream_end_input(struct conduit *stream, enum input_end end) {
     stream->protocol->on_input_end(stream->state, end);
 }
 
-static void on_fault(struct conduit *stream, enum open_result result, const struct tls_fault *fault) {
+static void on_fault(struct client_stream *stream, enum open_result result, const struct tls_fault *fault) {
     if (result == OPENED_INVALID) {
         metric_add(&bad_records, 1);
         log_info(LOG_CONN "cutting %s: %s", stream->by_number.key, ip_port_format(&stream->client).text,
@@ -49,10 +49,10 @@ static void on_fault(struct conduit *stream, enum open_result result, const stru
 }
 
 /* Opens no further than it delivers, so that whenever the protocol is at rest the cursor is true. */
-static void deliver_batch(struct conduit *stream, struct bytes *records) {
+static void deliver_batch(struct client_stream *stream, struct bytes *records) {
     const struct tls_position *position = &stream->layer.cursor.read;
     bool replayed = position->count < stream->replayed_until;
-    struct writer out = writer_of(stream->depot->plaintext, sizeof stream->depot->plaintext);
+    struct writer out = writer_of(stream->worker->plaintext, sizeof stream->worker->plaintext);
     enum open_result result = OPENED;
     struct tls_fault fault = { ALERT_DECODE_ERROR, "its GAgent sent part of a record" };
     while (result == OPENED && records->len > 0 && out.len < PLAINTEXT_BATCH &&
@@ -73,8 +73,8 @@ static void deliver_batch(struct conduit *stream, struct bytes *records) {
         on_fault(stream, result, &fault);
 }
 
-void stream_on_records(struct conduit *stream, struct bytes records) {
-    while (records.len > 0 && stream->feed && !stream->input_over)
+void stream_on_records(struct client_stream *stream, struct bytes records) {
+    while (records.len > 0 && stream->link && !stream->input_over)
         deliver_batch(stream, &records);
     stream_report_rest(stream); /* after a KeyUpdate, say */
     top_up_credit(stream);

@@ -1,21 +1,21 @@
 /* From a protocol to the client: plaintext is sealed straight into the GAgent's channel. */
 #include "dagent/session/stream.h"
 
-bool stream_at_rest(const struct conduit *stream) {
+bool stream_at_rest(const struct client_stream *stream) {
     return stream->resting && !stream->shut && !stream->said_close &&
            record_layer_at_boundary(&stream->layer);
 }
 
 /* `alert` is NULL, or follows the parts. False if it could not be sealed, and then the stream is cut. */
-static bool send_down(struct conduit *stream, const struct bytes *parts, size_t part_count,
+static bool send_down(struct client_stream *stream, const struct bytes *parts, size_t part_count,
                       const enum tls_alert *alert, enum stream_then then) {
-    struct channel *channel = stream->feed->channel;
+    struct channel *channel = stream->link->channel;
     size_t len = 0;
     for (size_t i = 0; i < part_count; i++)
         len += parts[i].len;
     struct msg_records_down down = { .stream = stream->by_number.key, .then = (uint8_t)then };
-    size_t most = record_layer_sealed_max(&stream->layer, len);
-    struct writer out = writer_of(msg_records_down_reserve(channel, &down, most), most);
+    size_t max = record_layer_sealed_max(&stream->layer, len);
+    struct writer out = writer_of(msg_records_down_reserve(channel, &down, max), max);
     if (!out.at) { /* the channel has failed, and the GAgent will go on from its cursor */
         stream_end(stream);
         return false;
@@ -33,32 +33,32 @@ static bool send_down(struct conduit *stream, const struct bytes *parts, size_t 
         stream->rested_at = down.cursor.read.count;
     if (down.then == THEN_END || down.then == THEN_CUT)
         stream_end(stream);
-    return stream->feed != NULL;
+    return stream->link != NULL;
 }
 
-void stream_cut(struct conduit *stream) {
-    if (!stream->feed)
+void stream_cut(struct client_stream *stream) {
+    if (!stream->link)
         return;
     struct msg_records_down down = { .stream = stream->by_number.key, .then = THEN_CUT };
-    msg_records_down_send(stream->feed->channel, &down, NO_PAYLOAD);
+    msg_records_down_send(stream->link->channel, &down, NO_PAYLOAD);
     stream_end(stream);
 }
 
-void stream_report_rest(struct conduit *stream) {
-    if (stream->feed && stream_at_rest(stream) && stream->rested_at != stream->layer.cursor.read.count)
+void stream_report_rest(struct client_stream *stream) {
+    if (stream->link && stream_at_rest(stream) && stream->rested_at != stream->layer.cursor.read.count)
         send_down(stream, NULL, 0, NULL, THEN_REST);
 }
 
-void stream_send_alert(struct conduit *stream, enum tls_alert alert) {
-    if (!stream->feed || stream->shut)
+void stream_send_alert(struct client_stream *stream, enum tls_alert alert) {
+    if (!stream->link || stream->shut)
         return;
     stream->shut = stream->alerted = true;
     send_down(stream, NULL, 0, &alert, THEN_FIN);
 }
 
 /* Once nothing more may be sealed, only the way in which it ends is left to say. */
-static void finish_after_shut(struct conduit *stream, enum conduit_then then) {
-    if (then != CONDUIT_CLOSE && then != CONDUIT_CUT)
+static void finish_after_shut(struct client_stream *stream, enum write_end then) {
+    if (then != WRITE_CLOSE && then != WRITE_CUT)
         return;
     if (stream->alerted) /* a reset could destroy what the client has yet to read */
         send_down(stream, NULL, 0, NULL, THEN_END);
@@ -66,37 +66,37 @@ static void finish_after_shut(struct conduit *stream, enum conduit_then then) {
         stream_cut(stream);
 }
 
-void conduit_write(struct conduit *stream, const struct bytes *parts, size_t part_count,
-                   enum conduit_then then) {
-    if (!stream->feed)
+void client_stream_write(struct client_stream *stream, const struct bytes *parts, size_t part_count,
+                         enum write_end then) {
+    if (!stream->link)
         return;
     if (stream->shut) {
         finish_after_shut(stream, then);
         return;
     }
-    stream->resting = then == CONDUIT_REST;
+    stream->resting = then == WRITE_REST;
     if (stream->resting && stream->closing)
-        then = CONDUIT_CLOSE;
-    if (then == CONDUIT_MORE || then == CONDUIT_REST) {
+        then = WRITE_CLOSE;
+    if (then == WRITE_MORE || then == WRITE_REST) {
         if (send_down(stream, parts, part_count, NULL, stream_at_rest(stream) ? THEN_REST : THEN_MORE))
-            conduit_room(stream); /* so that on_room follows if this has used up the room */
+            client_stream_room(stream); /* so that on_room follows if this has used up the room */
         return;
     }
     /* A fatal alert comes behind the data, where a reset could overtake it, and no client takes it for an
      * end. */
-    enum tls_alert alert = then == CONDUIT_CUT ? ALERT_INTERNAL_ERROR : ALERT_CLOSE_NOTIFY;
+    enum tls_alert alert = then == WRITE_CUT ? ALERT_INTERNAL_ERROR : ALERT_CLOSE_NOTIFY;
     stream->shut = stream->alerted = true;
-    send_down(stream, parts, part_count, &alert, then == CONDUIT_SHUT ? THEN_FIN : THEN_END);
+    send_down(stream, parts, part_count, &alert, then == WRITE_SHUT ? THEN_FIN : THEN_END);
 }
 
-size_t conduit_room(struct conduit *stream) {
-    if (!stream->feed)
+size_t client_stream_room(struct client_stream *stream) {
+    if (!stream->link)
         return 0;
     if (stream->shut) /* writes go nowhere, so none need wait */
         return WINDOW;
-    bool congested = channel_congested(stream->feed->channel);
+    bool congested = channel_congested(stream->link->channel);
     if (congested && !list_linked(&stream->queued))
-        list_append(&stream->feed->blocked, &stream->queued);
+        list_append(&stream->link->blocked, &stream->queued);
     /* Less than a record's worth is not worth a read; credit for the rest of the window is on its way. */
     if (!congested && stream->credit >= RECORD_PLAINTEXT_MAX)
         return (size_t)stream->credit;
@@ -104,15 +104,15 @@ size_t conduit_room(struct conduit *stream) {
     return 0;
 }
 
-void stream_offer_room(struct conduit *stream) {
-    if (!stream->wants_room || conduit_room(stream) == 0)
+void stream_offer_room(struct client_stream *stream) {
+    if (!stream->wants_room || client_stream_room(stream) == 0)
         return;
     stream->wants_room = false;
     if (stream->protocol)
         stream->protocol->on_room(stream->state);
 }
 
-void stream_on_credit(struct conduit *stream, uint32_t bytes) {
+void stream_on_credit(struct client_stream *stream, uint32_t bytes) {
     stream->credit = (int32_t)MIN((int64_t)stream->credit + bytes, (int64_t)WINDOW);
     if (!stream->parking)
         stream_offer_room(stream);

@@ -15,39 +15,39 @@ struct copy_peer {
 DEFINE_COUNTER(copied, "cssl_sessions_copied_total", "",
                "Sessions that this DAgent got from another's table.")
 
-static void ask(struct copier *copier, struct copy_peer *peer) {
+static void ask(struct replication *replication, struct copy_peer *peer) {
     peer->again = peer->awaited; /* the copy under way may have passed the shards that matter */
     if (peer->awaited)
         return;
     peer->awaited = true;
-    copier->awaited++;
+    replication->awaited++;
     msg_copy_request_send(peer->channel, &(struct msg_copy_request){ 0 }, NO_PAYLOAD);
 }
 
-static void ask_all(struct copier *copier) {
-    LIST_EACH (node, &copier->peers) {
+static void ask_all(struct replication *replication) {
+    LIST_EACH (node, &replication->peers) {
         struct copy_peer *peer = CONTAINER_OF(node, struct copy_peer, node);
         if (peer->channel->dialled) /* two DAgents have two links, and each asks over its own */
-            ask(copier, peer);
+            ask(replication, peer);
     }
 }
 
 /* A push that missed us may still be on its way to the peer, so one more copy follows a moment later. */
-void copier_copy_again(struct copier *copier) {
+void replication_copy_again(struct replication *replication) {
     enum { SECOND_COPY_MS = 200 };
-    if (!timer_armed(&copier->soon)) {
-        ask_all(copier);
-        timer_set(copier->agenda, &copier->soon, SECOND_COPY_MS);
+    if (!timer_armed(&replication->soon)) {
+        ask_all(replication);
+        timer_set(replication->scheduler, &replication->soon, SECOND_COPY_MS);
     }
 }
 
 static void on_soon(struct timer *timer) {
-    ask_all(CONTAINER_OF(timer, struct copier, soon));
+    ask_all(CONTAINER_OF(timer, struct replication, soon));
 }
 
-static void send_more(struct copier *copier, struct copy_peer *peer) {
+static void send_more(struct replication *replication, struct copy_peer *peer) {
     while (peer->sending && !channel_congested(peer->channel)) {
-        table_copy_shard(copier->table, peer->next_shard++, peer->channel);
+        table_copy_shard(replication->table, peer->next_shard++, peer->channel);
         peer->sending = peer->next_shard < TABLE_SHARDS;
         if (!peer->sending)
             msg_copy_end_send(peer->channel, &(struct msg_copy_end){ 0 }, NO_PAYLOAD);
@@ -55,7 +55,7 @@ static void send_more(struct copier *copier, struct copy_peer *peer) {
 }
 
 static bool on_open(void *context, struct channel *channel) {
-    struct copier *copier = context;
+    struct replication *replication = context;
     if (channel->peer.role != ROLE_DAGENT)
         return true;
     struct copy_peer *peer = calloc(1, sizeof *peer);
@@ -63,25 +63,25 @@ static bool on_open(void *context, struct channel *channel) {
         return false;
     peer->channel = channel;
     channel->owner = peer;
-    list_append(&copier->peers, &peer->node);
+    list_append(&replication->peers, &peer->node);
     if (channel->dialled)
-        ask(copier, peer);
+        ask(replication, peer);
     return true;
 }
 
-static void stop_awaiting(struct copier *copier, struct copy_peer *peer) {
-    copier->awaited -= peer->awaited;
+static void stop_awaiting(struct replication *replication, struct copy_peer *peer) {
+    replication->awaited -= peer->awaited;
     peer->awaited = false;
 }
 
-static bool on_entry(struct copier *copier, const struct frame *frame) {
+static bool on_entry(struct replication *replication, const struct frame *frame) {
     struct msg_copy_entry entry;
     if (!msg_copy_entry_decode(frame->fields, &entry))
         return false;
-    enum push_result result = table_push(copier->table, frame->payload, &entry);
+    enum push_result result = table_push(replication->table, frame->payload, &entry);
     if (result == PUSH_ADDED) {
         metric_add(&copied, 1);
-        chore_schedule(copier->agenda, &copier->announce);
+        deferred_schedule(replication->scheduler, &replication->announce);
     }
     return result != PUSH_MALFORMED;
 }
@@ -116,25 +116,25 @@ static void on_drained(void *context, struct channel *channel) {
         send_more(context, channel->owner);
 }
 
-const struct channel_handler copier_channels = { on_open, on_frame, on_close, on_drained, NULL };
+const struct channel_handler replication_channels = { on_open, on_frame, on_close, on_drained, NULL };
 
-static void announce(struct chore *chore) {
-    struct copier *copier = CONTAINER_OF(chore, struct copier, announce);
-    copier->on_added(copier->context);
+static void announce(struct deferred *deferred) {
+    struct replication *replication = CONTAINER_OF(deferred, struct replication, announce);
+    replication->on_added(replication->context);
 }
 
-void copier_init(struct copier *copier, struct agenda *agenda, struct table *table, void (*on_added)(void *),
-                 void *context) {
-    *copier = (struct copier){ .agenda = agenda,
-                               .table = table,
-                               .on_added = on_added,
-                               .context = context,
-                               .soon.fire = on_soon,
-                               .announce.run = announce };
-    list_init(&copier->peers);
+void replication_init(struct replication *replication, struct scheduler *scheduler, struct table *table,
+                      void (*on_added)(void *), void *context) {
+    *replication = (struct replication){ .scheduler = scheduler,
+                                         .table = table,
+                                         .on_added = on_added,
+                                         .context = context,
+                                         .soon.fire = on_soon,
+                                         .announce.run = announce };
+    list_init(&replication->peers);
 }
 
-void copier_stop(struct copier *copier) {
-    timer_cancel(&copier->soon);
-    chore_cancel(&copier->announce);
+void replication_stop(struct replication *replication) {
+    timer_cancel(&replication->soon);
+    deferred_cancel(&replication->announce);
 }

@@ -5,21 +5,21 @@
 #include "common/base/scheduler.h"
 #include "dagent/session/table.h"
 
-struct copier {
-    struct agenda *agenda;
+struct replication {
+    struct scheduler *scheduler;
     struct table *table;
     void (*on_added)(void *context); /* at the end of a turn in which sessions came */
     void *context;
     struct list peers;
     struct timer soon;
-    struct chore announce;
+    struct deferred announce;
     _Atomic uint32_t awaited; /* copies asked for and not complete; any thread may read it */
 };
 
-/* The context of its callbacks is the copier. */
-extern const struct channel_handler copier_channels;
+/* The context of its callbacks is the replication. */
+extern const struct channel_handler replication_channels;
 
-void copier_init(struct copier *copier, struct agenda *agenda, struct table *table, void (*on_added)(void *),
-                 void *context);
-void copier_stop(struct copier *copier); /* once its channels have closed */
-void copier_copy_again(struct copier *copier);
+void replication_init(struct replication *replication, struct scheduler *scheduler, struct table *table,
+                      void (*on_added)(void *), void *context);
+void replication_stop(struct replication *replication); /* once its channels have closed */
+void replication_copy_again(struct replication *replication);

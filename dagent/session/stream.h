@@ -1,15 +1,15 @@
-/* A stream: one session as it is attached at this DAgent. The protocols know it as a conduit. */
+/* A stream: one session as it is attached at this DAgent. The protocols know it as a client stream. */
 #pragma once
 
 #include "common/base/metrics.h"
 #include "common/tls/record_layer.h"
 #include "dagent/session/worker.h"
 
-struct feed { /* a GAgent's channel, and the streams on it */
+struct gagent_link { /* a GAgent's channel, and the streams on it */
     struct list node;
-    struct depot *depot;
+    struct dagent_worker *worker;
     struct channel *channel;
-    struct claimant claimant;
+    struct session_owner owner;
     struct idmap streams;
     struct list blocked; /* streams that wait for the channel to drain */
 };
@@ -18,16 +18,16 @@ struct parking { /* an attach that waits for its session, and what has come for 
     struct msg_attach attach;
     struct buffer records;
     struct timer timer;
-    struct conduit *stream;
+    struct client_stream *stream;
     unsigned requests; /* a bit for each enum request_kind */
     unsigned waits;
 };
 
-struct conduit {
+struct client_stream {
     struct idmap_node by_number;
-    struct depot *depot;
-    struct feed *feed;  /* NULL once it has ended */
-    struct list queued; /* among the parked, the blocked or the ended */
+    struct dagent_worker *worker;
+    struct gagent_link *link; /* NULL once it has ended */
+    struct list queued;       /* among the parked, the blocked or the ended */
     struct parking *parking;
     struct session *session;
     struct record_layer layer;
@@ -35,11 +35,11 @@ struct conduit {
     void *state;
     struct ip_port client, local;
     int32_t credit;          /* for records to the GAgent */
-    int32_t allowance;       /* what the GAgent may still send */
+    int32_t receive_window;  /* what the GAgent may still send */
     uint64_t replayed_until; /* as in the cursor: so far a dead DAgent may have read */
     uint64_t rested_at;      /* the count of records read when the GAgent was last given a cursor */
     bool resting : 1;        /* the protocol is at rest */
-    bool contested : 1;      /* it has told the session's old claimant to go */
+    bool contested : 1;      /* it has told the session's old owner to go */
     bool paused : 1;
     bool wants_room : 1;
     bool closing : 1;    /* it is to close at its next rest */
@@ -54,29 +54,29 @@ struct conduit {
 };
 
 /* attach.c */
-void stream_attach(struct feed *feed, const struct msg_attach *attach);
-void stream_park_records(struct conduit *stream, struct bytes records);
+void stream_attach(struct gagent_link *link, const struct msg_attach *attach);
+void stream_park_records(struct client_stream *stream, struct bytes records);
 /* Tries to start a parked stream. */
-void stream_unpark(struct conduit *stream);
-void stream_answer(struct feed *feed, uint64_t number, enum answer_kind kind,
+void stream_unpark(struct client_stream *stream);
+void stream_answer(struct gagent_link *link, uint64_t number, enum answer_kind kind,
                    const struct tls_cursor *cursor);
-/* Takes it off its feed; the protocol hears of it at the end of the turn. */
-void stream_end(struct conduit *stream);
-void streams_bury(struct chore *chore);
+/* Takes it off its link; the protocol hears of it at the end of the turn. */
+void stream_end(struct client_stream *stream);
+void streams_reap(struct deferred *deferred);
 
 /* request.c */
-void stream_on_request(struct conduit *stream, const struct msg_request *request);
+void stream_on_request(struct client_stream *stream, const struct msg_request *request);
 
 /* inbound.c */
-void stream_on_records(struct conduit *stream, struct bytes records);
-void stream_end_input(struct conduit *stream, enum input_end end);
-void stream_grant_credit(struct conduit *stream);
+void stream_on_records(struct client_stream *stream, struct bytes records);
+void stream_end_input(struct client_stream *stream, enum input_end end);
+void stream_grant_credit(struct client_stream *stream);
 
 /* outbound.c */
-bool stream_at_rest(const struct conduit *stream);
-void stream_report_rest(struct conduit *stream);
-void stream_send_alert(struct conduit *stream, enum tls_alert alert);
-void stream_on_credit(struct conduit *stream, uint32_t bytes);
-void stream_offer_room(struct conduit *stream);
+bool stream_at_rest(const struct client_stream *stream);
+void stream_report_rest(struct client_stream *stream);
+void stream_send_alert(struct client_stream *stream, enum tls_alert alert);
+void stream_on_credit(struct client_stream *stream, uint32_t bytes);
+void stream_offer_room(struct client_stream *stream);
 /* Has the GAgent reset the client, and ends the stream. */
-void stream_cut(struct conduit *stream);
+void stream_cut(struct client_stream *stream);

@@ -11,10 +11,10 @@ enum { TOMBSTONE_MS = 3000, PIN_BITS = 15, PINS_MAX = (1 << PIN_BITS) - 1 };
 struct session {
     struct idmap_node node; /* its key is the first half of the ID */
     uint64_t id_rest;
-    uint64_t owner;
+    uint64_t owner_id;
     struct list expiry; /* in its shard's standby or tombstones, unless it is claimed */
     uint64_t expires_ms;
-    struct claimant *claimant;
+    struct session_owner *owner;
     struct tls_position read, write; /* no attach may start before these */
     uint8_t *fields;                 /* as pushed, so that a copy keeps what a newer release has added */
     uint32_t epoch;
@@ -31,7 +31,7 @@ struct shard {
 
 struct table {
     _Atomic uint64_t now_ms;
-    _Atomic uint32_t lease_ms, most, count, tombstones;
+    _Atomic uint32_t lease_ms, max, count, tombstones;
     struct shard shards[TABLE_SHARDS];
 };
 
@@ -61,11 +61,11 @@ static struct session *find(const struct shard *shard, struct key key) {
     return session && session->id_rest == key.rest ? session : NULL;
 }
 
-static struct session *insert(struct shard *shard, struct key key, uint64_t owner) {
+static struct session *insert(struct shard *shard, struct key key, uint64_t owner_id) {
     struct session *session = idmap_find(&shard->sessions, key.first) ? NULL : malloc(sizeof *session);
     if (!session)
         return NULL;
-    *session = (struct session){ .node.key = key.first, .id_rest = key.rest, .owner = owner };
+    *session = (struct session){ .node.key = key.first, .id_rest = key.rest, .owner_id = owner_id };
     if (idmap_insert(&shard->sessions, &session->node))
         return session;
     free(session);
@@ -90,7 +90,7 @@ static void drop(struct table *table, struct shard *shard, struct session *sessi
 }
 
 /* Starts its lease or its time as a tombstone, unless it is in use. */
-static void shelve(struct table *table, struct shard *shard, struct session *session) {
+static void start_expiry(struct table *table, struct shard *shard, struct session *session) {
     if (session->pins > 0)
         return;
     if (session->released) {
@@ -122,9 +122,9 @@ void table_free(struct table *table) {
     free(table);
 }
 
-void table_configure(struct table *table, uint32_t lease_ms, uint32_t most) {
+void table_configure(struct table *table, uint32_t lease_ms, uint32_t max) {
     table->lease_ms = lease_ms;
-    table->most = most;
+    table->max = max;
 }
 
 uint32_t table_count(const struct table *table) {
@@ -140,7 +140,7 @@ static void sweep_list(struct table *table, struct shard *shard, struct list *li
                  ->released) { /* it leaves a tombstone too, so that a peer's copy cannot reset its fence */
             metric_add(&expired, 1);
             session->released = true;
-            shelve(table, shard, session);
+            start_expiry(table, shard, session);
         } else {
             table->tombstones--;
             drop(table, shard, session);
@@ -162,7 +162,7 @@ static enum push_result add(struct table *table, struct shard *shard, const stru
                             struct bytes fields, const struct msg_copy_entry *seen) {
     if (find(shard, key_of(pushed->id)))
         return PUSH_KNOWN;
-    uint8_t *copy = table->count < table->most ? malloc(fields.len) : NULL;
+    uint8_t *copy = table->count < table->max ? malloc(fields.len) : NULL;
     struct session *session = copy ? insert(shard, key_of(pushed->id), pushed->owner) : NULL;
     if (!session) {
         free(copy);
@@ -176,7 +176,7 @@ static enum push_result add(struct table *table, struct shard *shard, const stru
     session->write = seen ? seen->cursor.write : (struct tls_position){ .sequence = pushed->write_sequence };
     table->count++;
     metric_add(&held, 1);
-    shelve(table, shard, session);
+    start_expiry(table, shard, session);
     return PUSH_ADDED;
 }
 
@@ -190,24 +190,24 @@ enum push_result table_push(struct table *table, struct bytes fields, const stru
     return result;
 }
 
-void table_release(struct table *table, struct session_id id, uint64_t lineage) {
+void table_release(struct table *table, struct session_id id, uint64_t owner_id) {
     struct shard *shard = lock_shard(table, key_of(id).first);
     struct session *session = find(shard, key_of(id));
-    if (!session && table->tombstones < table->most) /* the push may yet come */
-        session = insert(shard, key_of(id), lineage);
-    if (session && session->owner == lineage && !session->released) {
+    if (!session && table->tombstones < table->max) /* the push may yet come */
+        session = insert(shard, key_of(id), owner_id);
+    if (session && session->owner_id == owner_id && !session->released) {
         session->released = true;
-        shelve(table, shard, session);
+        start_expiry(table, shard, session);
     }
     pthread_mutex_unlock(&shard->lock);
 }
 
-bool table_renew(struct table *table, struct session_id id, uint64_t lineage) {
+bool table_renew(struct table *table, struct session_id id, uint64_t owner_id) {
     struct shard *shard = lock_shard(table, key_of(id).first);
     struct session *session = find(shard, key_of(id));
     bool known = session != NULL;
-    if (known && session->owner == lineage && !session->released)
-        shelve(table, shard, session);
+    if (known && session->owner_id == owner_id && !session->released)
+        start_expiry(table, shard, session);
     pthread_mutex_unlock(&shard->lock);
     return known;
 }
@@ -218,31 +218,31 @@ static bool is_before(const struct tls_position *a, const struct tls_position *b
 }
 
 static enum claim_result check_claim(const struct session *session, const struct msg_attach *attach,
-                                     const struct claimant *claimant) {
+                                     const struct session_owner *owner) {
     if (!session)
         return CLAIM_UNKNOWN;
-    if (session->owner != claimant->lineage)
+    if (session->owner_id != owner->owner_id)
         return CLAIM_FOREIGN;
     if (session->released)
         return CLAIM_RELEASED;
-    if (attach->epoch <= session->epoch || session->claimant == claimant || session->pins == PINS_MAX)
+    if (attach->epoch <= session->epoch || session->owner == owner || session->pins == PINS_MAX)
         return CLAIM_STALE;
-    if (session->claimant)
+    if (session->owner)
         return CLAIM_CONTESTED;
     bool stale =
         is_before(&attach->cursor.read, &session->read) || is_before(&attach->cursor.write, &session->write);
     return stale ? CLAIM_STALE : CLAIMED;
 }
 
-enum claim_result table_claim(struct table *table, const struct msg_attach *attach, struct claimant *claimant,
-                              struct session **claimed) {
+enum claim_result table_claim(struct table *table, const struct msg_attach *attach,
+                              struct session_owner *owner, struct session **claimed) {
     struct shard *shard = lock_shard(table, key_of(attach->id).first);
     struct session *session = find(shard, key_of(attach->id));
-    enum claim_result result = check_claim(session, attach, claimant);
+    enum claim_result result = check_claim(session, attach, owner);
     if (result == CLAIM_CONTESTED)
-        session->claimant->superseded = true;
+        session->owner->superseded = true;
     if (result == CLAIMED) {
-        session->claimant = claimant;
+        session->owner = owner;
         session->epoch = attach->epoch;
         session->read = attach->cursor.read;
         session->write = attach->cursor.write;
@@ -260,7 +260,7 @@ struct bytes session_fields(const struct session *session) {
 
 void table_leave(struct table *table, struct session *session, const struct tls_cursor *reached) {
     struct shard *shard = lock_shard(table, session->node.key);
-    session->claimant = NULL;
+    session->owner = NULL;
     session->read = reached->read;
     session->write = reached->write;
     pthread_mutex_unlock(&shard->lock);
@@ -269,7 +269,7 @@ void table_leave(struct table *table, struct session *session, const struct tls_
 void table_unpin(struct table *table, struct session *session) {
     struct shard *shard = lock_shard(table, session->node.key);
     session->pins--;
-    shelve(table, shard, session);
+    start_expiry(table, shard, session);
     pthread_mutex_unlock(&shard->lock);
 }
 
@@ -278,7 +278,7 @@ static void copy_session(struct idmap_node *node, void *context) {
     const struct session *session = CONTAINER_OF(node, struct session, node);
     struct msg_session pushed;
     if (session->released || !msg_session_decode(session_fields(session), &pushed) ||
-        !holders_include(pushed.holders, channel->peer.name_hash))
+        !replicas_include(pushed.replicas, channel->peer.name_hash))
         return;
     struct msg_copy_entry entry = { session->epoch, { .read = session->read, .write = session->write } };
     msg_copy_entry_send(channel, &entry, session_fields(session));

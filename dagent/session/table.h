@@ -12,14 +12,14 @@ enum { TABLE_SHARDS = 256 };
 struct table;
 struct session;
 
-struct claimant { /* one GAgent's channel */
-    uint64_t lineage;
+struct session_owner { /* one GAgent's channel */
+    uint64_t owner_id;
     _Atomic bool superseded; /* the GAgent has attached one of its sessions anew, so it has given this up */
 };
 
 struct table *table_new(void); /* NULL without memory */
 void table_free(struct table *table);
-void table_configure(struct table *table, uint32_t lease_ms, uint32_t most);
+void table_configure(struct table *table, uint32_t lease_ms, uint32_t max);
 uint32_t table_count(const struct table *table);
 /* Tells the time, and drops the standby entries and tombstones whose time is up. */
 void table_sweep(struct table *table, uint64_t now_ms);
@@ -30,21 +30,21 @@ enum push_result { PUSH_ADDED, PUSH_KNOWN, PUSH_NO_ROOM, PUSH_MALFORMED };
  * `seen` is NULL, or what another DAgent has seen of the session. */
 enum push_result table_push(struct table *table, struct bytes fields, const struct msg_copy_entry *seen);
 /* Both do nothing for any but the session's own GAgent. */
-void table_release(struct table *table, struct session_id id, uint64_t lineage);
-bool table_renew(struct table *table, struct session_id id, uint64_t lineage); /* false if it is unknown */
+void table_release(struct table *table, struct session_id id, uint64_t owner_id);
+bool table_renew(struct table *table, struct session_id id, uint64_t owner_id); /* false if it is unknown */
 
 enum claim_result {
     CLAIMED,
     CLAIM_UNKNOWN,   /* its push may be on its way */
-    CLAIM_CONTESTED, /* its old claimant is now marked as superseded; try again once that has left */
+    CLAIM_CONTESTED, /* its old owner is now marked as superseded; try again once that has left */
     CLAIM_RELEASED,
     CLAIM_FOREIGN, /* it is another GAgent's */
     CLAIM_STALE,   /* the epoch or the cursor is older than one seen here */
 };
 
 /* On success, the session's fields stay readable until table_unpin. */
-enum claim_result table_claim(struct table *table, const struct msg_attach *attach, struct claimant *claimant,
-                              struct session **claimed);
+enum claim_result table_claim(struct table *table, const struct msg_attach *attach,
+                              struct session_owner *owner, struct session **claimed);
 struct bytes session_fields(const struct session *session);
 /* Puts it on standby again. `reached` is behind every record that was opened or sealed here. */
 void table_leave(struct table *table, struct session *session, const struct tls_cursor *reached);

@@ -4,66 +4,66 @@
 
 DEFINE_LIMIT_COUNTER(table_full, "max_sessions")
 
-static struct conduit *stream_of(struct idmap_node *node) {
-    return node ? CONTAINER_OF(node, struct conduit, by_number) : NULL;
+static struct client_stream *stream_of(struct idmap_node *node) {
+    return node ? CONTAINER_OF(node, struct client_stream, by_number) : NULL;
 }
 
 static bool on_open(void *context, struct channel *channel) {
-    struct depot *depot = context;
+    struct dagent_worker *worker = context;
     if (channel->peer.role != ROLE_GAGENT)
         return true;
-    struct feed *feed = calloc(1, sizeof *feed);
-    if (!feed)
+    struct gagent_link *link = calloc(1, sizeof *link);
+    if (!link)
         return false;
-    feed->depot = depot;
-    feed->channel = channel;
-    feed->claimant.lineage = channel->peer.lineage;
-    list_init(&feed->blocked);
-    list_append(&depot->feeds, &feed->node);
-    channel->owner = feed;
+    link->worker = worker;
+    link->channel = channel;
+    link->owner.owner_id = channel->peer.owner_id;
+    list_init(&link->blocked);
+    list_append(&worker->links, &link->node);
+    channel->owner = link;
     return true;
 }
 
-static bool on_hagent_frame(struct depot *depot, const struct frame *frame) {
+static bool on_hagent_frame(struct dagent_worker *worker, const struct frame *frame) {
     if (frame->type == MSG_PUSHES_MISSED)
-        depot->hooks.copy_again(depot->hooks.context);
+        worker->hooks.copy_again(worker->hooks.context);
     if (frame->type != MSG_SESSION)
         return true;
-    enum push_result result = table_push(depot->table, frame->fields, NULL);
+    enum push_result result = table_push(worker->table, frame->fields, NULL);
     if (result == PUSH_NO_ROOM) {
         metric_add(&table_full, 1);
         log_warning("no room for another session; raise max_sessions, or add memory");
     }
-    chore_schedule(depot->surroundings.agenda, &depot->announce);
+    deferred_schedule(worker->worker_context.scheduler, &worker->announce);
     return result != PUSH_MALFORMED;
 }
 
 /* Its push died with an HAgent, or its lease ran out in a partition. Nothing else would bring it back. */
-static void recover_lost_session(struct depot *depot) {
-    uint64_t now_ms = depot->surroundings.agenda->now_ms;
-    if (now_ms < depot->next_copy_ms)
+static void recover_lost_session(struct dagent_worker *worker) {
+    uint64_t now_ms = worker->worker_context.scheduler->now_ms;
+    if (now_ms < worker->next_copy_ms)
         return;
-    depot->next_copy_ms = now_ms + depot->surroundings.config->cluster.session_lease;
-    depot->hooks.copy_again(depot->hooks.context);
+    worker->next_copy_ms = now_ms + worker->worker_context.config->cluster.session_lease;
+    worker->hooks.copy_again(worker->hooks.context);
 }
 
-static bool on_leases(const struct feed *feed, const struct frame *frame) {
+static bool on_leases(const struct gagent_link *link, const struct frame *frame) {
     struct msg_release batch; /* a renew has the same shape */
     if (!msg_release_decode(frame->fields, &batch) || batch.ids.len % SESSION_ID_LEN != 0)
         return false;
     for (struct reader in = reader_of(batch.ids); in.rest.len > 0;) {
         struct session_id id = take_session_id(&in);
         if (frame->type == MSG_RELEASE)
-            table_release(feed->depot->table, id, feed->claimant.lineage);
-        else if (!table_renew(feed->depot->table, id, feed->claimant.lineage))
-            recover_lost_session(feed->depot);
+            table_release(link->worker->table, id, link->owner.owner_id);
+        else if (!table_renew(link->worker->table, id, link->owner.owner_id))
+            recover_lost_session(link->worker);
     }
     return true;
 }
 
-static void on_records(struct conduit *stream, struct bytes records) {
-    stream->allowance -= (int32_t)records.len;
-    if (stream->allowance < -(int32_t)WINDOW_SLACK)
+static void on_records(struct client_stream *stream, struct bytes records) {
+    stream->receive_window -= (int32_t)records.len;
+    if (stream->receive_window < -(int32_t)WINDOW_SLACK)
         stream_cut(stream);
     else if (stream->parking)
         stream_park_records(stream, records);
@@ -71,14 +71,14 @@ static void on_records(struct conduit *stream, struct bytes records) {
         stream_on_records(stream, records);
 }
 
-static bool on_stream_frame(struct feed *feed, const struct frame *frame) {
+static bool on_stream_frame(struct gagent_link *link, const struct frame *frame) {
     struct reader fields = reader_of(frame->fields);
-    struct conduit *stream = stream_of(idmap_find(&feed->streams, take_u64(&fields)));
+    struct client_stream *stream = stream_of(idmap_find(&link->streams, take_u64(&fields)));
     if (frame->type == MSG_ATTACH) {
         struct msg_attach attach;
         if (stream || !msg_attach_decode(frame->fields, &attach))
             return false;
-        stream_attach(feed, &attach);
+        stream_attach(link, &attach);
     } else if (stream && frame->type == MSG_RECORDS_UP) {
         on_records(stream, frame->payload);
     } else if (stream && frame->type == MSG_CREDIT) {
@@ -108,78 +108,79 @@ static void end_stream(struct idmap_node *node, void *context UNUSED) {
 }
 
 static void on_close(void *context, struct channel *channel) {
-    struct depot *depot = context;
-    struct feed *feed = channel->owner;
-    if (!feed)
+    struct dagent_worker *worker = context;
+    struct gagent_link *link = channel->owner;
+    if (!link)
         return;
-    idmap_each(&feed->streams, end_stream, NULL);
-    idmap_free(&feed->streams);
-    list_remove(&feed->node);
-    free(feed);
-    chore_schedule(depot->surroundings.agenda, &depot->announce); /* others may wait for its sessions */
+    idmap_each(&link->streams, end_stream, NULL);
+    idmap_free(&link->streams);
+    list_remove(&link->node);
+    free(link);
+    deferred_schedule(worker->worker_context.scheduler,
+                      &worker->announce); /* others may wait for its sessions */
 }
 
 static void on_drained(void *context UNUSED, struct channel *channel) {
-    struct feed *feed = channel->owner;
-    if (!feed)
+    struct gagent_link *link = channel->owner;
+    if (!link)
         return;
     struct list blocked;
-    list_take_all(&blocked, &feed->blocked);
+    list_take_all(&blocked, &link->blocked);
     for (struct list *node; (node = list_pop(&blocked));)
-        stream_offer_room(CONTAINER_OF(node, struct conduit, queued));
+        stream_offer_room(CONTAINER_OF(node, struct client_stream, queued));
 }
 
-const struct channel_handler depot_channels = { on_open, on_frame, on_close, on_drained, NULL };
+const struct channel_handler dagent_worker_channels = { on_open, on_frame, on_close, on_drained, NULL };
 
-void depot_recheck(struct depot *depot) {
-    LIST_EACH (node, &depot->feeds) {
-        struct feed *feed = CONTAINER_OF(node, struct feed, node);
-        if (feed->claimant.superseded)
-            channel_fail(feed->channel, "its GAgent has given it up");
+void dagent_worker_recheck(struct dagent_worker *worker) {
+    LIST_EACH (node, &worker->links) {
+        struct gagent_link *link = CONTAINER_OF(node, struct gagent_link, node);
+        if (link->owner.superseded)
+            channel_fail(link->channel, "its GAgent has given it up");
     }
     struct list parked;
-    list_take_all(&parked, &depot->parked);
+    list_take_all(&parked, &worker->parked);
     for (struct list *node; (node = list_pop(&parked));)
-        stream_unpark(CONTAINER_OF(node, struct conduit, queued));
+        stream_unpark(CONTAINER_OF(node, struct client_stream, queued));
 }
 
-static void announce(struct chore *chore) {
-    struct depot *depot = CONTAINER_OF(chore, struct depot, announce);
-    depot_recheck(depot);
-    depot->hooks.recheck_others(depot->hooks.context, depot->contested);
-    depot->contested = false;
+static void announce(struct deferred *deferred) {
+    struct dagent_worker *worker = CONTAINER_OF(deferred, struct dagent_worker, announce);
+    dagent_worker_recheck(worker);
+    worker->hooks.recheck_others(worker->hooks.context, worker->contested);
+    worker->contested = false;
 }
 
 static void cut_stream(struct idmap_node *node, void *context UNUSED) {
     stream_cut(stream_of(node));
 }
 
-void depot_cut_all(struct depot *depot) {
-    LIST_EACH (node, &depot->feeds)
-        idmap_each(&CONTAINER_OF(node, struct feed, node)->streams, cut_stream, NULL);
+void dagent_worker_cut_all(struct dagent_worker *worker) {
+    LIST_EACH (node, &worker->links)
+        idmap_each(&CONTAINER_OF(node, struct gagent_link, node)->streams, cut_stream, NULL);
 }
 
-struct depot *depot_new(const struct surroundings *surroundings, struct table *table,
-                        const struct depot_hooks *hooks) {
-    struct depot *depot = calloc(1, sizeof *depot);
-    if (!depot)
+struct dagent_worker *dagent_worker_new(const struct worker_context *worker_context, struct table *table,
+                                        const struct dagent_worker_hooks *hooks) {
+    struct dagent_worker *worker = calloc(1, sizeof *worker);
+    if (!worker)
         return NULL;
-    depot->surroundings = *surroundings;
-    depot->table = table;
-    depot->hooks = *hooks;
-    list_init(&depot->feeds);
-    list_init(&depot->parked);
-    list_init(&depot->ended);
-    depot->bury.run = streams_bury;
-    depot->announce.run = announce;
-    return depot;
+    worker->worker_context = *worker_context;
+    worker->table = table;
+    worker->hooks = *hooks;
+    list_init(&worker->links);
+    list_init(&worker->parked);
+    list_init(&worker->ended);
+    worker->reap.run = streams_reap;
+    worker->announce.run = announce;
+    return worker;
 }
 
-void depot_free(struct depot *depot) {
-    if (!depot)
+void dagent_worker_free(struct dagent_worker *worker) {
+    if (!worker)
         return;
-    streams_bury(&depot->bury);
-    chore_cancel(&depot->bury);
-    chore_cancel(&depot->announce);
-    free(depot);
+    streams_reap(&worker->reap);
+    deferred_cancel(&worker->reap);
+    deferred_cancel(&worker->announce);
+    free(worker);
 }

@@ -9,45 +9,46 @@
 #define PLAINTEXT_BATCH (256 * KIB)
 #define PARKED_BYTES_MAX (64 * MIB) /* for attaches that wait for their session, and their records */
 
-struct depot_hooks { /* what a depot needs of its process */
-    /* The table has changed: have depot_recheck called in other depots with parked streams, or in `all`. */
+struct dagent_worker_hooks { /* what a worker needs of its process */
+    /* The table has changed: have dagent_worker_recheck called in other workers with parked streams, or in
+     * `all`. */
     void (*recheck_others)(void *context, bool all);
     /* This DAgent lacks sessions that it should hold. */
     void (*copy_again)(void *context);
     /* Whether a copy of the table is under way, so that a miss would be premature. */
     bool (*copying)(void *context);
     /* Passes the stream's relay to that successor, by stream_give_up_relay, if the successor can take it. */
-    bool (*pass_relay)(void *context, uint64_t successor, struct conduit *stream);
+    bool (*pass_relay)(void *context, uint64_t successor, struct client_stream *stream);
     /* Takes what the predecessor has passed for the session, if it has come. With NULL, it only looks. */
     bool (*take_relay)(void *context, struct session_id id, struct relay_state *relay);
     void *context;
 };
 
-struct depot {
-    struct surroundings surroundings;
+struct dagent_worker {
+    struct worker_context worker_context;
     struct table *table;
-    struct depot_hooks hooks;
-    struct list feeds, parked, ended;
+    struct dagent_worker_hooks hooks;
+    struct list links, parked, ended;
     _Atomic uint32_t parked_count; /* any thread may read it */
-    bool contested;                /* another depot holds a session that a parked stream claims */
+    bool contested;                /* another worker holds a session that a parked stream claims */
     size_t parked_bytes;
     uint64_t next_copy_ms; /* before then, the renewal of an unknown session starts no copy */
-    struct chore bury, announce;
+    struct deferred reap, announce;
     uint8_t plaintext[PLAINTEXT_BATCH + RECORD_MAX];
 };
 
-/* The context of its callbacks is the depot. */
-extern const struct channel_handler depot_channels;
+/* The context of its callbacks is the worker. */
+extern const struct channel_handler dagent_worker_channels;
 
-struct depot *depot_new(const struct surroundings *surroundings, struct table *table,
-                        const struct depot_hooks *hooks);
-void depot_free(struct depot *depot); /* once its channels have closed */
+struct dagent_worker *dagent_worker_new(const struct worker_context *worker_context, struct table *table,
+                                        const struct dagent_worker_hooks *hooks);
+void dagent_worker_free(struct dagent_worker *worker); /* once its channels have closed */
 
 /* Tries the parked streams again, and drops the channels that their GAgent has given up. */
-void depot_recheck(struct depot *depot);
-void depot_cut_all(struct depot *depot);
-/* Streams in all depots of the process. */
-uint32_t depot_streams_total(void);
+void dagent_worker_recheck(struct dagent_worker *worker);
+void dagent_worker_cut_all(struct dagent_worker *worker);
+/* Streams in all workers of the process. */
+uint32_t dagent_worker_streams_total(void);
 
-MUST_CHECK bool stream_give_up_relay(struct conduit *stream, struct session_id *id,
+MUST_CHECK bool stream_give_up_relay(struct client_stream *stream, struct session_id *id,
                                      struct relay_state *relay);

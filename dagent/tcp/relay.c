@@ -22,7 +22,7 @@ enum relay_flag { /* they pass to a successor, so the numbers are fixed */
 };
 
 struct relay {
-    struct conduit *conduit;
+    struct client_stream *stream;
     struct upstream *upstream; /* NULL once the relay has ended */
     uint8_t flags;
     bool require_close_notify;
@@ -35,13 +35,13 @@ struct relay {
 DEFINE_GAUGE(relays_open, "cssl_relays", "", "Connections in tcp mode, and tunnels after an HTTP upgrade.")
 
 static void relay_log(const struct relay *relay, const char *outcome) {
-    struct conduit_facts facts;
-    conduit_facts(relay->conduit, &facts);
+    struct connection_info info;
+    client_stream_info(relay->stream, &info);
     const char *server = relay->upstream ? upstream_server(relay->upstream) : "";
-    log_debug(LOG_CONN "relay to backend %s (%s) ended: %s", facts.number, relay->backend, server, outcome);
+    log_debug(LOG_CONN "relay to backend %s (%s) ended: %s", info.number, relay->backend, server, outcome);
     access_log_write(
-        conduit_surroundings(relay->conduit)->access_log,
-        &(struct access_entry){ .facts = &facts,
+        client_stream_context(relay->stream)->access_log,
+        &(struct access_entry){ .info = &info,
                                 .protocol = bytes_of_text(relay->flags & TUNNEL ? "tunnel" : "tcp"),
                                 .bytes_in = relay->bytes_in,
                                 .bytes_out = relay->bytes_out,
@@ -62,11 +62,11 @@ static void relay_leave_backend(struct relay *relay, const char *outcome) {
 
 static void relay_end(struct relay *relay, const char *outcome, bool clean_for_client) {
     relay_leave_backend(relay, outcome);
-    conduit_finish(relay->conduit, clean_for_client);
+    client_stream_finish(relay->stream, clean_for_client);
 }
 
 /* After every event: ends the relay if nothing more can pass, or else regulates it. */
-static void relay_settle(struct relay *relay) {
+static void relay_update(struct relay *relay) {
     if (relay->flags & BACKEND_CLOSED) {
         bool refused = upstream_write_failed(relay->upstream);
         if (refused || relay->flags & (CLIENT_CLOSED | CLIENT_VANISHING)) {
@@ -75,11 +75,11 @@ static void relay_settle(struct relay *relay) {
         }
     }
     if (relay->flags & CLIENT_VANISHING)
-        timer_set(conduit_surroundings(relay->conduit)->agenda, &relay->silence, SILENCE_MS);
+        timer_set(client_stream_context(relay->stream)->scheduler, &relay->silence, SILENCE_MS);
     bool pause = upstream_backlog(relay->upstream) >= (relay->client_paused ? 1 : BACKLOG_PAUSE);
     if (pause != relay->client_paused) {
         relay->client_paused = pause;
-        conduit_pause(relay->conduit, pause);
+        client_stream_pause(relay->stream, pause);
     }
 }
 
@@ -94,7 +94,7 @@ static void on_client_data(void *state, struct bytes plaintext, bool replayed UN
     struct relay *relay = state;
     relay->bytes_in += plaintext.len;
     upstream_write(relay->upstream, &plaintext, 1);
-    relay_settle(relay);
+    relay_update(relay);
 }
 
 static void on_client_end(void *state, enum input_end end) {
@@ -109,19 +109,19 @@ static void on_client_end(void *state, enum input_end end) {
     } else if (!(relay->flags & CLIENT_CLOSED)) {
         relay->flags |= CLIENT_VANISHING;
     }
-    relay_settle(relay);
+    relay_update(relay);
 }
 
 static void on_client_room(void *state) {
     struct relay *relay = state;
     relay->client_full = false;
     upstream_pause(relay->upstream, false);
-    relay_settle(relay);
+    relay_update(relay);
 }
 
 static bool on_hand_over(void *state, struct relay_state *handed) {
     struct relay *relay = state;
-    if (!relay->upstream || !upstream_surrender(relay->upstream, &handed->backend_fd, &handed->to_backend))
+    if (!relay->upstream || !upstream_export(relay->upstream, &handed->backend_fd, &handed->to_backend))
         return false;
     handed->flags = relay->flags;
     relay->upstream = NULL;
@@ -147,12 +147,12 @@ static void on_backend_connected(void *owner) {
     struct relay *relay = owner;
     relay->connected = true;
     upstream_report(relay->upstream, true);
-    relay_settle(relay);
+    relay_update(relay);
 }
 
 static size_t room_for_backend(void *owner) {
     struct relay *relay = owner;
-    size_t room = conduit_room(relay->conduit);
+    size_t room = client_stream_room(relay->stream);
     relay->client_full = room == 0;
     return room;
 }
@@ -160,12 +160,12 @@ static size_t room_for_backend(void *owner) {
 static void on_backend_data(void *owner, struct bytes data) {
     struct relay *relay = owner;
     relay->bytes_out += data.len;
-    conduit_write(relay->conduit, &data, 1, CONDUIT_MORE);
-    relay_settle(relay);
+    client_stream_write(relay->stream, &data, 1, WRITE_MORE);
+    relay_update(relay);
 }
 
 static void on_backend_drained(void *owner) {
-    relay_settle(owner);
+    relay_update(owner);
 }
 
 static void on_backend_end(void *owner, enum upstream_end end) {
@@ -183,9 +183,9 @@ static void on_backend_end(void *owner, enum upstream_end end) {
         return;
     }
     relay->flags |= BACKEND_CLOSED;
-    relay_settle(relay);
+    relay_update(relay);
     if (relay->upstream && !told)
-        conduit_write(relay->conduit, NULL, 0, CONDUIT_SHUT);
+        client_stream_write(relay->stream, NULL, 0, WRITE_SHUT);
 }
 
 static const struct upstream_handler towards_backend = { .on_connected = on_backend_connected,
@@ -194,27 +194,28 @@ static const struct upstream_handler towards_backend = { .on_connected = on_back
                                                          .on_drained = on_backend_drained,
                                                          .on_end = on_backend_end };
 
-static const struct config_backend *backend_for(struct conduit *conduit, const struct conduit_facts *facts) {
-    const struct config *config = conduit_surroundings(conduit)->config;
-    const struct config_listener *listener = routing_listener(config, facts->session.listener);
-    struct route_query query = { .sni = facts->session.sni, .alpn = facts->session.alpn };
-    if (!listener || !routing_host_allowed(config, listener, &query, facts->session.client_sha256.len > 0))
+static const struct config_backend *backend_for(struct client_stream *stream,
+                                                const struct connection_info *info) {
+    const struct config *config = client_stream_context(stream)->config;
+    const struct config_listener *listener = routing_listener(config, info->session.listener);
+    struct route_query query = { .sni = info->session.sni, .alpn = info->session.alpn };
+    if (!listener || !routing_host_allowed(config, listener, &query, info->session.client_sha256.len > 0))
         return NULL;
     return routing_backend(config, listener, &query);
 }
 
-static struct relay *relay_new(struct conduit *conduit, const struct conduit_facts *facts,
+static struct relay *relay_new(struct client_stream *stream, const struct connection_info *info,
                                const struct config_backend *backend, uint8_t flags) {
     struct relay *relay = calloc(1, sizeof *relay);
     if (!relay)
         return NULL;
-    const struct surroundings *surroundings = conduit_surroundings(conduit);
-    const struct config_listener *listener = routing_listener(surroundings->config, facts->session.listener);
-    relay->conduit = conduit;
+    const struct worker_context *worker_context = client_stream_context(stream);
+    const struct config_listener *listener = routing_listener(worker_context->config, info->session.listener);
+    relay->stream = stream;
     relay->flags = flags;
     relay->require_close_notify = !listener || listener->require_close_notify;
     relay->silence.fire = on_silence;
-    relay->started_us = access_log_clock(surroundings->access_log);
+    relay->started_us = access_log_clock(worker_context->access_log);
     if (backend)
         bytes_copy(relay->backend, bytes_first(bytes_of_text(backend->name), sizeof relay->backend - 1));
     return relay;
@@ -228,16 +229,17 @@ static bool relay_start(struct relay *relay, struct upstream *upstream) {
     }
     relay->upstream = upstream;
     metric_add(&relays_open, 1);
-    conduit_serve(relay->conduit, &towards_client, relay);
+    client_stream_serve(relay->stream, &towards_client, relay);
     return true;
 }
 
-static void put_proxy_header(struct writer *out, enum send_proxy version, const struct conduit_facts *facts) {
-    const struct msg_session *session = &facts->session;
+static void put_proxy_header(struct writer *out, enum send_proxy version,
+                             const struct connection_info *info) {
+    const struct msg_session *session = &info->session;
     const struct tls_suite *suite = tls_suite_find(session->version, session->suite);
     struct proxy_origin origin = {
-        .client = facts->client,
-        .server = facts->local,
+        .client = info->client,
+        .server = info->local,
         .alpn = session->alpn,
         .authority = session->sni,
         .tls_version = bytes_of_text(session->version == TLS_VERSION_13 ? "TLSv1.3" : "TLSv1.2"),
@@ -252,38 +254,39 @@ static void put_proxy_header(struct writer *out, enum send_proxy version, const 
         proxy_header_put_v2(out, &origin);
 }
 
-bool relay_serve(struct conduit *conduit) {
-    struct conduit_facts facts;
-    conduit_facts(conduit, &facts);
-    const struct config_backend *backend = backend_for(conduit, &facts);
-    struct relay *relay = relay_new(conduit, &facts, backend, 0);
+bool relay_serve(struct client_stream *stream) {
+    struct connection_info info;
+    client_stream_info(stream, &info);
+    const struct config_backend *backend = backend_for(stream, &info);
+    struct relay *relay = relay_new(stream, &info, backend, 0);
     if (!relay)
         return false;
     if (!backend) {
         log_warning(LOG_CONN
                     "no route matches server name \"%.*s\"; add one, or give listener %.*s a backend",
-                    facts.number, BYTES_PRINT(facts.session.sni), BYTES_PRINT(facts.session.listener));
+                    info.number, BYTES_PRINT(info.session.sni), BYTES_PRINT(info.session.listener));
         relay_log(relay, "no_route");
         return relay_start(relay, NULL);
     }
     uint8_t header[PROXY_HEADER_MAX];
     struct writer out = writer_of(header, sizeof header);
     if (backend->send_proxy != SEND_PROXY_NO)
-        put_proxy_header(&out, backend->send_proxy, &facts);
-    struct upstream_request request = {
-        .backend = backend, .client = facts.client, .reuse = REUSE_NEVER, .preface = bytes_of(header, out.len)
+        put_proxy_header(&out, backend->send_proxy, &info);
+    struct upstream_options request = {
+        .backend = backend, .client = info.client, .reuse = REUSE_NEVER, .preface = bytes_of(header, out.len)
     };
-    return relay_start(
-        relay, upstream_open(conduit_surroundings(conduit)->upstreams, &request, &towards_backend, relay));
+    return relay_start(relay, upstream_open(client_stream_context(stream)->backend_worker, &request,
+                                            &towards_backend, relay));
 }
 
-bool relay_resume(struct conduit *conduit, struct relay_state *handed) {
-    struct conduit_facts facts;
-    conduit_facts(conduit, &facts);
-    struct relay *relay = relay_new(
-        conduit, &facts, handed->flags & TUNNEL ? NULL : backend_for(conduit, &facts), handed->flags);
-    struct upstream *upstream = upstream_adopt(conduit_surroundings(conduit)->upstreams, handed->backend_fd,
-                                               &handed->to_backend, &towards_backend, relay);
+bool relay_resume(struct client_stream *stream, struct relay_state *handed) {
+    struct connection_info info;
+    client_stream_info(stream, &info);
+    struct relay *relay =
+        relay_new(stream, &info, handed->flags & TUNNEL ? NULL : backend_for(stream, &info), handed->flags);
+    struct upstream *upstream =
+        upstream_import(client_stream_context(stream)->backend_worker, handed->backend_fd,
+                        &handed->to_backend, &towards_backend, relay);
     handed->backend_fd = -1;
     if (!relay) {
         upstream_abort(upstream);
@@ -294,24 +297,24 @@ bool relay_resume(struct conduit *conduit, struct relay_state *handed) {
     relay->connected = true;
     if (relay->flags & CLIENT_CLOSED)
         upstream_shut(upstream);
-    relay_settle(relay);
+    relay_update(relay);
     return true;
 }
 
-bool relay_take_over(struct conduit *conduit, struct upstream *upstream, const struct config_backend *backend,
-                     const enum input_end *input_end) {
-    struct conduit_facts facts;
-    conduit_facts(conduit, &facts);
-    struct relay *relay = relay_new(conduit, &facts, backend, TUNNEL);
+bool relay_take_over(struct client_stream *stream, struct upstream *upstream,
+                     const struct config_backend *backend, const enum input_end *input_end) {
+    struct connection_info info;
+    client_stream_info(stream, &info);
+    struct relay *relay = relay_new(stream, &info, backend, TUNNEL);
     if (!relay || !relay_start(relay, upstream))
         return false;
     relay->connected = true;
     upstream_set_owner(upstream, &towards_backend, relay);
     upstream_pause(upstream, false);
-    conduit_pause(conduit, false);
+    client_stream_pause(stream, false);
     if (input_end)
         on_client_end(relay, *input_end);
     else
-        relay_settle(relay);
+        relay_update(relay);
     return true;
 }

@@ -1,4 +1,4 @@
-/* One worker's share of the GAgent: its flows, and its routes to HAgents and DAgents. */
+/* One worker's share of the GAgent: its flows, and its links to HAgents and DAgents. */
 #pragma once
 
 #include "common/config/config.h"
@@ -7,12 +7,12 @@
 
 #define CLIENT_READ_MAX (256 * KIB)
 
-struct route { /* a channel to an HAgent or a DAgent, and the flows on it */
+struct peer_link { /* a channel to an HAgent or a DAgent, and the flows on it */
     struct list node;
     struct channel *channel; /* its `streams` counts the flows */
     struct list flows, blocked;
     uint64_t bit;                    /* for a flow's `tried` */
-    bool primary;                    /* of the lanes to one process, the one that carries leases */
+    bool primary;                    /* of the links to one process, the one that carries leases */
     struct buffer released, renewed; /* session IDs not yet sent */
 };
 
@@ -25,21 +25,21 @@ struct dispatcher_settings {
 };
 
 struct dispatcher {
-    struct agenda *agenda;
+    struct scheduler *scheduler;
     struct dispatcher_settings settings;
     struct idmap flows;
     uint64_t next_number;
-    struct list routes[AGENT_ROLE_COUNT];
+    struct list links[AGENT_ROLE_COUNT];
     uint32_t unanswered; /* hellos at the HAgents */
-    unsigned routes_made;
+    unsigned links_made;
     _Atomic bool can_serve; /* it has an HAgent and a DAgent; any thread may read this */
-    struct list doors, waiting, stalled, gone;
+    struct list listeners, waiting, stalled, gone;
     uint64_t buffered;          /* the sum of all flows' output */
     uint64_t handshake_permits; /* in thousandths */
     uint64_t permits_at_ms;
-    struct chore *after_hagent; /* optional: is run at the end of a turn in which an HAgent has spoken */
+    struct deferred *after_hagent; /* optional: is run at the end of a turn in which an HAgent has spoken */
     struct timer tick;
-    struct chore bury, reconsider, resume;
+    struct deferred reap, reconsider, resume;
     uint8_t scratch[RECORD_MAX + CLIENT_READ_MAX];
 };
 
@@ -47,14 +47,14 @@ struct dispatcher {
 extern const struct channel_handler dispatcher_channels;
 
 /* `first_number` is random, so that no two workers or processes number a flow alike. NULL without memory. */
-struct dispatcher *dispatcher_new(struct agenda *agenda, const struct dispatcher_settings *settings,
+struct dispatcher *dispatcher_new(struct scheduler *scheduler, const struct dispatcher_settings *settings,
                                   uint64_t first_number);
 void dispatcher_free(struct dispatcher *dispatcher); /* once its channels have closed */
 
-/* The door of that name, made if need be; the caller sets its timeouts, and later leaves it. NULL without
+/* The listener of that name, made if need be; the caller sets its timeouts, and later leaves it. NULL without
  * memory. */
-struct door *dispatcher_door(struct dispatcher *dispatcher, struct bytes name);
-void door_leave(struct door *door);
+struct listener_settings *dispatcher_listener(struct dispatcher *dispatcher, struct bytes name);
+void listener_settings_unref(struct listener_settings *listener);
 
 /* Whether it has an agent of that role for a new connection. */
 bool dispatcher_has(const struct dispatcher *dispatcher, enum role role);

@@ -13,18 +13,18 @@ DEFINE_LIMIT_COUNTER(idle_timeouts, "idle_timeout")
 DEFINE_LIMIT_COUNTER(stream_timeouts, "stream_timeout")
 
 static void leave_agent(struct flow *flow) {
-    if (flow->route && flow->phase == PHASE_HANDSHAKE)
-        msg_handshake_abort_send(flow->route->channel, &(struct msg_handshake_abort){ flow_number(flow) },
+    if (flow->link && flow->phase == PHASE_HANDSHAKE)
+        msg_handshake_abort_send(flow->link->channel, &(struct msg_handshake_abort){ flow_number(flow) },
                                  NO_PAYLOAD);
-    if (flow->route && flow->phase == PHASE_DATA)
+    if (flow->link && flow->phase == PHASE_DATA)
         stream_request(flow, REQUEST_ABORT);
-    route_leave(flow);
+    peer_link_leave(flow);
     if (flow_has(flow, FLOW_HAS_SESSION))
-        lease_release(flow->dispatcher, flow->id, buffer_bytes(&flow->holders));
+        lease_release(flow->dispatcher, flow->id, buffer_bytes(&flow->replicas));
     flow->flags &= ~(unsigned)FLOW_HAS_SESSION;
     buffer_free(&flow->partial);
     buffer_free(&flow->kept);
-    buffer_free(&flow->holders);
+    buffer_free(&flow->replicas);
     flow->kept_sent = 0;
 }
 
@@ -38,15 +38,15 @@ void flow_finish(struct flow *flow) {
     output_drop(flow);
     timer_cancel(&flow->timer);
     idmap_remove(&dispatcher->flows, &flow->by_number);
-    list_append(&dispatcher->gone, &flow->on_route);
-    chore_schedule(dispatcher->agenda, &dispatcher->bury);
+    list_append(&dispatcher->gone, &flow->on_link);
+    deferred_schedule(dispatcher->scheduler, &dispatcher->reap);
 }
 
-void flows_bury(struct chore *chore) {
-    struct dispatcher *dispatcher = CONTAINER_OF(chore, struct dispatcher, bury);
+void flows_reap(struct deferred *deferred) {
+    struct dispatcher *dispatcher = CONTAINER_OF(deferred, struct dispatcher, reap);
     for (struct list *node; (node = list_pop(&dispatcher->gone));) {
-        struct flow *flow = CONTAINER_OF(node, struct flow, on_route);
-        door_leave(flow->door);
+        struct flow *flow = CONTAINER_OF(node, struct flow, on_link);
+        listener_settings_unref(flow->listener);
         metric_add(&connections, -1);
         client_close(flow, flow_has(flow, FLOW_RESET_DUE));
     }
@@ -60,14 +60,14 @@ void flow_cut(struct flow *flow, const char *why) {
     flow_finish(flow);
 }
 
-void flow_close(struct flow *flow, struct bytes last_words) {
+void flow_close(struct flow *flow, struct bytes last_bytes) {
     if (flow->phase == PHASE_GONE)
         return;
     log_debug(LOG_CONN "closing", flow_number(flow));
     leave_agent(flow);
     flow_enter(flow, PHASE_CLOSING);
     flow->flags |= FLOW_FIN_DUE;
-    output_send(flow, last_words, true); /* the FIN follows at once, and can share its packet */
+    output_send(flow, last_bytes, true); /* the FIN follows at once, and can share its packet */
 }
 
 void flow_enter(struct flow *flow, enum flow_phase phase) {
@@ -80,7 +80,8 @@ static void send_fin_if_due(struct flow *flow) {
     if (buffer_len(&flow->output) > 0)
         return;
     /* While the client may still send, closing could cause a reset, which would cut the reply short. */
-    if (flow->phase == PHASE_CLOSING && (flow->input != CLIENT_SENDING || flow_has(flow, FLOW_DEAF))) {
+    if (flow->phase == PHASE_CLOSING &&
+        (flow->input != CLIENT_SENDING || flow_has(flow, FLOW_WRITE_FAILED))) {
         flow_finish(flow);
     } else if (flow_has(flow, FLOW_FIN_DUE) && !flow_has(flow, FLOW_FIN_SENT)) {
         flow->flags |= FLOW_FIN_SENT;
@@ -109,26 +110,27 @@ static uint64_t quiet_ms(const struct flow *flow) {
 }
 
 /* How long it may be quiet before it is cut. */
-static uint64_t patience_ms(const struct flow *flow) {
-    const struct door *door = flow->door;
+static uint64_t timeout_ms(const struct flow *flow) {
+    const struct listener_settings *listener = flow->listener;
     if (flow->phase <= PHASE_HANDSHAKE)
-        return door->handshake_timeout;
+        return listener->handshake_timeout;
     if (flow->phase == PHASE_WAITING) /* by then no DAgent has the session any more */
         return flow->dispatcher->settings.session_lease;
     if (flow->phase == PHASE_CLOSING || buffer_len(&flow->output) > 0 || flow->input == CLIENT_GONE ||
-        flow_has(flow, FLOW_DEAF))
-        return door->idle_timeout;
-    return flow_at_rest(flow) ? (uint64_t)door->idle_timeout + LINGER_MS : door->stream_timeout;
+        flow_has(flow, FLOW_WRITE_FAILED))
+        return listener->idle_timeout;
+    return flow_at_rest(flow) ? (uint64_t)listener->idle_timeout + LINGER_MS : listener->stream_timeout;
 }
 
 void flow_arm(struct flow *flow) {
     uint64_t quiet = quiet_ms(flow), delay = flow->dispatcher->settings.session_lease / 4;
     if (flow->phase == PHASE_CLOSING)
         delay = LINGER_POLL_MS;
-    const uint64_t limits[] = { patience_ms(flow), flow->door->idle_timeout, flow->door->stream_timeout };
+    const uint64_t limits[] = { timeout_ms(flow), flow->listener->idle_timeout,
+                                flow->listener->stream_timeout };
     for (size_t i = 0; i < ARRAY_LEN(limits); i++)
         delay = MIN(delay, limits[i] >= quiet ? limits[i] - quiet : limits[i]);
-    timer_set(flow->dispatcher->agenda, &flow->timer, delay);
+    timer_set(flow->dispatcher->scheduler, &flow->timer, delay);
 }
 
 static bool all_acknowledged(struct flow *flow) {
@@ -144,24 +146,24 @@ static void time_out(struct flow *flow) {
         log_warning(LOG_CONN "cutting %s: no DAgent that holds its session can be reached", flow_number(flow),
                     ip_port_format(&flow->client).text);
     } else {
-        metric_add(patience_ms(flow) == flow->door->stream_timeout ? &stream_timeouts : &idle_timeouts, 1);
+        metric_add(timeout_ms(flow) == flow->listener->stream_timeout ? &stream_timeouts : &idle_timeouts, 1);
     }
     flow_cut(flow, "it timed out");
 }
 
 static void on_timer(struct timer *timer) {
     struct flow *flow = CONTAINER_OF(timer, struct flow, timer);
-    if (flow->phase == PHASE_CLOSING && quiet_ms(flow) >= MIN(LINGER_MS, flow->door->idle_timeout) &&
+    if (flow->phase == PHASE_CLOSING && quiet_ms(flow) >= MIN(LINGER_MS, flow->listener->idle_timeout) &&
         all_acknowledged(flow)) {
         flow_finish(flow);
         return;
     }
-    if (quiet_ms(flow) > patience_ms(flow)) {
+    if (quiet_ms(flow) > timeout_ms(flow)) {
         time_out(flow);
         return;
     }
     /* HTTP/2 never rests, but takes the request as its cue for GOAWAY. A relay ignores it. */
-    if (flow->phase == PHASE_DATA && quiet_ms(flow) > flow->door->idle_timeout &&
+    if (flow->phase == PHASE_DATA && quiet_ms(flow) > flow->listener->idle_timeout &&
         !flow_has(flow, FLOW_ASKED_TO_CLOSE) && (flow_at_rest(flow) || !flow_has(flow, FLOW_MOVABLE))) {
         metric_add(&idle_timeouts, flow_at_rest(flow));
         stream_ask_to_close(flow);
@@ -171,7 +173,7 @@ static void on_timer(struct timer *timer) {
     flow_arm(flow);
 }
 
-void flow_wind_down(struct flow *flow) {
+void flow_drain(struct flow *flow) {
     bool is_new = flow->cursor.write.count == 0 && quiet_ms(flow) < FIRST_REQUEST_MS;
     if (flow->phase == PHASE_DATA && !is_new)
         stream_ask_to_close(flow);
@@ -182,12 +184,13 @@ void flow_wind_down(struct flow *flow) {
         flow_finish(flow);
 }
 
-bool flow_enrol(struct flow *flow, struct dispatcher *dispatcher, struct door *door, uint64_t number) {
+bool flow_init(struct flow *flow, struct dispatcher *dispatcher, struct listener_settings *listener,
+               uint64_t number) {
     flow->by_number.key = number;
     flow->dispatcher = dispatcher;
-    flow->door = door;
+    flow->listener = listener;
     flow->timer.fire = on_timer;
-    door->users++;
+    listener->users++;
     metric_add(&connections, 1);
     if (idmap_insert(&dispatcher->flows, &flow->by_number))
         return true;
@@ -197,7 +200,7 @@ bool flow_enrol(struct flow *flow, struct dispatcher *dispatcher, struct door *d
 
 void flow_begin(struct flow *flow, bool expect_proxy_header) {
     log_debug(LOG_CONN "accepted %s at listener %s", flow_number(flow), ip_port_format(&flow->client).text,
-              flow->door->name);
+              flow->listener->name);
     flow_enter(flow, expect_proxy_header ? PHASE_PROXY : PHASE_HELLO);
     if (!expect_proxy_header && !client_admit(flow))
         flow_cut(flow, "too many connections from its address");
@@ -207,12 +210,12 @@ void flow_begin(struct flow *flow, bool expect_proxy_header) {
 void flow_resume(struct flow *flow, struct channel *channel) {
     output_resume(flow);
     if (channel && channel->owner)
-        route_take(channel->owner, flow);
+        peer_link_take(channel->owner, flow);
     if (flow->phase == PHASE_WAITING)
-        list_append(&flow->dispatcher->waiting, &flow->on_route);
+        list_append(&flow->dispatcher->waiting, &flow->on_link);
     /* The predecessor's renewal may be nearly due. */
-    timer_set(flow->dispatcher->agenda, &flow->timer, flow_number(flow) % LINGER_POLL_MS);
-    if (!flow->route && (flow->phase == PHASE_HANDSHAKE || flow->phase == PHASE_DATA))
+    timer_set(flow->dispatcher->scheduler, &flow->timer, flow_number(flow) % LINGER_POLL_MS);
+    if (!flow->link && (flow->phase == PHASE_HANDSHAKE || flow->phase == PHASE_DATA))
         flow_cut(flow, "its link did not outlive the upgrade");
-    chore_schedule(flow->dispatcher->agenda, &flow->dispatcher->resume);
+    deferred_schedule(flow->dispatcher->scheduler, &flow->dispatcher->resume);
 }

@@ -22,22 +22,23 @@ enum flow_input { CLIENT_SENDING, CLIENT_ENDED, CLIENT_GONE };
 enum flow_flag {
     FLOW_ANSWERED = 1 << 0, /* an HAgent has sent the client something */
     FLOW_TLS13 = 1 << 1,
-    FLOW_HAS_SESSION = 1 << 2, /* and so must release it */
-    FLOW_MOVABLE = 1 << 3,     /* it speaks HTTP/1, and so comes to rest */
-    FLOW_CONFIRMED = 1 << 4,   /* its DAgent has the session, so no miss can follow */
-    FLOW_DIRTY = 1 << 5,       /* the client has been sent a record beyond the cursor */
-    FLOW_DETACHING = 1 << 6,   /* a DETACH awaits its answer, and input is held */
+    FLOW_HAS_SESSION = 1 << 2,         /* and so must release it */
+    FLOW_MOVABLE = 1 << 3,             /* it speaks HTTP/1, and so comes to rest */
+    FLOW_CONFIRMED = 1 << 4,           /* its DAgent has the session, so no miss can follow */
+    FLOW_OUTPUT_SINCE_CURSOR = 1 << 5, /* the client has been sent a record beyond the cursor */
+    FLOW_DETACHING = 1 << 6,           /* a DETACH awaits its answer, and input is held */
     FLOW_ASKED_TO_LEAVE = 1 << 7,
     FLOW_ASKED_TO_CLOSE = 1 << 8,
     FLOW_TOLD_ENDED = 1 << 9, /* its agent knows of CLIENT_ENDED */
     FLOW_TOLD_GONE = 1 << 10,
-    FLOW_DEAF = 1 << 11,    /* writing to the client has failed */
-    FLOW_FIN_DUE = 1 << 12, /* behind the output */
+    FLOW_WRITE_FAILED = 1 << 11, /* writing to the client has failed */
+    FLOW_FIN_DUE = 1 << 12,      /* behind the output */
     FLOW_FIN_SENT = 1 << 13,
     FLOW_RESET_DUE = 1 << 14,
 };
 
-struct door { /* what flows need of their listener; it outlives a reload that removes the listener */
+struct listener_settings { /* what flows need of their listener; it outlives a reload that removes the
+                              listener */
     struct list node;
     char name[NODE_NAME_SIZE];
     uint32_t handshake_timeout, idle_timeout, stream_timeout;
@@ -47,7 +48,7 @@ struct door { /* what flows need of their listener; it outlives a reload that re
 struct flow {
     struct idmap_node by_number; /* the key is the stream's number, and names the connection in all logs */
     struct dispatcher *dispatcher;
-    struct door *door;
+    struct listener_settings *listener;
     struct ip_port client, local;
     uint8_t phase, input; /* enum flow_phase, enum flow_input */
     uint8_t attach_kind;
@@ -55,10 +56,10 @@ struct flow {
     struct timer timer;
     uint64_t active_ms; /* when a byte last moved, or the phase began */
 
-    struct route *route;  /* its HAgent or DAgent, or NULL */
-    struct list on_route; /* in that route's flows, or among the dispatcher's waiting or gone */
-    struct list blocked;  /* waits for its route's channel to drain */
-    uint64_t tried;       /* a bit for each route that could not serve it */
+    struct peer_link *link; /* its HAgent or DAgent, or NULL */
+    struct list on_link;    /* in that link's flows, or among the dispatcher's waiting or gone */
+    struct list blocked;    /* waits for its link's channel to drain */
+    uint64_t tried;         /* a bit for each link that could not serve it */
 
     /* From the client. `kept` holds whole records: those sent to an agent since the cursor, so that another
      * can be given them again, and then those not yet sent. The three counts are as in the cursor. */
@@ -76,7 +77,7 @@ struct flow {
     uint32_t epoch;
     struct session_id id;
     struct tls_cursor cursor; /* where the session was last at rest */
-    struct buffer holders;    /* as in handshake_done */
+    struct buffer replicas;   /* as in handshake_done */
     uint64_t hagent;          /* the hash of its name */
     uint64_t successor;       /* the DAgent's instance at which a relay is to go on */
 };
@@ -86,8 +87,8 @@ static inline bool flow_has(const struct flow *flow, unsigned flags) {
 }
 
 /* The shell's calls. `flow` is zeroed memory, which comes back through client_close, even if this fails. */
-MUST_CHECK bool flow_enrol(struct flow *flow, struct dispatcher *dispatcher, struct door *door,
-                           uint64_t number);
+MUST_CHECK bool flow_init(struct flow *flow, struct dispatcher *dispatcher,
+                          struct listener_settings *listener, uint64_t number);
 void flow_begin(struct flow *flow, bool expect_proxy_header);
 
 struct input_room {

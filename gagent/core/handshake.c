@@ -15,7 +15,7 @@ static void refuse(struct flow *flow) {
 }
 
 static bool within_rate(struct dispatcher *dispatcher) {
-    uint64_t rate = dispatcher->settings.handshake_rate, now_ms = dispatcher->agenda->now_ms;
+    uint64_t rate = dispatcher->settings.handshake_rate, now_ms = dispatcher->scheduler->now_ms;
     if (rate == 0)
         return true;
     uint64_t earned = rate * MIN(now_ms - dispatcher->permits_at_ms, 1000);
@@ -36,20 +36,21 @@ static struct run next_run(struct flow *flow) {
 
 static void send_to_hagent(struct flow *flow) {
     bool has_dagent = dispatcher_has(flow->dispatcher, ROLE_DAGENT);
-    struct route *route = has_dagent ? route_choose(flow, ROLE_HAGENT, FIT_LEAVING) : NULL;
-    if (!route) {
+    struct peer_link *link = has_dagent ? peer_link_choose(flow, ROLE_HAGENT, FIT_LEAVING) : NULL;
+    if (!link) {
         metric_add(&unserved, 1);
         log_warning(LOG_CONN "handshake failed for %s: no %s can take it; see `cssl status`",
                     flow_number(flow), ip_port_format(&flow->client).text, has_dagent ? "HAgent" : "DAgent");
         refuse(flow);
         return;
     }
-    log_debug(LOG_CONN "handshake at hagent %s", flow_number(flow), route->channel->peer.name);
-    route_take(route, flow);
+    log_debug(LOG_CONN "handshake at hagent %s", flow_number(flow), link->channel->peer.name);
+    peer_link_take(link, flow);
     flow->phase = PHASE_HANDSHAKE; /* under the deadline that runs from the accept */
     flow->kept_sent = 0;
-    struct msg_handshake_begin begin = { flow_number(flow), bytes_of_text(flow->door->name), flow->client };
-    msg_handshake_begin_send(route->channel, &begin, next_run(flow).records);
+    struct msg_handshake_begin begin = { flow_number(flow), bytes_of_text(flow->listener->name),
+                                         flow->client };
+    msg_handshake_begin_send(link->channel, &begin, next_run(flow).records);
 }
 
 void handshake_start(struct flow *flow) {
@@ -83,7 +84,7 @@ void handshake_forward(struct flow *flow) {
     }
     bool last = flow->input != CLIENT_SENDING && !flow_has(flow, FLOW_TOLD_ENDED);
     if (run.count > 0 || last)
-        msg_handshake_up_send(flow->route->channel, &(struct msg_handshake_up){ flow_number(flow), last },
+        msg_handshake_up_send(flow->link->channel, &(struct msg_handshake_up){ flow_number(flow), last },
                               run.records);
     flow->flags |= last ? FLOW_TOLD_ENDED : 0;
 }
@@ -93,7 +94,7 @@ static void try_another(struct flow *flow) {
     send_to_hagent(flow);
 }
 
-void handshake_on_route_lost(struct flow *flow) {
+void handshake_on_link_lost(struct flow *flow) {
     if (flow_has(flow, FLOW_ANSWERED))
         flow_cut(flow, "its HAgent was lost in mid-handshake");
     else
@@ -108,11 +109,11 @@ static bool on_record_boundary(const struct flow *flow, uint32_t consumed) {
 }
 
 static void hand_over(struct flow *flow, const struct msg_handshake_done *done, struct bytes last_records) {
-    flow->hagent = flow->route->channel->peer.name_hash;
-    route_leave(flow);
+    flow->hagent = flow->link->channel->peer.name_hash;
+    peer_link_leave(flow);
     flow->id = done->id;
     flow->flags |= FLOW_HAS_SESSION | (done->movable ? FLOW_MOVABLE : 0);
-    if (!on_record_boundary(flow, done->consumed) || !buffer_append(&flow->holders, done->holders)) {
+    if (!on_record_boundary(flow, done->consumed) || !buffer_append(&flow->replicas, done->replicas)) {
         flow_cut(flow, "the handover is off a record's boundary, or memory is short");
         return;
     }
@@ -130,9 +131,9 @@ static void hand_over(struct flow *flow, const struct msg_handshake_done *done, 
 }
 
 static void on_failed(struct flow *flow, bool retry, struct bytes alert) {
-    flow->tried |= flow->route->bit;
-    route_leave(flow);
-    if (retry && !flow_has(flow, FLOW_ANSWERED) && route_exists(flow, ROLE_HAGENT, FIT_IN_RESERVE))
+    flow->tried |= flow->link->bit;
+    peer_link_leave(flow);
+    if (retry && !flow_has(flow, FLOW_ANSWERED) && peer_link_exists(flow, ROLE_HAGENT, FIT_IN_RESERVE))
         try_another(flow);
     else if (retry)
         refuse(flow);
@@ -140,18 +141,18 @@ static void on_failed(struct flow *flow, bool retry, struct bytes alert) {
         flow_close(flow, alert);
 }
 
-bool handshake_on_frame(struct dispatcher *dispatcher, struct route *route, const struct frame *frame) {
+bool handshake_on_frame(struct dispatcher *dispatcher, struct peer_link *link, const struct frame *frame) {
     if (dispatcher->after_hagent)
-        chore_schedule(dispatcher->agenda, dispatcher->after_hagent);
+        deferred_schedule(dispatcher->scheduler, dispatcher->after_hagent);
     struct reader fields = reader_of(frame->fields);
-    struct flow *flow = route_flow(dispatcher, route, take_u64(&fields));
+    struct flow *flow = peer_link_flow(dispatcher, link, take_u64(&fields));
     if (frame->type == MSG_HANDSHAKE_DOWN) {
         struct msg_handshake_down down;
         if (!msg_handshake_down_decode(frame->fields, &down))
             return false;
         if (flow) {
             if (frame->payload.len > 0)
-                route_note_answer(flow);
+                peer_link_note_answer(flow);
             flow->flags |= down.tls13 ? FLOW_TLS13 : 0;
             output_send(flow, frame->payload, false);
         }
@@ -162,7 +163,7 @@ bool handshake_on_frame(struct dispatcher *dispatcher, struct route *route, cons
         if (flow)
             hand_over(flow, &done, frame->payload);
         else
-            lease_release(dispatcher, done.id, done.holders);
+            lease_release(dispatcher, done.id, done.replicas);
     } else if (frame->type == MSG_HANDSHAKE_FAILED) {
         struct msg_handshake_failed failed;
         if (!msg_handshake_failed_decode(frame->fields, &failed))

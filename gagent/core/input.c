@@ -72,7 +72,7 @@ struct input_room flow_input_room(struct flow *flow) {
     struct bytes partial = buffer_bytes(&flow->partial);
     if (flow->phase == PHASE_DATA) {
         room.len = MIN(MAX((size_t)flow->credit, (size_t)RECORD_MAX), CLIENT_READ_MAX);
-        uint8_t *payload = msg_records_up_reserve(flow->route->channel, &(struct msg_records_up){ 0 },
+        uint8_t *payload = msg_records_up_reserve(flow->link->channel, &(struct msg_records_up){ 0 },
                                                   partial.len + room.len);
         room.in_channel = payload != NULL;
         room.start = payload ? payload : room.start;
@@ -164,11 +164,11 @@ void flow_on_input(struct flow *flow, const struct input_room *room, size_t len)
 }
 
 void flow_on_input_end(struct flow *flow, bool by_fin) {
-    bool ended = by_fin && buffer_len(&flow->partial) == 0 && !flow_has(flow, FLOW_DEAF);
+    bool ended = by_fin && buffer_len(&flow->partial) == 0 && !flow_has(flow, FLOW_WRITE_FAILED);
     flow->input = ended ? CLIENT_ENDED : CLIENT_GONE;
     buffer_free(&flow->partial);
     if (!by_fin) {
-        flow->flags |= FLOW_DEAF;
+        flow->flags |= FLOW_WRITE_FAILED;
         output_drop(flow);
     }
     flow_advance(flow);

@@ -11,7 +11,7 @@ static inline uint64_t flow_number(const struct flow *flow) {
 }
 
 static inline uint64_t flow_now_ms(const struct flow *flow) {
-    return flow->dispatcher->agenda->now_ms;
+    return flow->dispatcher->scheduler->now_ms;
 }
 
 static inline struct bytes flow_unsent(const struct flow *flow) {
@@ -20,18 +20,18 @@ static inline struct bytes flow_unsent(const struct flow *flow) {
 
 /* As far as the GAgent can tell: nothing has gone either way since the cursor. */
 static inline bool flow_at_rest(const struct flow *flow) {
-    return flow_has(flow, FLOW_MOVABLE) && !flow_has(flow, FLOW_DIRTY) &&
+    return flow_has(flow, FLOW_MOVABLE) && !flow_has(flow, FLOW_OUTPUT_SINCE_CURSOR) &&
            flow->sent_until == flow->cursor.read.count;
 }
 
 /* flow.c */
 void flow_enter(struct flow *flow, enum flow_phase phase);
-/* Leaves its agent, and closes once `last_words` and the output before them are sent. */
-void flow_close(struct flow *flow, struct bytes last_words);
+/* Leaves its agent, and closes once `last_bytes` and the output before them are sent. */
+void flow_close(struct flow *flow, struct bytes last_bytes);
 void flow_finish(struct flow *flow);
 /* While the GAgent drains: closes it as soon as that fails no request. */
-void flow_wind_down(struct flow *flow);
-void flows_bury(struct chore *chore);
+void flow_drain(struct flow *flow);
+void flows_reap(struct deferred *deferred);
 
 /* dispatch.c */
 enum destination { REFUSE, HOLD, TO_HAGENT, TO_DAGENT };
@@ -58,8 +58,8 @@ void output_resume(struct flow *flow);
 /* handshake.c */
 void handshake_start(struct flow *flow);
 void handshake_forward(struct flow *flow);
-bool handshake_on_frame(struct dispatcher *dispatcher, struct route *route, const struct frame *frame);
-void handshake_on_route_lost(struct flow *flow);
+bool handshake_on_frame(struct dispatcher *dispatcher, struct peer_link *link, const struct frame *frame);
+void handshake_on_link_lost(struct flow *flow);
 
 /* stream.c */
 void stream_forward(struct flow *flow);
@@ -68,36 +68,37 @@ void stream_sent_directly(struct flow *flow, struct run run);
 bool stream_may_send(const struct flow *flow);
 void stream_request(struct flow *flow, enum request_kind kind);
 void stream_ask_to_close(struct flow *flow);
-bool stream_on_frame(struct dispatcher *dispatcher, struct route *route, const struct frame *frame);
+bool stream_on_frame(struct dispatcher *dispatcher, struct peer_link *link, const struct frame *frame);
 /* Takes a cursor from the DAgent; false if it cannot be true. */
 bool stream_rest_at(struct flow *flow, const struct tls_cursor *cursor);
 
 /* move.c */
 void move_attach(struct flow *flow);
 void move_on_answer(struct flow *flow, const struct msg_answer *answer);
-void move_on_route_lost(struct flow *flow, const struct route *route);
+void move_on_link_lost(struct flow *flow, const struct peer_link *link);
 /* If its DAgent wants no work, asks to leave. */
-void move_off_unwilling(struct flow *flow);
-void move_review_routes(struct dispatcher *dispatcher);
-void move_even_out(struct dispatcher *dispatcher);
+void move_if_unfit(struct flow *flow);
+void move_review_links(struct dispatcher *dispatcher);
+void move_rebalance(struct dispatcher *dispatcher);
 
-/* routes.c */
+/* links.c */
 enum fitness { FIT, FIT_IN_RESERVE, FIT_SUSPECT, FIT_LEAVING, UNFIT };
-enum fitness route_fitness(const struct route *route);
-bool route_holds(const struct route *route, const struct flow *flow);
-/* The best route of that role for the flow that is at least as fit as `worst`, or NULL. */
-struct route *route_choose(struct flow *flow, enum role role, enum fitness worst);
-bool route_exists(const struct flow *flow, enum role role, enum fitness worst);
-struct route *route_to_instance(const struct dispatcher *dispatcher, uint64_t instance);
-/* The instance that has replaced the route's peer and is linked, or 0. */
-uint64_t route_successor(const struct dispatcher *dispatcher, const struct route *route);
-void route_take(struct route *route, struct flow *flow);
-void route_note_answer(struct flow *flow);
-void route_leave(struct flow *flow);
-/* The flow of that number, if it is on this route. */
-struct flow *route_flow(const struct dispatcher *dispatcher, const struct route *route, uint64_t number);
+enum fitness peer_link_fitness(const struct peer_link *link);
+bool peer_link_is_replica(const struct peer_link *link, const struct flow *flow);
+/* The best link of that role for the flow that is at least as fit as `worst`, or NULL. */
+struct peer_link *peer_link_choose(struct flow *flow, enum role role, enum fitness worst);
+bool peer_link_exists(const struct flow *flow, enum role role, enum fitness worst);
+struct peer_link *peer_link_to_instance(const struct dispatcher *dispatcher, uint64_t instance);
+/* The instance that has replaced the link's peer and is linked, or 0. */
+uint64_t peer_link_successor(const struct dispatcher *dispatcher, const struct peer_link *link);
+void peer_link_take(struct peer_link *link, struct flow *flow);
+void peer_link_note_answer(struct flow *flow);
+void peer_link_leave(struct flow *flow);
+/* The flow of that number, if it is on this link. */
+struct flow *peer_link_flow(const struct dispatcher *dispatcher, const struct peer_link *link,
+                            uint64_t number);
 
 /* leases.c */
-void lease_release(struct dispatcher *dispatcher, struct session_id id, struct bytes holders);
+void lease_release(struct dispatcher *dispatcher, struct session_id id, struct bytes replicas);
 void lease_renew(struct flow *flow);
 void leases_flush(struct dispatcher *dispatcher);

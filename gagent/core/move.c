@@ -12,30 +12,30 @@ DEFINE_COUNTER(failovers_reset, "cssl_failovers_total", "outcome=\"reset\"", FAI
 DEFINE_COUNTER(misses, "cssl_attach_misses_total", "",
                "Attaches that a DAgent answered with a miss or a refusal.")
 
-static struct route *pick_dagent(struct flow *flow) {
+static struct peer_link *pick_dagent(struct flow *flow) {
     if (flow->attach_kind == ATTACH_RELAY)
-        return route_to_instance(flow->dispatcher, flow->successor);
-    struct route *route = route_choose(flow, ROLE_DAGENT, FIT_LEAVING);
+        return peer_link_to_instance(flow->dispatcher, flow->successor);
+    struct peer_link *link = peer_link_choose(flow, ROLE_DAGENT, FIT_LEAVING);
     /* A replaced DAgent may no longer get pushes, and its successor is a moment away. */
-    return route && route->channel->peer.duty & DUTY_REPLACED && !flow->tried ? NULL : route;
+    return link && link->channel->peer.duty & DUTY_REPLACED && !flow->tried ? NULL : link;
 }
 
 void move_attach(struct flow *flow) {
-    struct route *route = pick_dagent(flow);
-    if (!route && (flow->tried || flow->attach_kind == ATTACH_RELAY)) {
+    struct peer_link *link = pick_dagent(flow);
+    if (!link && (flow->tried || flow->attach_kind == ATTACH_RELAY)) {
         log_warning(LOG_CONN "cutting %s: no DAgent has its session", flow_number(flow),
                     ip_port_format(&flow->client).text);
         flow_cut(flow, "its session is lost");
         return;
     }
-    if (!route) {
+    if (!link) {
         if (flow->phase != PHASE_WAITING)
             flow_enter(flow, PHASE_WAITING);
-        list_append(&flow->dispatcher->waiting, &flow->on_route);
+        list_append(&flow->dispatcher->waiting, &flow->on_link);
         return;
     }
-    log_debug(LOG_CONN "attaching at dagent %s", flow_number(flow), route->channel->peer.name);
-    route_take(route, flow);
+    log_debug(LOG_CONN "attaching at dagent %s", flow_number(flow), link->channel->peer.name);
+    peer_link_take(link, flow);
     flow->phase = PHASE_DATA;
     flow->flags &= ~(unsigned)(FLOW_CONFIRMED | FLOW_DETACHING | FLOW_ASKED_TO_LEAVE | FLOW_ASKED_TO_CLOSE |
                                FLOW_TOLD_ENDED | FLOW_TOLD_GONE);
@@ -56,26 +56,26 @@ void move_attach(struct flow *flow) {
         .client = flow->client,
         .local = flow->local,
     };
-    msg_attach_send(route->channel, &attach, NO_PAYLOAD);
+    msg_attach_send(link->channel, &attach, NO_PAYLOAD);
 }
 
 /* NULL if another DAgent may go on from the cursor. */
-static const char *failover_obstacle(const struct flow *flow, const struct route *route) {
+static const char *failover_obstacle(const struct flow *flow, const struct peer_link *link) {
     if (!flow_has(flow, FLOW_MOVABLE) || flow->attach_kind == ATTACH_RELAY)
         return "its state was in the DAgent";
-    if (flow_has(flow, FLOW_DIRTY))
+    if (flow_has(flow, FLOW_OUTPUT_SINCE_CURSOR))
         return "a response was under way";
     /* The next DAgent will use sequence numbers that this one may have used for records that never reached
      * us. That is safe only if nobody else can have seen those. */
     bool may_have_sealed = !flow_at_rest(flow) || flow->attach_kind != ATTACH_PLAIN ||
                            flow_has(flow, FLOW_ASKED_TO_CLOSE | FLOW_TOLD_ENDED | FLOW_TOLD_GONE);
-    return route->channel->records_exposed && may_have_sealed
+    return link->channel->records_exposed && may_have_sealed
                ? "its DAgent may have sealed a record, and seal_data is off"
                : NULL;
 }
 
-void move_on_route_lost(struct flow *flow, const struct route *route) {
-    const char *obstacle = failover_obstacle(flow, route);
+void move_on_link_lost(struct flow *flow, const struct peer_link *link) {
+    const char *obstacle = failover_obstacle(flow, link);
     metric_add(obstacle ? &failovers_reset : &failovers_resumed, 1);
     if (obstacle) {
         flow_cut(flow, obstacle);
@@ -89,8 +89,8 @@ void move_on_route_lost(struct flow *flow, const struct route *route) {
 
 static void on_miss(struct flow *flow) {
     metric_add(&misses, 1);
-    flow->tried |= flow->route->bit;
-    route_leave(flow);
+    flow->tried |= flow->link->bit;
+    peer_link_leave(flow);
     if (flow_has(flow, FLOW_CONFIRMED) || flow->attach_kind == ATTACH_RELAY)
         flow_cut(flow, "its DAgent lost the session");
     else
@@ -98,7 +98,7 @@ static void on_miss(struct flow *flow) {
 }
 
 static void on_detached(struct flow *flow, const struct msg_answer *answer) {
-    route_leave(flow);
+    peer_link_leave(flow);
     if (!flow_has(flow, FLOW_DETACHING) || answer->cursor.read.count != flow->sent_until) {
         flow_cut(flow, "its DAgent let go of it out of turn");
     } else if (stream_rest_at(flow, &answer->cursor)) {
@@ -127,60 +127,61 @@ static void detach(struct flow *flow, uint64_t successor) {
     stream_request(flow, REQUEST_DETACH);
 }
 
-void move_off_unwilling(struct flow *flow) {
-    const struct route *route = flow->route;
-    enum fitness fitness = route_fitness(route);
+void move_if_unfit(struct flow *flow) {
+    const struct peer_link *link = flow->link;
+    enum fitness fitness = peer_link_fitness(link);
     if (fitness == FIT || fitness == FIT_SUSPECT || flow_has(flow, FLOW_DETACHING))
         return;
-    uint8_t duty = route->channel->peer.duty;
+    uint8_t duty = link->channel->peer.duty;
     /* A relay can pass to a successor at any time, so there it pays to ask again. */
-    uint64_t successor = duty & DUTY_REPLACED ? route_successor(flow->dispatcher, route) : 0;
+    uint64_t successor = duty & DUTY_REPLACED ? peer_link_successor(flow->dispatcher, link) : 0;
     if (successor == 0 && flow_has(flow, FLOW_ASKED_TO_LEAVE))
         return;
-    if (successor != 0 || route_exists(flow, ROLE_DAGENT, fitness == FIT_IN_RESERVE ? FIT : FIT_IN_RESERVE))
+    if (successor != 0 ||
+        peer_link_exists(flow, ROLE_DAGENT, fitness == FIT_IN_RESERVE ? FIT : FIT_IN_RESERVE))
         detach(flow, successor);
     else if (duty & DUTY_DRAINING) /* it has nowhere to go */
         stream_ask_to_close(flow);
 }
 
-void move_review_routes(struct dispatcher *dispatcher) {
+void move_review_links(struct dispatcher *dispatcher) {
     struct list waiting;
     list_take_all(&waiting, &dispatcher->waiting);
     for (struct list *node; (node = list_pop(&waiting));) {
-        struct flow *flow = CONTAINER_OF(node, struct flow, on_route);
+        struct flow *flow = CONTAINER_OF(node, struct flow, on_link);
         move_attach(flow);
         flow_advance(flow);
     }
-    LIST_EACH (node, &dispatcher->routes[ROLE_DAGENT]) {
-        struct route *route = CONTAINER_OF(node, struct route, node);
-        if (route_fitness(route) != FIT)
-            LIST_EACH (member, &route->flows)
-                move_off_unwilling(CONTAINER_OF(member, struct flow, on_route));
+    LIST_EACH (node, &dispatcher->links[ROLE_DAGENT]) {
+        struct peer_link *link = CONTAINER_OF(node, struct peer_link, node);
+        if (peer_link_fitness(link) != FIT)
+            LIST_EACH (member, &link->flows)
+                move_if_unfit(CONTAINER_OF(member, struct flow, on_link));
     }
 }
 
-void move_even_out(struct dispatcher *dispatcher) {
-    struct route *fullest = NULL, *emptiest = NULL;
-    LIST_EACH (node, &dispatcher->routes[ROLE_DAGENT]) {
-        struct route *route = CONTAINER_OF(node, struct route, node);
-        if (route_fitness(route) != FIT)
+void move_rebalance(struct dispatcher *dispatcher) {
+    struct peer_link *fullest = NULL, *emptiest = NULL;
+    LIST_EACH (node, &dispatcher->links[ROLE_DAGENT]) {
+        struct peer_link *link = CONTAINER_OF(node, struct peer_link, node);
+        if (peer_link_fitness(link) != FIT)
             continue;
-        if (!fullest || route->channel->streams > fullest->channel->streams)
-            fullest = route;
-        if (!emptiest || route->channel->streams < emptiest->channel->streams)
-            emptiest = route;
+        if (!fullest || link->channel->streams > fullest->channel->streams)
+            fullest = link;
+        if (!emptiest || link->channel->streams < emptiest->channel->streams)
+            emptiest = link;
     }
     if (!fullest || dispatcher->settings.balance == AGENTS_SOURCE)
         return;
-    uint32_t most = fullest->channel->streams, least = emptiest->channel->streams;
-    if (most <= least + least / 4 + EVEN_OUT_TOLERANCE)
+    uint32_t max = fullest->channel->streams, min = emptiest->channel->streams;
+    if (max <= min + min / 4 + EVEN_OUT_TOLERANCE)
         return;
-    uint32_t wanted = MIN((most - least) / 2, EVEN_OUT_MOVES_MAX);
-    for (uint32_t looks = MIN(most, EVEN_OUT_LOOKS_MAX); looks > 0 && wanted > 0; looks--) {
-        struct flow *flow = CONTAINER_OF(fullest->flows.next, struct flow, on_route);
-        list_append(&fullest->flows, &flow->on_route); /* so that the next round looks at others */
+    uint32_t wanted = MIN((max - min) / 2, EVEN_OUT_MOVES_MAX);
+    for (uint32_t looks = MIN(max, EVEN_OUT_LOOKS_MAX); looks > 0 && wanted > 0; looks--) {
+        struct flow *flow = CONTAINER_OF(fullest->flows.next, struct flow, on_link);
+        list_append(&fullest->flows, &flow->on_link); /* so that the next round looks at others */
         if (flow_at_rest(flow) && !flow_has(flow, FLOW_DETACHING | FLOW_ASKED_TO_CLOSE) &&
-            route_holds(emptiest, flow)) {
+            peer_link_is_replica(emptiest, flow)) {
             detach(flow, 0);
             wanted--;
         }

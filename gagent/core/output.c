@@ -16,7 +16,7 @@ static void give_credit(struct flow *flow, size_t len) {
     flow->credit_owed += (uint32_t)len;
     if (flow->phase != PHASE_DATA || flow->credit_owed < CREDIT_STEP)
         return;
-    msg_credit_send(flow->route->channel, &(struct msg_credit){ flow_number(flow), flow->credit_owed },
+    msg_credit_send(flow->link->channel, &(struct msg_credit){ flow_number(flow), flow->credit_owed },
                     NO_PAYLOAD);
     flow->credit_owed = 0;
 }
@@ -40,12 +40,12 @@ void output_drop(struct flow *flow) {
 /* A client that cannot be written to may still have sent something, so its flow goes on and drops the output.
  */
 static size_t write_some(struct flow *flow, struct bytes output, bool more) {
-    ssize_t written = flow_has(flow, FLOW_DEAF) ? -1 : client_write(flow, output, more);
+    ssize_t written = flow_has(flow, FLOW_WRITE_FAILED) ? -1 : client_write(flow, output, more);
     if (written > 0 && flow->phase >= PHASE_DATA)
         flow->active_ms = flow_now_ms(flow);
     if (written >= 0)
         return (size_t)written;
-    flow->flags |= FLOW_DEAF;
+    flow->flags |= FLOW_WRITE_FAILED;
     if (flow->input == CLIENT_ENDED)
         flow->input = CLIENT_GONE;
     return output.len;

@@ -4,12 +4,12 @@
 /* What is kept for a replay. Records sent while a response is under way matter only to a client that
  * pipelines, and an idle WebSocket should not hold much. */
 #define KEPT_MAX (64 * KIB)
-#define KEPT_WHILE_DIRTY_MAX (4 * KIB)
+#define KEPT_DURING_RESPONSE_MAX (4 * KIB)
 
 void stream_request(struct flow *flow, enum request_kind kind) {
     struct msg_request request = { flow_number(flow), (uint8_t)kind,
                                    kind == REQUEST_DETACH ? flow->successor : 0 };
-    msg_request_send(flow->route->channel, &request, NO_PAYLOAD);
+    msg_request_send(flow->link->channel, &request, NO_PAYLOAD);
 }
 
 void stream_ask_to_close(struct flow *flow) {
@@ -21,7 +21,7 @@ void stream_ask_to_close(struct flow *flow) {
 
 bool stream_may_send(const struct flow *flow) {
     return flow->credit > 0 && !flow_has(flow, FLOW_DETACHING) && flow->attach_kind != ATTACH_INPUT_LOST &&
-           !channel_congested(flow->route->channel);
+           !channel_congested(flow->link->channel);
 }
 
 /* Until the DAgent has confirmed the session all must be kept, and the first window bounds that. */
@@ -29,7 +29,7 @@ static bool worth_keeping(const struct flow *flow, size_t len) {
     if (!flow_has(flow, FLOW_CONFIRMED))
         return true;
     return flow_has(flow, FLOW_MOVABLE) && flow->kept_from <= flow->cursor.read.count &&
-           len <= (flow_has(flow, FLOW_DIRTY) ? KEPT_WHILE_DIRTY_MAX : KEPT_MAX);
+           len <= (flow_has(flow, FLOW_OUTPUT_SINCE_CURSOR) ? KEPT_DURING_RESPONSE_MAX : KEPT_MAX);
 }
 
 static void forget_sent(struct flow *flow) {
@@ -45,7 +45,7 @@ static void count_sent(struct flow *flow, struct run run) {
 }
 
 void stream_sent_directly(struct flow *flow, struct run run) {
-    msg_records_up_commit(flow->route->channel, &(struct msg_records_up){ flow_number(flow) },
+    msg_records_up_commit(flow->link->channel, &(struct msg_records_up){ flow_number(flow) },
                           run.records.len);
     count_sent(flow, run);
     if (!worth_keeping(flow, flow->kept_sent + run.records.len))
@@ -59,7 +59,7 @@ void stream_sent_directly(struct flow *flow, struct run run) {
 static void send_unsent(struct flow *flow) {
     struct run run = dispatch_run(flow, flow_unsent(flow), TO_DAGENT, (size_t)flow->credit);
     if (run.count > 0)
-        msg_records_up_send(flow->route->channel, &(struct msg_records_up){ flow_number(flow) }, run.records);
+        msg_records_up_send(flow->link->channel, &(struct msg_records_up){ flow_number(flow) }, run.records);
     count_sent(flow, run);
     flow->kept_sent += (uint32_t)run.records.len;
     if (run.refused) {
@@ -73,8 +73,8 @@ void stream_forward(struct flow *flow) {
         send_unsent(flow);
     if (flow->kept_sent > 0 && !worth_keeping(flow, flow->kept_sent))
         forget_sent(flow);
-    if (channel_congested(flow->route->channel) && !list_linked(&flow->blocked))
-        list_append(&flow->route->blocked, &flow->blocked);
+    if (channel_congested(flow->link->channel) && !list_linked(&flow->blocked))
+        list_append(&flow->link->blocked, &flow->blocked);
     unsigned told = flow->input == CLIENT_GONE ? FLOW_TOLD_GONE : FLOW_TOLD_ENDED;
     if (flow->input == CLIENT_SENDING || flow_unsent(flow).len > 0 || flow_has(flow, told | FLOW_DETACHING))
         return;
@@ -96,7 +96,7 @@ bool stream_rest_at(struct flow *flow, const struct tls_cursor *cursor) {
     buffer_trim(&flow->kept);
     flow->kept_sent = (uint32_t)sent.len;
     flow->cursor = *cursor;
-    flow->flags &= ~(unsigned)FLOW_DIRTY;
+    flow->flags &= ~(unsigned)FLOW_OUTPUT_SINCE_CURSOR;
     return true;
 }
 
@@ -107,9 +107,9 @@ static void confirm(struct flow *flow) {
 
 static void on_records_down(struct flow *flow, const struct msg_records_down *down, struct bytes records) {
     confirm(flow);
-    flow->flags |= records.len > 0 ? FLOW_DIRTY : 0;
+    flow->flags |= records.len > 0 ? FLOW_OUTPUT_SINCE_CURSOR : 0;
     if (down->then == THEN_END || down->then == THEN_CUT) {
-        route_leave(flow);
+        peer_link_leave(flow);
         if (down->then == THEN_END)
             flow_close(flow, records);
         else
@@ -120,13 +120,13 @@ static void on_records_down(struct flow *flow, const struct msg_records_down *do
     flow->flags |= down->then == THEN_FIN ? FLOW_FIN_DUE : 0;
     if (flow->phase == PHASE_DATA && down->then == THEN_REST && stream_rest_at(flow, &down->cursor)) {
         flow->flags &= ~(unsigned)FLOW_ASKED_TO_LEAVE;
-        move_off_unwilling(flow);
+        move_if_unfit(flow);
     }
 }
 
-bool stream_on_frame(struct dispatcher *dispatcher, struct route *route, const struct frame *frame) {
+bool stream_on_frame(struct dispatcher *dispatcher, struct peer_link *link, const struct frame *frame) {
     struct reader fields = reader_of(frame->fields);
-    struct flow *flow = route_flow(dispatcher, route, take_u64(&fields));
+    struct flow *flow = peer_link_flow(dispatcher, link, take_u64(&fields));
     if (!flow) /* it has ended or moved, and whatever its old DAgent says is dropped: one writer */
         return true;
     if (frame->type == MSG_RECORDS_DOWN) {

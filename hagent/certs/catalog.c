@@ -142,13 +142,13 @@ static bool gather(struct gathering *gathering) {
     struct error *error = gathering->loader->error;
     if (listener->certificates.count == 0) {
         error_set(error, "[listener %s] has no certificate; add certificate = FILE", listener->name);
-        return config_blame(listener->place, error);
+        return config_error_at(listener->place, error);
     }
     if (!keyring_load(&gathering->ring, gathering->loader, listener))
         return false;
     for (size_t i = 0; i < listener->certificates.count; i++)
         if (!add_source(gathering, listener->certificates.items[i].text))
-            return config_blame(listener->certificates.items[i].place, error);
+            return config_error_at(listener->certificates.items[i].place, error);
     return keyring_check_used(&gathering->ring, error);
 }
 
@@ -194,7 +194,7 @@ static bool choose_fallback(struct catalog *catalog, struct loader *loader,
     if (wanted->text) {
         error_set(loader->error, "no certificate of this listener is for %s; add one, or change default_name",
                   name);
-        return config_blame(wanted->place, loader->error);
+        return config_error_at(wanted->place, loader->error);
     }
     struct site *nameless = arena_array(loader->arena, 1, sizeof *nameless);
     for (size_t i = 0; nameless && i < catalog->count; i++)

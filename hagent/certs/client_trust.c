@@ -106,14 +106,14 @@ static bool read_files(struct loader *loader, const struct config_client_policy 
     if (done && bundle->certificate_count == 0)
         done = error_set(loader->error, "%s holds no certificate; name the CA's certificate", ca->text);
     if (!done)
-        return config_blame(ca->place, loader->error);
+        return config_error_at(ca->place, loader->error);
     if (!crl->text)
         return true;
     done = loader_read_bundle(loader, crl->text, TRUST_FILE_MAX, BUNDLE_CRLS, bundle);
     if (done && bundle->crl_count == 0)
         done = error_set(loader->error, "%s holds no revocation list; name the file with BEGIN X509 CRL",
                          crl->text);
-    return done || config_blame(crl->place, loader->error);
+    return done || config_error_at(crl->place, loader->error);
 }
 
 const struct client_trust *client_trust_load(struct loader *loader,

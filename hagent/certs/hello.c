@@ -20,27 +20,27 @@ static bool read_server_name(SSL *ssl, struct bytes *name) {
 }
 
 /* libssl resumes a session only under the context that it was made under. */
-static bool bind_session(const struct front *front, SSL *ssl, struct bytes name, enum client_auth auth,
+static bool bind_session(const struct tls_listener *tls, SSL *ssl, struct bytes name, enum client_auth auth,
                          const struct client_trust *trust) {
     uint8_t facts[CONFIG_NAME_SIZE + 1 + SHA256_DIGEST_LENGTH + SERVER_NAME_MAX],
         digest[SHA256_DIGEST_LENGTH];
     struct writer out = writer_of(facts, sizeof facts);
-    put_bytes(&out, bytes_of(front->listener->name, strlen(front->listener->name) + 1));
+    put_bytes(&out, bytes_of(tls->listener->name, strlen(tls->listener->name) + 1));
     put_u8(&out, (uint8_t)auth);
     if (trust)
         put_bytes(&out, bytes_of(trust->digest, sizeof trust->digest));
     put_bytes(&out, name);
     for (size_t i = out.len - name.len; !out.overrun && i < out.len; i++)
         facts[i] = name_lower(facts[i]);
-    return !out.overrun && EVP_Digest(facts, out.len, digest, NULL, front->sha256, NULL) &&
+    return !out.overrun && EVP_Digest(facts, out.len, digest, NULL, tls->sha256, NULL) &&
            SSL_set_session_id_context(ssl, digest, sizeof digest);
 }
 
-static const struct client_trust *trust_of(const struct front *front,
+static const struct client_trust *trust_of(const struct tls_listener *tls,
                                            const struct config_client_policy *policy) {
-    if (policy == &front->listener->client)
-        return front->trust;
-    return front->route_trusts[CONTAINER_OF(policy, struct config_route, client) - front->config->routes];
+    if (policy == &tls->listener->client)
+        return tls->trust;
+    return tls->route_trusts[CONTAINER_OF(policy, struct config_route, client) - tls->config->routes];
 }
 
 static int refuse(int *alert, int description, int reason) {
@@ -51,15 +51,15 @@ static int refuse(int *alert, int description, int reason) {
 
 /* Runs before any ticket is tried, and again after a HelloRetryRequest, when the name may be another. */
 static int on_hello(SSL *ssl, int *alert, void *context) {
-    const struct front *front = context;
+    const struct tls_listener *tls = context;
     struct bytes name;
     if (!read_server_name(ssl, &name))
         return refuse(alert, SSL_AD_DECODE_ERROR, SSL_R_BAD_EXTENSION);
-    if (front->listener->strict_sni && !catalog_find(&front->catalog, name))
+    if (tls->listener->strict_sni && !catalog_find(&tls->catalog, name))
         return refuse(alert, SSL_AD_UNRECOGNIZED_NAME, SSL_R_TLSV1_UNRECOGNIZED_NAME);
-    const struct config_client_policy *policy = routing_client_policy(front->config, front->listener, name);
-    const struct client_trust *trust = trust_of(front, policy);
-    if (!client_trust_apply(trust, policy->auth, ssl) || !bind_session(front, ssl, name, policy->auth, trust))
+    const struct config_client_policy *policy = routing_client_policy(tls->config, tls->listener, name);
+    const struct client_trust *trust = trust_of(tls, policy);
+    if (!client_trust_apply(trust, policy->auth, ssl) || !bind_session(tls, ssl, name, policy->auth, trust))
         return refuse(alert, SSL_AD_INTERNAL_ERROR, ERR_R_MALLOC_FAILURE);
     return SSL_CLIENT_HELLO_SUCCESS;
 }
@@ -82,17 +82,17 @@ static SSL_TICKET_RETURN on_ticket(SSL *ssl UNUSED, SSL_SESSION *session, const 
     return status == SSL_TICKET_SUCCESS ? SSL_TICKET_RETURN_USE : SSL_TICKET_RETURN_USE_RENEW;
 }
 
-static const struct site *site_of(const struct front *front, const SSL *ssl) {
+static const struct site *site_of(const struct tls_listener *tls, const SSL *ssl) {
     const char *name = SSL_get_servername(ssl, TLSEXT_NAMETYPE_host_name);
-    const struct site *site = catalog_find(&front->catalog, bytes_of_text(name));
-    return site ? site : front->catalog.fallback;
+    const struct site *site = catalog_find(&tls->catalog, bytes_of_text(name));
+    return site ? site : tls->catalog.fallback;
 }
 
 /* Not called for a resumed handshake. The fallback's certificates are in place already. */
 static int on_certificate(SSL *ssl, void *context) {
-    const struct front *front = context;
-    const struct site *site = site_of(front, ssl);
-    if (memcmp(site, front->catalog.fallback, sizeof *site) == 0)
+    const struct tls_listener *tls = context;
+    const struct site *site = site_of(tls, ssl);
+    if (memcmp(site, tls->catalog.fallback, sizeof *site) == 0)
         return true;
     SSL_certs_clear(ssl);
     for (enum key_kind kind = 0; kind < KIND_COUNT; kind++)
@@ -127,7 +127,7 @@ static struct bytes find_protocol(struct bytes offered, const char *wanted) {
 
 static int on_alpn(SSL *ssl UNUSED, const uint8_t **chosen, uint8_t *chosen_len, const uint8_t *list,
                    unsigned list_len, void *context) {
-    const struct config_listener *listener = ((const struct front *)context)->listener;
+    const struct config_listener *listener = ((const struct tls_listener *)context)->listener;
     struct bytes offered = bytes_of(list, list_len);
     bool speaks_http1 = false;
     for (size_t i = 0; i < listener->alpn.count; i++) {
@@ -144,19 +144,19 @@ static int on_alpn(SSL *ssl UNUSED, const uint8_t **chosen, uint8_t *chosen_len,
     return SSL_TLSEXT_ERR_ALERT_FATAL; /* RFC 7301, 3.2 */
 }
 
-bool hello_install(struct front *front) {
-    SSL_CTX *context = front->context;
-    SSL_CTX_set_client_hello_cb(context, on_hello, front);
+bool hello_install(struct tls_listener *tls) {
+    SSL_CTX *context = tls->context;
+    SSL_CTX_set_client_hello_cb(context, on_hello, tls);
     SSL_CTX_set_tlsext_servername_callback(context, on_server_name);
     client_trust_install(context);
-    SSL_CTX_set_cert_cb(context, on_certificate, front);
+    SSL_CTX_set_cert_cb(context, on_certificate, tls);
     SSL_CTX_set_tlsext_status_cb(context, on_status_request);
-    SSL_CTX_set_tlsext_status_arg(context, front);
-    if (front->listener->alpn.count > 0)
-        SSL_CTX_set_alpn_select_cb(context, on_alpn, front);
+    SSL_CTX_set_tlsext_status_arg(context, tls);
+    if (tls->listener->alpn.count > 0)
+        SSL_CTX_set_alpn_select_cb(context, on_alpn, tls);
     bool done = SSL_CTX_set_session_ticket_cb(context, NULL, on_ticket, NULL);
     for (enum key_kind kind = 0; done && kind < KIND_COUNT; kind++) {
-        const struct identity *identity = front->catalog.fallback->by_kind[kind];
+        const struct identity *identity = tls->catalog.fallback->by_kind[kind];
         done = !identity || SSL_CTX_use_cert_and_key(context, identity->about.leaf, identity->key,
                                                      identity->about.chain, 1);
     }

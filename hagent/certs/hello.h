@@ -4,7 +4,7 @@
 #include "hagent/certs/catalog.h"
 #include "hagent/certs/client_trust.h"
 
-struct front { /* one listener, ready for handshakes */
+struct tls_listener { /* one listener, ready for handshakes */
     const struct config *config;
     const struct config_listener *listener;
     SSL_CTX *context;
@@ -15,4 +15,4 @@ struct front { /* one listener, ready for handshakes */
 };
 
 /* Gives the context its callbacks and its fallback certificates. The front must stay where it is. */
-bool hello_install(struct front *front);
+bool hello_install(struct tls_listener *tls);

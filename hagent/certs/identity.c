@@ -109,8 +109,8 @@ static struct bytes common_name(const X509 *certificate) {
 /* The common name counts only where there is no DNS name (RFC 6125, 6.4.4). */
 static bool set_names(struct identity *identity, struct arena *arena) {
     GENERAL_NAMES *alternatives = X509_get_ext_d2i(identity->about.leaf, NID_subject_alt_name, NULL, NULL);
-    size_t most = (size_t)MAX(sk_GENERAL_NAME_num(alternatives), 0) + 1;
-    struct name_list list = { arena_array(arena, most + 1, sizeof *list.names), 0 };
+    size_t max = (size_t)MAX(sk_GENERAL_NAME_num(alternatives), 0) + 1;
+    struct name_list list = { arena_array(arena, max + 1, sizeof *list.names), 0 };
     bool done = list.names && add_alternatives(&list, arena, alternatives, GEN_DNS) &&
                 (list.count > 0 || add_name(&list, arena, common_name(identity->about.leaf))) &&
                 add_alternatives(&list, arena, alternatives, GEN_IPADD);

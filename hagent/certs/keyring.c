@@ -128,10 +128,10 @@ bool keyring_load(struct keyring *ring, struct loader *loader, const struct conf
     buffer_free(&loader->reader.passphrase);
     const struct config_text *file = &listener->key_passphrase_file;
     if (file->text && !read_passphrase(loader, file->text))
-        return config_blame(file->place, loader->error);
+        return config_error_at(file->place, loader->error);
     for (size_t i = 0; i < listener->keys.count; i++)
         if (!add_source(ring, loader, &listener->keys.items[i]))
-            return config_blame(listener->keys.items[i].place, loader->error);
+            return config_error_at(listener->keys.items[i].place, loader->error);
     return true;
 }
 
@@ -227,7 +227,7 @@ bool keyring_check_used(const struct keyring *ring, struct error *error) {
                       "the key in %.*s does not match any certificate of this listener; remove it, or add "
                       "its certificate",
                       BYTES_PRINT(without_pin(source->text)));
-            return config_blame(source->place, error);
+            return config_error_at(source->place, error);
         }
     }
     return true;

@@ -11,7 +11,7 @@
 
 enum { SECURITY_LEVEL = 2 }; /* 112 bits: RSA from 2048 bits, and no SHA-1 in a chain */
 
-struct name_list {
+struct openssl_list {
     char text[512]; /* enough for every suite or group that a config can name */
 };
 
@@ -22,9 +22,9 @@ static bool listed_before(const struct config_texts *names, size_t number) {
     return false;
 }
 
-static struct name_list join(const struct config_texts *names, bool (*wanted)(SSL_CTX *, const char *),
-                             SSL_CTX *context) {
-    struct name_list list = { "" };
+static struct openssl_list join(const struct config_texts *names, bool (*wanted)(SSL_CTX *, const char *),
+                                SSL_CTX *context) {
+    struct openssl_list list = { "" };
     struct writer out = writer_of(list.text, sizeof list.text - 1);
     for (size_t i = 0; i < names->count; i++) {
         if (listed_before(names, i) || !wanted(context, names->items[i].text))
@@ -52,17 +52,17 @@ static bool is_usable_group(SSL_CTX *context, const char *name) {
 
 /* The groups form one tuple, so that any key share among them is taken without a HelloRetryRequest. */
 static bool set_groups(SSL_CTX *context, const struct config_texts *groups, struct error *error) {
-    struct name_list list = join(groups, is_usable_group, context);
+    struct openssl_list list = join(groups, is_usable_group, context);
     if (list.text[0] && SSL_CTX_set1_groups_list(context, list.text))
         return true;
     ERR_clear_error();
     error_set(error, "%s lacks these groups; add X25519, or use OpenSSL 3.5 for ML-KEM",
               OpenSSL_version(OPENSSL_VERSION));
-    return config_blame(groups->items[0].place, error);
+    return config_error_at(groups->items[0].place, error);
 }
 
 static bool set_suites(SSL_CTX *context, const struct config_texts *suites) {
-    struct name_list tls12 = join(suites, is_tls12_suite, context);
+    struct openssl_list tls12 = join(suites, is_tls12_suite, context);
     /* libssl refuses an empty list for TLS 1.2, which the config allows only where that version is off. */
     return SSL_CTX_set_ciphersuites(context, join(suites, is_tls13_suite, context).text) &&
            SSL_CTX_set_cipher_list(context, tls12.text[0] ? tls12.text : "ECDHE+AESGCM");
@@ -94,7 +94,7 @@ SSL_CTX *parameters_new_context(const struct config *config, const struct config
                 SSL_CTX_set_num_tickets(context, listener->tickets) && SSL_CTX_set_block_padding(context, 0);
     if (!done) {
         error_set(error, "cannot set up TLS: %s; check OpenSSL's providers", error_openssl_reason());
-        config_blame(listener->place, error);
+        config_error_at(listener->place, error);
     }
     if (!done || !set_groups(context, &listener->groups, error)) {
         SSL_CTX_free(context);

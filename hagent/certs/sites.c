@@ -12,7 +12,7 @@ struct sites {
     struct arena arena;
     struct watch watch;
     EVP_MD *sha256;
-    struct front *fronts; /* one for each listener */
+    struct tls_listener *fronts; /* one for each listener */
     const struct client_trust **route_trusts;
     const struct client_trust **trusts; /* the distinct ones */
     size_t trust_count;
@@ -43,20 +43,20 @@ static bool find_trust(struct sites *sites, struct loader *loader, const struct 
 
 static bool load_front(struct sites *sites, struct loader *loader, size_t number) {
     const struct config_listener *listener = &sites->config->listeners[number];
-    struct front *front = &sites->fronts[number];
-    *front = (struct front){ .config = sites->config,
-                             .listener = listener,
-                             .route_trusts = sites->route_trusts,
-                             .sha256 = sites->sha256 };
-    front->context = parameters_new_context(sites->config, listener, loader->error);
-    if (!front->context)
+    struct tls_listener *tls = &sites->fronts[number];
+    *tls = (struct tls_listener){ .config = sites->config,
+                                  .listener = listener,
+                                  .route_trusts = sites->route_trusts,
+                                  .sha256 = sites->sha256 };
+    tls->context = parameters_new_context(sites->config, listener, loader->error);
+    if (!tls->context)
         return false;
-    SSL *probe = arena_adopt(&sites->arena, front->context, release_context) ? SSL_new(front->context) : NULL;
+    SSL *probe = arena_adopt(&sites->arena, tls->context, release_context) ? SSL_new(tls->context) : NULL;
     if (!probe)
         return loader_out_of_memory(loader);
-    bool done = catalog_load(&front->catalog, loader, listener, probe) &&
-                find_trust(sites, loader, &listener->client, &front->trust) &&
-                (hello_install(front) || loader_out_of_memory(loader));
+    bool done = catalog_load(&tls->catalog, loader, listener, probe) &&
+                find_trust(sites, loader, &listener->client, &tls->trust) &&
+                (hello_install(tls) || loader_out_of_memory(loader));
     SSL_free(probe);
     return done;
 }
@@ -77,9 +77,9 @@ static bool load_all(struct sites *sites, struct loader *loader) {
 }
 
 /* These keep no other site from being served, so they are not errors. */
-static void log_warnings(const struct front *front, time_t now) {
-    for (size_t i = 0; i < front->catalog.count; i++) {
-        const struct site_certificate *about = &front->catalog.identities[i]->about;
+static void log_warnings(const struct tls_listener *tls, time_t now) {
+    for (size_t i = 0; i < tls->catalog.count; i++) {
+        const struct site_certificate *about = &tls->catalog.identities[i]->about;
         if (about->expires <= now)
             log_warning("%s has expired; renew it", about->file);
         if (about->staple_problem)

@@ -3,24 +3,24 @@
 #include "tests/fuzz/script.h"
 #include "tests/unit/dagent/worker_rig.h"
 
-enum deed { FRAME, COPIER_FRAME, SAY, PUSH, RELINK, WAIT, DEEDS };
+enum deed { FRAME, REPLICATION_FRAME, SAY, PUSH, RELINK, WAIT, DEEDS };
 
-static struct copier copier;
+static struct replication replication;
 static struct stub_channel dagent;
 static struct record_layer client;
 
 static void recheck(void *context UNUSED) {
-    depot_recheck(rig.depot);
+    dagent_worker_recheck(rig.worker);
 }
 
 static void link_dagent(void) {
     stub_init(&dagent, ROLE_DAGENT, ROLE_DAGENT, "d2");
-    stub_open(&dagent, &copier_channels, &copier);
+    stub_open(&dagent, &replication_channels, &replication);
 }
 
 static void act(enum deed deed, uint8_t who, struct reader *in) {
     size_t peer = who % RIG_PEERS;
-    if (deed == FRAME || deed == COPIER_FRAME)
+    if (deed == FRAME || deed == REPLICATION_FRAME)
         script_frame(deed == FRAME ? &rig.peers[peer] : &dagent, in);
     else if (deed == SAY)
         rig_say(peer, who / RIG_PEERS, &client, take_bytes(in, take_u8(in)));
@@ -32,7 +32,7 @@ static void act(enum deed deed, uint8_t who, struct reader *in) {
         rig_wait(who * 100U);
 }
 
-static void settle(void) {
+static void flush(void) {
     if (!stub_play(&dagent)) {
         stub_close(&dagent);
         link_dagent();
@@ -50,16 +50,16 @@ static void settle(void) {
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     rig_start();
     client = rig_client();
-    copier_init(&copier, &rig.agenda, rig.table, recheck, NULL);
+    replication_init(&replication, &rig.scheduler, rig.table, recheck, NULL);
     link_dagent();
     rig_push(0, "web", "");
     for (struct reader in = reader_of(bytes_of(data, size)); in.rest.len > 0 && !in.overrun;) {
         enum deed deed = take_u8(&in) % DEEDS;
         act(deed, take_u8(&in), &in);
-        settle();
+        flush();
     }
     stub_close(&dagent);
-    copier_stop(&copier);
+    replication_stop(&replication);
     rig_stop();
     return 0;
 }

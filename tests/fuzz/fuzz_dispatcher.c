@@ -52,7 +52,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     for (struct reader in = reader_of(bytes_of(data, size)); in.rest.len > 0 && !in.overrun;) {
         enum deed deed = take_u8(&in) % DEEDS;
         act(deed, take_u8(&in), &in);
-        agenda_finish_turn(&rig.agenda);
+        scheduler_run_deferred(&rig.scheduler);
         for (size_t i = 0; i < RIG_AGENTS; i++)
             script_check_output(&rig.agents[i]);
     }

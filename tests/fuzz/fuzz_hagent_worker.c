@@ -5,13 +5,13 @@
 enum deed { FRAME, STEP, RELINK, WAIT, DEEDS };
 
 static struct site site;
-static struct agenda agenda;
-static struct handshaker handshaker;
+static struct scheduler scheduler;
+static struct hagent_worker core;
 static struct stub_channel peers[2];
 
 static void link_peer(size_t index) {
     stub_init(&peers[index], ROLE_HAGENT, index ? ROLE_DAGENT : ROLE_GAGENT, "peer");
-    stub_open(&peers[index], &handshaker_links, &handshaker);
+    stub_open(&peers[index], &hagent_worker_links, &core);
 }
 
 static void act(enum deed deed, uint8_t value, struct reader *in) {
@@ -19,14 +19,14 @@ static void act(enum deed deed, uint8_t value, struct reader *in) {
     if (deed == FRAME)
         script_frame(peer, in);
     if (deed == STEP)
-        handshaker_run_step(&handshaker);
+        hagent_worker_run_step(&core);
     for (unsigned ticks = deed == WAIT ? value : 0; ticks > 0; ticks--)
-        agenda_tick(&agenda);
+        scheduler_tick(&scheduler);
     if (deed == RELINK || !stub_play(peer)) {
         stub_close(peer);
         link_peer(value % 2);
     }
-    agenda_finish_turn(&agenda);
+    scheduler_run_deferred(&scheduler);
     script_check_output(&peers[0]);
     script_check_output(&peers[1]);
 }
@@ -35,11 +35,11 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     log_threshold = LEVEL_ERROR;
     if (!site.config)
         site = site_new();
-    agenda_init(&agenda);
-    handshaker = (struct handshaker){ .agenda = &agenda };
-    handshaker_init(&handshaker);
-    handshaker_configure(&handshaker, site.config, site.sites);
-    handshaker_set_ticket_keys(&handshaker, site.ticket_keys);
+    scheduler_init(&scheduler);
+    core = (struct hagent_worker){ .scheduler = &scheduler };
+    hagent_worker_init(&core);
+    hagent_worker_configure(&core, site.config, site.sites);
+    hagent_worker_set_ticket_keys(&core, site.ticket_keys);
     link_peer(0);
     link_peer(1);
     for (struct reader in = reader_of(bytes_of(data, size)); in.rest.len > 0 && !in.overrun;) {
@@ -48,8 +48,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     }
     stub_close(&peers[0]);
     stub_close(&peers[1]);
-    if (handshaker.open != 0 || handshaker.hellos != 0)
+    if (core.open != 0 || core.hellos != 0)
         abort();
-    handshaker_free(&handshaker);
+    hagent_worker_free(&core);
     return 0;
 }

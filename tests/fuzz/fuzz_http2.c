@@ -1,5 +1,5 @@
 /* Any frames from an HTTP/2 client and an HTTP/2 server, with stalls, waits and ends between them: the proxy
- * keeps the contracts of the conduit and the upstream, and lets go of everything.
+ * keeps the contracts of the client stream and the upstream, and lets go of everything.
  * The input is a row of steps: an action, a stream, a frame's type and flags, a length, and its payload. */
 #include "tests/unit/support/http2_frames.h"
 
@@ -50,7 +50,7 @@ static void step(struct reader *in) {
         rig_server_reads(server);
         break;
     case WAIT:
-        rig_wait(AGENDA_TICK_MS * type);
+        rig_wait(SCHEDULER_TICK_MS * type);
         break;
     case DRAIN:
         if (rig.client.protocol)

@@ -18,8 +18,8 @@ static void check_response(struct bytes in) {
         result = body_read(&reader, &in, &fields, &body);
     while (result == PARSE_OK && !body.last);
     RIG_REQUIRE(result <= PARSE_NEED_MORE && in.len == 0);
-    enum conduit_then unended = response.framing == FRAMING_CLOSE ? CONDUIT_CLOSE : CONDUIT_CUT;
-    RIG_REQUIRE(rig.client.then == (body.last ? CONDUIT_REST : unended));
+    enum write_end unended = response.framing == FRAMING_CLOSE ? WRITE_CLOSE : WRITE_CUT;
+    RIG_REQUIRE(rig.client.then == (body.last ? WRITE_REST : unended));
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {

@@ -30,12 +30,12 @@ static void begin_request(struct upstream *upstream, unsigned index) {
                                           world.serial++, request->down);
 }
 
-struct upstream *upstream_open(struct upstreams *upstreams, const struct upstream_request *request,
+struct upstream *upstream_open(struct backend_worker *backend_worker, const struct upstream_options *request,
                                const struct upstream_handler *handler, void *owner) {
     struct upstream *upstream = malloc(sizeof *upstream);
     if (!upstream)
         return NULL;
-    *upstream = (struct upstream){ .node = (struct node *)upstreams,
+    *upstream = (struct upstream){ .node = (struct node *)backend_worker,
                                    .handler = handler,
                                    .owner = owner,
                                    .client = &world.clients[request->client.port] };
@@ -43,7 +43,7 @@ struct upstream *upstream_open(struct upstreams *upstreams, const struct upstrea
     upstream->wakes_ms = one_in(3) ? world.now_ms + draw(DELAY_MAX_MS) : 0;
     upstream->slow = one_in(3);
     upstream->answers_at_end = one_in(3);
-    list_append(&world.upstreams, &upstream->member);
+    list_append(&world.backend_worker, &upstream->member);
     if (upstream->client->tcp)
         begin_request(upstream, 0);
     return upstream;
@@ -154,7 +154,7 @@ static bool may_answer(const struct upstream *upstream) {
 }
 
 void backend_offer(void) {
-    LIST_EACH (member, &world.upstreams) {
+    LIST_EACH (member, &world.backend_worker) {
         struct upstream *upstream = CONTAINER_OF(member, struct upstream, member);
         if (world.now_ms < upstream->wakes_ms)
             continue;
@@ -200,11 +200,11 @@ bool upstream_write_failed(const struct upstream *upstream UNUSED) {
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 /* clang-format off */
 NOT_SIMULATED(void upstream_set_owner(struct upstream *upstream, const struct upstream_handler *handler, void *owner))
-NOT_SIMULATED(struct upstream *upstream_open_shared(struct upstreams *all, const struct upstream_request *request))
+NOT_SIMULATED(struct upstream *upstream_open_shared(struct backend_worker *all, const struct upstream_options *request))
 NOT_SIMULATED(void *upstream_owner(const struct upstream *upstream))
 NOT_SIMULATED(void upstream_share(struct upstream *upstream, uint32_t streams, bool takes_more))
 NOT_SIMULATED(bool upstream_wanted(const struct upstream *upstream))
-NOT_SIMULATED(bool upstream_surrender(struct upstream *upstream, int *fd, struct buffer *backlog))
-NOT_SIMULATED(struct upstream *upstream_adopt(struct upstreams *all, int fd, struct buffer *backlog,
+NOT_SIMULATED(bool upstream_export(struct upstream *upstream, int *fd, struct buffer *backlog))
+NOT_SIMULATED(struct upstream *upstream_import(struct backend_worker *all, int fd, struct buffer *backlog,
                                               const struct upstream_handler *handler, void *owner))
 /* clang-format on */

@@ -93,7 +93,7 @@ static void update_key(struct client *client) {
     SSL_do_handshake(client->ssl);
 }
 
-static size_t compose_head(const struct client *client, char head[HEAD_MAX]) {
+static size_t serialize_head(const struct client *client, char head[HEAD_MAX]) {
     const struct request *request = &client->requests[client->written];
     bool closes = client->ending == ENDS_BY_HEADER && client->written + 1 == client->request_count;
     return client->tcp
@@ -122,7 +122,7 @@ static void write_some(void *argument) {
     }
     const struct request *request = &client->requests[client->written];
     char head[HEAD_MAX];
-    size_t head_len = compose_head(client, head);
+    size_t head_len = serialize_head(client, head);
     struct bytes rest =
         client->sent < head_len
             ? bytes_after(bytes_of(head, head_len), client->sent)

@@ -18,8 +18,8 @@ static struct client *draw_client(void) { /* one that has a session, or NULL */
 }
 
 static struct end *gagent_end_of(const struct client *client) {
-    const struct route *route = client ? client->flow->route : NULL;
-    return route ? CONTAINER_OF(route->channel, struct end, channel) : NULL;
+    const struct peer_link *link = client ? client->flow->link : NULL;
+    return link ? CONTAINER_OF(link->channel, struct end, channel) : NULL;
 }
 
 /* Mostly a DAgent, and of those mostly one that has work. */

@@ -131,7 +131,7 @@ void links_offer(void) {
                 offer_end(&link_at(node)->ends[i]);
 }
 
-static void dial(struct node *from, struct node *to, uint64_t *redial_ms) {
+static void connector(struct node *from, struct node *to, uint64_t *redial_ms) {
     struct link *link = OPENSSL_zalloc(sizeof *link);
     struct node *nodes[] = { from, to };
     bool exposed = from->self.role == ROLE_GAGENT && to->self.role == ROLE_DAGENT &&
@@ -161,7 +161,7 @@ static void beat(struct end *end) {
         }
         return;
     }
-    end->silent_ms += AGENDA_TICK_MS;
+    end->silent_ms += SCHEDULER_TICK_MS;
     if (end->silent_ms > (channel->dialled && !channel->indispensable ? DEAD_MS : ABANDONED_MS)) {
         doom(end, "it is silent");
     } else if (end->silent_ms > SUSPECT_MS && !channel->peer.suspect) {
@@ -179,9 +179,9 @@ static void link_free(struct link *link) {
     OPENSSL_free(link);
 }
 
-static unsigned lanes_between(size_t from, size_t to) {
+static unsigned links_between(size_t from, size_t to) {
     if (from < FIRST_HAGENT)
-        return to >= FIRST_DAGENT ? world.lanes : 1;
+        return to >= FIRST_DAGENT ? world.links_per_peer : 1;
     return to >= FIRST_DAGENT && to != from;
 }
 
@@ -196,10 +196,10 @@ void links_tick(void) {
     }
     for (size_t from = 0; from < NODES; from++)
         for (size_t to = FIRST_HAGENT; to < NODES; to++)
-            for (unsigned lane = 0; lane < lanes_between(from, to); lane++)
-                if (world.redial_ms[from][to][lane] <= world.now_ms && node_runs(&world.nodes[from]) &&
+            for (unsigned link_index = 0; link_index < links_between(from, to); link_index++)
+                if (world.redial_ms[from][to][link_index] <= world.now_ms && node_runs(&world.nodes[from]) &&
                     node_runs(&world.nodes[to]))
-                    dial(&world.nodes[from], &world.nodes[to], &world.redial_ms[from][to][lane]);
+                    connector(&world.nodes[from], &world.nodes[to], &world.redial_ms[from][to][link_index]);
 }
 
 struct end *end_between(const struct node *node, const struct node *peer) {

@@ -1,4 +1,4 @@
-/* The agents' processes: what each main.c does round its core. A DAgent has two depots, as for two threads.
+/* The agents' processes: what each main.c does round its core. A DAgent has two workers, as for two threads.
  */
 #include "tests/sim/sim.h"
 #include "tests/sim/site.h"
@@ -31,8 +31,8 @@ void nodes_plan(bool all_replicas) {
 
 static void recheck_others(void *context, bool all) {
     struct node *node = context;
-    for (size_t i = 0; i < DEPOTS; i++)
-        node->recheck_due[i] |= all || (node->depots[i] && node->depots[i]->parked_count > 0);
+    for (size_t i = 0; i < WORKERS; i++)
+        node->recheck_due[i] |= all || (node->workers[i] && node->workers[i]->parked_count > 0);
 }
 
 static void on_sessions_copied(void *node) {
@@ -40,58 +40,60 @@ static void on_sessions_copied(void *node) {
 }
 
 static void copy_again(void *node) {
-    copier_copy_again(&((struct node *)node)->copier);
+    replication_copy_again(&((struct node *)node)->replication);
 }
 
 static bool copying(void *node) {
-    return ((struct node *)node)->copier.awaited > 0;
+    return ((struct node *)node)->replication.awaited > 0;
 }
 
 static bool start_dagent(struct node *node) {
     node->table = table_new();
-    copier_init(&node->copier, &node->agenda, node->table, on_sessions_copied, node);
+    replication_init(&node->replication, &node->scheduler, node->table, on_sessions_copied, node);
     if (!node->table)
         return false;
     table_configure(node->table, world.config->cluster.session_lease, world.config->cluster.max_sessions);
-    struct surroundings surroundings = { &node->agenda, world.config, (struct upstreams *)node, NULL };
-    struct depot_hooks hooks = {
+    struct worker_context worker_context = { &node->scheduler, world.config, (struct backend_worker *)node,
+                                             NULL };
+    struct dagent_worker_hooks hooks = {
         .recheck_others = recheck_others, .copy_again = copy_again, .copying = copying, .context = node
     };
-    for (size_t i = 0; i < DEPOTS; i++)
-        if (!(node->depots[i] = depot_new(&surroundings, node->table, &hooks)))
+    for (size_t i = 0; i < WORKERS; i++)
+        if (!(node->workers[i] = dagent_worker_new(&worker_context, node->table, &hooks)))
             return false;
     return true;
 }
 
 static bool start_gagent(struct node *node) {
-    node->dispatcher = dispatcher_new(&node->agenda, &world.settings, draw(UINT64_MAX));
-    for (size_t i = 0; node->dispatcher && i < ARRAY_LEN(node->doors); i++) {
+    node->dispatcher = dispatcher_new(&node->scheduler, &world.settings, draw(UINT64_MAX));
+    for (size_t i = 0; node->dispatcher && i < ARRAY_LEN(node->listeners); i++) {
         const struct config_listener *listener = &world.config->listeners[i];
-        struct door *door = node->doors[i] = dispatcher_door(node->dispatcher, bytes_of_text(listener->name));
-        if (!door)
+        struct listener_settings *settings = node->listeners[i] =
+            dispatcher_listener(node->dispatcher, bytes_of_text(listener->name));
+        if (!settings)
             return false;
-        door->handshake_timeout = listener->handshake_timeout;
-        door->idle_timeout = listener->idle_timeout;
-        door->stream_timeout = listener->stream_timeout;
+        settings->handshake_timeout = listener->handshake_timeout;
+        settings->idle_timeout = listener->idle_timeout;
+        settings->stream_timeout = listener->stream_timeout;
     }
     return node->dispatcher;
 }
 
 static bool start_hagent(struct node *node) {
-    node->handshaker = (struct handshaker){ .agenda = &node->agenda };
-    handshaker_init(&node->handshaker);
-    handshaker_configure(&node->handshaker, world.config, site.sites);
+    node->core = (struct hagent_worker){ .scheduler = &node->scheduler };
+    hagent_worker_init(&node->core);
+    hagent_worker_configure(&node->core, world.config, site.sites);
     if (one_in(2)) /* a ticket moves the first cursor */
-        handshaker_set_ticket_keys(&node->handshaker, site.ticket_keys);
+        hagent_worker_set_ticket_keys(&node->core, site.ticket_keys);
     return true;
 }
 
 static void start(struct node *node) {
     static bool (*const starters[])(struct node *) = { start_gagent, start_hagent, start_dagent };
     trace("%s starts", node->self.name);
-    agenda_init(&node->agenda);
+    scheduler_init(&node->scheduler);
     node->self.instance = draw(UINT64_MAX);
-    node->self.lineage = draw(UINT64_MAX);
+    node->self.owner_id = draw(UINT64_MAX);
     node->self.duty = 0;
     node->up = true;
     if (!starters[node->self.role](node))
@@ -105,26 +107,26 @@ void node_stop(struct node *node) {
     world.acting = node;
     links_crash(node);
     if (node->self.role == ROLE_HAGENT)
-        handshaker_free(&node->handshaker);
-    for (size_t i = 0; i < ARRAY_LEN(node->doors); i++) {
-        if (node->doors[i])
-            door_leave(node->doors[i]);
-        node->doors[i] = NULL;
+        hagent_worker_free(&node->core);
+    for (size_t i = 0; i < ARRAY_LEN(node->listeners); i++) {
+        if (node->listeners[i])
+            listener_settings_unref(node->listeners[i]);
+        node->listeners[i] = NULL;
     }
     if (node->dispatcher)
         dispatcher_free(node->dispatcher);
-    for (size_t i = 0; i < DEPOTS; i++) {
-        depot_free(node->depots[i]);
-        node->depots[i] = NULL;
+    for (size_t i = 0; i < WORKERS; i++) {
+        dagent_worker_free(node->workers[i]);
+        node->workers[i] = NULL;
         node->recheck_due[i] = false;
     }
-    copier_stop(&node->copier);
+    replication_stop(&node->replication);
     table_free(node->table);
     node->dispatcher = NULL;
     node->table = NULL;
-    bool pending = !list_empty(&node->agenda.chores);
-    for (size_t i = 0; i < AGENDA_SLOTS; i++)
-        pending = pending || !list_empty(&node->agenda.slots[i]);
+    bool pending = !list_empty(&node->scheduler.deferred);
+    for (size_t i = 0; i < SCHEDULER_SLOTS; i++)
+        pending = pending || !list_empty(&node->scheduler.slots[i]);
     if (pending)
         violation("%s leaves a timer or a chore behind", node->self.name);
 }
@@ -134,46 +136,46 @@ void node_serve(struct node *node, struct end *end) {
         end->handler = &dispatcher_channels;
         end->context = node->dispatcher;
     } else if (node->self.role == ROLE_HAGENT) {
-        end->handler = &handshaker_links;
-        end->context = &node->handshaker;
+        end->handler = &hagent_worker_links;
+        end->context = &node->core;
     } else if (end->channel.peer.role == ROLE_DAGENT) {
-        end->handler = &copier_channels;
-        end->context = &node->copier;
+        end->handler = &replication_channels;
+        end->context = &node->replication;
     } else {
-        end->handler = &depot_channels;
-        end->context = node->depots[draw(DEPOTS)];
+        end->handler = &dagent_worker_channels;
+        end->context = node->workers[draw(WORKERS)];
     }
 }
 
 bool node_idle(const struct node *node) {
     if (!node->up)
         return true;
-    if (!list_empty(&node->agenda.chores))
+    if (!list_empty(&node->scheduler.deferred))
         return false;
     if (node->self.role == ROLE_GAGENT)
         return node->dispatcher->flows.count == 0;
     if (node->self.role == ROLE_HAGENT)
-        return node->handshaker.open == 0;
-    for (size_t i = 0; i < DEPOTS; i++)
-        if (node->depots[i]->parked_bytes > 0 || node->depots[i]->parked_count > 0)
+        return node->core.open == 0;
+    for (size_t i = 0; i < WORKERS; i++)
+        if (node->workers[i]->parked_bytes > 0 || node->workers[i]->parked_count > 0)
             return false;
     return table_count(node->table) == 0;
 }
 
 static void finish_turn(void *node) {
-    agenda_finish_turn(&((struct node *)node)->agenda);
+    scheduler_run_deferred(&((struct node *)node)->scheduler);
 }
 
 static void run_handshake_step(void *node) {
-    handshaker_run_step(&((struct node *)node)->handshaker);
+    hagent_worker_run_step(&((struct node *)node)->core);
 }
 
 static void recheck(void *argument) {
     struct node *node = argument;
-    size_t i = draw(DEPOTS);
+    size_t i = draw(WORKERS);
     if (node->recheck_due[i]) {
         node->recheck_due[i] = false;
-        depot_recheck(node->depots[i]);
+        dagent_worker_recheck(node->workers[i]);
     }
 }
 
@@ -181,8 +183,8 @@ void nodes_offer(void) {
     for (struct node *node = world.nodes; node < world.nodes + NODES; node++) {
         if (!node->up)
             continue;
-        const struct list *ready = node->handshaker.ready;
-        if (!list_empty(&node->agenda.chores))
+        const struct list *ready = node->core.ready;
+        if (!list_empty(&node->scheduler.deferred))
             offer(node, finish_turn, node);
         if (node->self.role == ROLE_HAGENT && !(list_empty(&ready[0]) && list_empty(&ready[1])))
             offer(node, run_handshake_step, node);
@@ -202,8 +204,8 @@ void nodes_tick(void) {
         if (node->dispatcher)
             node->dispatcher->settings.draining = node->self.duty != 0;
         world.acting = node;
-        agenda_tick(&node->agenda);
-        if (node->table && node->agenda.now_ms % SWEEP_MS == 0)
-            table_sweep(node->table, node->agenda.now_ms);
+        scheduler_tick(&node->scheduler);
+        if (node->table && node->scheduler.now_ms % SWEEP_MS == 0)
+            table_sweep(node->table, node->scheduler.now_ms);
     }
 }

@@ -9,21 +9,21 @@
 #include "gagent/core/dispatcher.h"
 #include "hagent/worker.h"
 
-enum { FIRST_GAGENT = 0, FIRST_HAGENT = 2, FIRST_DAGENT = 4, NODES = 7, DEPOTS = 2, LANES_MAX = 2 };
+enum { FIRST_GAGENT = 0, FIRST_HAGENT = 2, FIRST_DAGENT = 4, NODES = 7, WORKERS = 2, LINKS_PER_PEER_MAX = 2 };
 enum { CLIENTS_MAX = 16, REQUESTS_MAX = 6, BODY_MAX = 1200 * 1024, HEAD_MAX = 512 };
 
 struct node { /* an agent, through all its restarts */
     struct peer self;
     bool up;
     uint64_t start_ms, thaw_ms, duty_ends_ms;
-    struct agenda agenda;
+    struct scheduler scheduler;
     struct dispatcher *dispatcher; /* of a GAgent */
-    struct door *doors[2];
-    struct handshaker handshaker; /* of an HAgent */
-    struct table *table;          /* of a DAgent */
-    struct depot *depots[DEPOTS];
-    struct copier copier;
-    bool recheck_due[DEPOTS];
+    struct listener_settings *listeners[2];
+    struct hagent_worker core; /* of an HAgent */
+    struct table *table;       /* of a DAgent */
+    struct dagent_worker *workers[WORKERS];
+    struct replication replication;
+    bool recheck_due[WORKERS];
 };
 
 struct end { /* of a link */
@@ -87,7 +87,7 @@ struct client {
     bool excused;   /* something has happened that the design lets fail it */
     bool disturbed; /* it has lost a DAgent in mid-request */
     bool doubtful;  /* a push of its session may have died with an HAgent */
-    bool dirty, handed_over;
+    bool output_since_cursor, handed_over;
     uint64_t handed_over_ms, served_by;
     uint32_t served_epoch;
 };
@@ -98,16 +98,16 @@ struct world {
     const struct config *config;
     struct dispatcher_settings settings;
     size_t link_capacity;
-    unsigned lanes;   /* from a GAgent to each DAgent */
-    unsigned exposed; /* a bit for each DAgent whose links carry records bare */
+    unsigned links_per_peer; /* from a GAgent to each DAgent */
+    unsigned exposed;        /* a bit for each DAgent whose links carry records bare */
     struct node nodes[NODES];
     struct node *acting;
     /* NULL, or a DAgent that the schedule spares, so that every session has somewhere to go. */
     struct node *anchor;
     unsigned faults_left, steps_per_fault;
     uint64_t calm_ms, handshakes_safe_ms, all_safe_ms;
-    uint64_t redial_ms[NODES][NODES][LANES_MAX]; /* UINT64_MAX while the dialler has its link */
-    struct list links, upstreams;
+    uint64_t redial_ms[NODES][NODES][LINKS_PER_PEER_MAX]; /* UINT64_MAX while the dialler has its link */
+    struct list links, backend_worker;
     struct client clients[CLIENTS_MAX];
     unsigned client_count, serial;
 };

@@ -71,7 +71,7 @@ static void accept_client(void *argument) {
     uint64_t number = gagent->dispatcher->next_number++;
     trace("client %u is %016" PRIx64 ": %s, ending %u%s", client->index, number, client->tcp ? "tcp" : "http",
           client->ending, client->pipelines ? ", pipelines" : "");
-    if (flow_enrol(client->flow, gagent->dispatcher, gagent->doors[client->tcp], number))
+    if (flow_init(client->flow, gagent->dispatcher, gagent->listeners[client->tcp], number))
         flow_begin(client->flow, false);
 }
 

@@ -66,7 +66,7 @@ void witness_on_wire(const struct end *from, const struct frame *frame) {
 }
 
 static bool is_on(const struct client *client, const struct end *end) {
-    return client->flow && client->flow->route && client->flow->route->channel == &end->channel;
+    return client->flow && client->flow->link && client->flow->link->channel == &end->channel;
 }
 
 static void follow(struct client *client, const struct end *to, const struct frame *frame) {
@@ -75,7 +75,8 @@ static void follow(struct client *client, const struct end *to, const struct fra
         client->handed_over = true;
         client->handed_over_ms = world.now_ms;
     } else if (frame->type == MSG_RECORDS_DOWN && msg_records_down_decode(frame->fields, &down)) {
-        client->dirty = down.then != THEN_REST && (client->dirty || frame->payload.len > 0);
+        client->output_since_cursor =
+            down.then != THEN_REST && (client->output_since_cursor || frame->payload.len > 0);
         if (client->served_by == 0 || one_in(4)) {
             client->served_by = to->channel.peer.instance;
             client->served_epoch = client->flow->epoch;
@@ -109,7 +110,8 @@ static void judge_loss(struct client *client, bool exposed) {
     if (resting)
         return;
     client->disturbed = true;
-    client->excused |= client->tcp || client->dirty || exposed || client->ending == ENDS_BY_LEAVING;
+    client->excused |=
+        client->tcp || client->output_since_cursor || exposed || client->ending == ENDS_BY_LEAVING;
 }
 
 void witness_on_close(const struct end *end) {

@@ -80,7 +80,7 @@ static bool step(void) {
     world.acting = chosen.node;
     chosen.act(chosen.argument);
     if (chosen.node && !one_in(4)) /* otherwise more events share the turn */
-        agenda_finish_turn(&chosen.node->agenda);
+        scheduler_run_deferred(&chosen.node->scheduler);
     return true;
 }
 
@@ -92,7 +92,7 @@ static void run_tick(void) {
             fault_strike();
         witness_excuse();
     }
-    world.now_ms += AGENDA_TICK_MS;
+    world.now_ms += SCHEDULER_TICK_MS;
     faults_tick();
     nodes_tick();
     links_tick();
@@ -105,11 +105,11 @@ static void plan(uint64_t seed) {
     world.serial = 0;
     memset(world.redial_ms, 0, sizeof world.redial_ms);
     list_init(&world.links);
-    list_init(&world.upstreams);
+    list_init(&world.backend_worker);
     world.anchor = one_in(4) ? NULL : &world.nodes[FIRST_DAGENT + draw(NODES - FIRST_DAGENT)];
     world.exposed = one_in(3) ? (unsigned)(one_in(2) ? ~0U : draw(1U << NODES)) : 0;
     world.link_capacity = (size_t)4096 << draw(9);
-    world.lanes = 1 + (unsigned)draw(LANES_MAX);
+    world.links_per_peer = 1 + (unsigned)draw(LINKS_PER_PEER_MAX);
     world.faults_left = (unsigned)draw(13);
     world.steps_per_fault = 20U << draw(6);
     nodes_plan(world.anchor || one_in(2));
@@ -130,7 +130,7 @@ static bool cleared(void) {
     for (size_t i = 0; i < NODES; i++)
         if (!node_idle(&world.nodes[i]))
             return false;
-    return list_empty(&world.upstreams);
+    return list_empty(&world.backend_worker);
 }
 
 static void check_gauges(void) {

@@ -4,7 +4,7 @@
 [3] = { "65", "ledger" },
 [4] = { "92efc214", "command" },
 [5] = { "92efc214", "reply" },
-[6] = { "da", "side" },
+[6] = { "da", "node_role" },
 [16] = { "8887222f4366a6360002696a040a0000e501bb", "handshake_begin" },
 [17] = { "8887222f4366a63601", "handshake_up" },
 [18] = { "8887222f4366a636", "handshake_abort" },

@@ -8,18 +8,18 @@ enum { NODES_MAX = 8, STEP_MS = 100, DELAY_MS = 1000 };
 
 /* Nodes that obey at once, and share each pool's work evenly. */
 struct world {
-    struct sides sides;
-    struct side_node nodes[NODES_MAX];
+    struct auto_role_policy policy;
+    struct role_node nodes[NODES_MAX];
     size_t count;
-    unsigned work[POOL_COUNT], turns;
+    unsigned work[POOL_COUNT], switches;
 };
 
-/* Per node: h and d are fixed; in auto, H and D are the side it plays, B is both and N neither. */
+/* Per node: h and d are fixed; in auto, H and D are the role it plays, B is both and N neither. */
 static struct world world_of(const char *picture, unsigned handshake_work, unsigned data_work) {
     struct world world = { .count = strlen(picture), .work = { handshake_work, data_work } };
     for (size_t i = 0; i < world.count; i++) {
         char kind = picture[i];
-        world.nodes[i] = (struct side_node){
+        world.nodes[i] = (struct role_node){
             .name_hash = i + 1,
             .automatic = kind != 'h' && kind != 'd',
             .agents = { { .live = kind != 'd', .standby = kind == 'D' || kind == 'N', .workers = 1 },
@@ -29,7 +29,7 @@ static struct world world_of(const char *picture, unsigned handshake_work, unsig
     return world;
 }
 
-static unsigned pool_size(const struct world *world, enum pool pool) {
+static unsigned pool_size(const struct world *world, enum role_pool pool) {
     unsigned size = 0;
     for (size_t i = 0; i < world->count; i++)
         size += world->nodes[i].agents[pool].live && !world->nodes[i].agents[pool].standby;
@@ -37,21 +37,21 @@ static unsigned pool_size(const struct world *world, enum pool pool) {
 }
 
 static bool decide(struct world *world) {
-    for (enum pool pool = 0; pool < POOL_COUNT; pool++)
+    for (enum role_pool pool = 0; pool < POOL_COUNT; pool++)
         for (size_t i = 0; i < world->count; i++)
             world->nodes[i].agents[pool].busy_permille =
                 (uint16_t)MIN(1000, world->work[pool] / MAX(pool_size(world, pool), 1));
-    return sides_decide(&world->sides, world->nodes, world->count, STEP_MS, DELAY_MS);
+    return auto_role_decide(&world->policy, world->nodes, world->count, STEP_MS, DELAY_MS);
 }
 
 static void live(struct world *world, unsigned ms) {
     for (; ms >= STEP_MS; ms -= STEP_MS) {
-        world->turns += decide(world);
-        for (struct side_node *node = world->nodes; node < world->nodes + world->count; node++) {
-            if (node->side == NODE_AUTO)
+        world->switches += decide(world);
+        for (struct role_node *node = world->nodes; node < world->nodes + world->count; node++) {
+            if (node->node_role == NODE_AUTO)
                 continue;
-            node->agents[POOL_HANDSHAKE].standby = node->side == NODE_DATA;
-            node->agents[POOL_DATA].standby = node->side == NODE_HANDSHAKE;
+            node->agents[POOL_HANDSHAKE].standby = node->node_role == NODE_DATA;
+            node->agents[POOL_DATA].standby = node->node_role == NODE_HANDSHAKE;
         }
     }
 }
@@ -78,9 +78,9 @@ static void nodes_settle_where_the_load_is(void **state UNUSED) {
         struct world world = world_of(rows[i].picture, rows[i].handshake_work, rows[i].data_work);
         live(&world, 20 * DELAY_MS);
         if (pool_size(&world, POOL_HANDSHAKE) != rows[i].want_handshake ||
-            pool_size(&world, POOL_DATA) != rows[i].want_data || world.turns != rows[i].want_turns)
+            pool_size(&world, POOL_DATA) != rows[i].want_data || world.switches != rows[i].want_turns)
             fail_msg("%s: pools of %u and %u after %u turns", rows[i].name, pool_size(&world, POOL_HANDSHAKE),
-                     pool_size(&world, POOL_DATA), world.turns);
+                     pool_size(&world, POOL_DATA), world.switches);
     }
 }
 
@@ -90,13 +90,13 @@ static void each_turn_waits_for_the_delay_and_bursts_turn_nothing(void **state U
         world.work[POOL_DATA] = burst % 2 ? 0 : 3000;
         live(&world, DELAY_MS - STEP_MS);
     }
-    assert_int_equal(world.turns, 0);
+    assert_int_equal(world.switches, 0);
     world.work[POOL_DATA] = 3000;
     for (unsigned turn = 0; turn < 2; turn++) {
         live(&world, DELAY_MS - STEP_MS);
-        assert_int_equal(world.turns, turn);
+        assert_int_equal(world.switches, turn);
         live(&world, STEP_MS);
-        assert_int_equal(world.turns, turn + 1);
+        assert_int_equal(world.switches, turn + 1);
     }
 }
 
@@ -104,9 +104,9 @@ static void no_second_node_turns_until_the_first_has(void **state UNUSED) {
     struct world world = world_of("HHHD", 0, 3000);
     while (!decide(&world))
         continue;
-    for (unsigned ms = STEP_MS; ms < SIDES_TURN_TIMEOUT_MS; ms += STEP_MS) {
+    for (unsigned ms = STEP_MS; ms < ROLE_SWITCH_TIMEOUT_MS; ms += STEP_MS) {
         assert_false(decide(&world));
-        assert_true(world.nodes[0].side == NODE_DATA && world.nodes[1].side == NODE_HANDSHAKE);
+        assert_true(world.nodes[0].node_role == NODE_DATA && world.nodes[1].node_role == NODE_HANDSHAKE);
     }
 }
 
@@ -114,7 +114,7 @@ static void a_node_plays_the_one_agent_it_has_left(void **state UNUSED) {
     struct world world = world_of("hHd", 900, 0);
     world.nodes[1].agents[POOL_HANDSHAKE].live = false;
     live(&world, STEP_MS);
-    assert_int_equal(world.nodes[1].side, NODE_DATA);
+    assert_int_equal(world.nodes[1].node_role, NODE_DATA);
 }
 
 static void no_steady_load_flaps_or_empties_a_pool(void **state UNUSED) {
@@ -129,9 +129,9 @@ static void no_steady_load_flaps_or_empties_a_pool(void **state UNUSED) {
             live(&world, STEP_MS);
             assert_true(pool_size(&world, POOL_HANDSHAKE) > 0 && pool_size(&world, POOL_DATA) > 0);
         }
-        unsigned turns = world.turns;
+        unsigned switches = world.switches;
         live(&world, 5 * DELAY_MS);
-        if (world.turns != turns)
+        if (world.switches != switches)
             fail_msg("%s flaps under %u and %u", picture, handshake_work, data_work);
     }
 }

@@ -11,7 +11,7 @@ static const struct {
 } allowed[UINT8_MAX + 1] = {
     [MSG_HELLO] = { "ghdo", "ghdo" },     [MSG_HEARTBEAT] = { "ghdo", "ghdo" },
     [MSG_LEDGER] = { "ghdo", "ghd" },     [MSG_COMMAND] = { "o", "ghd" },
-    [MSG_REPLY] = { "ghd", "o" },         [MSG_SIDE] = { "g", "hd" },
+    [MSG_REPLY] = { "ghd", "o" },         [MSG_NODE_ROLE] = { "g", "hd" },
     [MSG_HANDSHAKE_BEGIN] = { "g", "h" }, [MSG_HANDSHAKE_UP] = { "g", "h" },
     [MSG_HANDSHAKE_ABORT] = { "g", "h" }, [MSG_HANDSHAKE_DOWN] = { "h", "g" },
     [MSG_HANDSHAKE_DONE] = { "h", "g" },  [MSG_HANDSHAKE_FAILED] = { "h", "g" },

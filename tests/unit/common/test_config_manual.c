@@ -24,11 +24,11 @@ static void render_value(struct buffer *out, const struct config_key *key) {
     };
     size_t start = buffer_len(out);
     assert_true(buffer_append(out, bytes_of_text(types[key->type])));
-    if (key->most > 0) {
+    if (key->max > 0) {
         enum quantity_kind kind = key_quantity_kind(key);
         assert_true(
             buffer_printf(out, "%s%s to %s", key->type == KEY_SERVERS ? ", each with a `weight=` of " : "",
-                          quantity_format(kind, key->least).text, quantity_format(kind, key->most).text));
+                          quantity_format(kind, key->min).text, quantity_format(kind, key->max).text));
     }
     for (const struct key_choice *choice = key->choices; choice && choice->word; choice++)
         if (keys_choice_name(key, choice->value) == choice->word)
@@ -40,7 +40,8 @@ static void render_table(struct buffer *out, const struct config_section *sectio
     for (const struct config_key *key = section->keys; key < section->keys + section->key_count; key++) {
         assert_true(buffer_printf(out, "| `%s` | ", key->name));
         render_value(out, key);
-        assert_true(key->preset ? buffer_printf(out, " | `%s`", key->preset) : buffer_printf(out, " |"));
+        assert_true(key->default_value ? buffer_printf(out, " | `%s`", key->default_value)
+                                       : buffer_printf(out, " |"));
         assert_true(buffer_printf(out, " | %s |\n", key->help));
     }
     assert_true(buffer_append(out, bytes_of("\n", 2)));

@@ -9,7 +9,7 @@
 #include "tests/unit/common/ledger_format_1.h"
 
 static char root[] = "/tmp/cssl-ledger-XXXXXX";
-static struct credential *boss, *agent, *stranger;
+static struct credential *boss, *agent, *unauthenticated;
 static struct error error;
 
 static struct path at(const char *name) {
@@ -31,7 +31,7 @@ static int make_clusters(void **state UNUSED) {
                 authority_create(at("theirs").text, 1, &error));
     boss = load("ours", ROLE_OPERATOR, NULL);
     agent = load("ours", ROLE_DAGENT, NULL);
-    stranger = load("theirs", ROLE_OPERATOR, NULL);
+    unauthenticated = load("theirs", ROLE_OPERATOR, NULL);
     return 0;
 }
 
@@ -43,27 +43,27 @@ static int remove_entry(const char *path, const struct stat *status UNUSED, int 
 static int remove_clusters(void **state UNUSED) {
     credential_unref(boss);
     credential_unref(agent);
-    credential_unref(stranger);
+    credential_unref(unauthenticated);
     buffer_cache_clear();
     return nftw(root, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
 }
 
-struct signed_decree {
+struct signed_statement {
     uint8_t at[STATEMENT_MAX];
     size_t len;
 };
 
-static struct signed_decree sign(const struct credential *signer, uint16_t kind, const char *subject,
-                                 uint64_t number, uint32_t value) {
-    struct signed_decree made;
+static struct signed_statement sign(const struct credential *signer, uint16_t kind, const char *subject,
+                                    uint64_t number, uint32_t value) {
+    struct signed_statement made;
     struct writer out = writer_of(made.at, sizeof made.at);
-    assert_true(statement_sign(&(struct decree){ kind, bytes_of_text(subject), number, value }, signer, &out,
-                               &error));
+    assert_true(statement_sign(&(struct statement_body){ kind, bytes_of_text(subject), number, value },
+                               signer, &out, &error));
     made.len = out.len;
     return made;
 }
 
-static bool merge(struct ledger *ledger, struct signed_decree statement) {
+static bool merge(struct ledger *ledger, struct signed_statement statement) {
     return ledger_merge(ledger, agent, bytes_of(statement.at, statement.len), &error);
 }
 
@@ -79,7 +79,7 @@ static size_t count_statements(const struct ledger *ledger) {
 }
 
 static void every_order_of_arrival_gives_the_same_ledger(void **state UNUSED) {
-    const struct signed_decree all[] = {
+    const struct signed_statement all[] = {
         sign(boss, STATEMENT_EPOCH, "", 5, 0),          sign(boss, STATEMENT_EPOCH, "", 9, 0),
         sign(boss, STATEMENT_ROLE, "n1", 1, NODE_AUTO), sign(boss, STATEMENT_ROLE, "n1", 2, NODE_HANDSHAKE),
         sign(boss, STATEMENT_ROLE, "n1", 2, NODE_DATA), /* a tie */
@@ -106,12 +106,12 @@ static void every_order_of_arrival_gives_the_same_ledger(void **state UNUSED) {
 static void only_an_intact_statement_of_our_operator_counts(void **state UNUSED) {
     struct ledger *ledger = ledger_open(NULL, agent, &error);
     assert_false(merge(ledger, sign(agent, STATEMENT_EPOCH, "", 1, 0)));
-    assert_false(merge(ledger, sign(stranger, STATEMENT_EPOCH, "", 1, 0)));
-    struct signed_decree good = sign(boss, STATEMENT_ROLE, "n1", 1, NODE_DATA);
+    assert_false(merge(ledger, sign(unauthenticated, STATEMENT_EPOCH, "", 1, 0)));
+    struct signed_statement good = sign(boss, STATEMENT_ROLE, "n1", 1, NODE_DATA);
     struct statement parts;
     assert_true(statement_take(&(struct bytes){ good.at, good.len }, &parts));
     for (size_t i = 0; i < good.len; i++) {
-        struct signed_decree cut = good, flipped = good;
+        struct signed_statement cut = good, flipped = good;
         cut.len = i;
         flipped.at[i] ^= 0x10;
         assert_true(i == 0 || !merge(ledger, cut));
@@ -124,11 +124,11 @@ static void only_an_intact_statement_of_our_operator_counts(void **state UNUSED)
 }
 
 static void a_statement_outlives_the_credential_that_signed_it(void **state UNUSED) {
-    X509 *certificate = credential_certificate(stranger);
+    X509 *certificate = credential_certificate(unauthenticated);
     EVP_PKEY *ca_key = certificate_load_key(at("theirs/ca.key").text, &error);
     assert_non_null(X509_gmtime_adj(X509_getm_notAfter(certificate), -60));
     assert_true(X509_sign(certificate, ca_key, EVP_sha256()) > 0);
-    struct signed_decree old = sign(stranger, STATEMENT_EPOCH, "", 3, 0);
+    struct signed_statement old = sign(unauthenticated, STATEMENT_EPOCH, "", 3, 0);
     assert_true(authority_renew(at("theirs").text, 1, &error));
     struct credential *renewed = load("theirs", ROLE_HAGENT, NULL);
     struct ledger *ledger = ledger_open(NULL, renewed, &error);
@@ -223,7 +223,7 @@ static void a_damaged_or_newer_file_is_refused(void **state UNUSED) {
 }
 
 static void a_failed_allocation_leaves_it_usable(void **state UNUSED) {
-    struct signed_decree epoch = sign(boss, STATEMENT_EPOCH, "", 4, 0);
+    struct signed_statement epoch = sign(boss, STATEMENT_EPOCH, "", 4, 0);
     for (unsigned successes = 0;; successes++) {
         remove(at("short").text);
         buffer_cache_clear();

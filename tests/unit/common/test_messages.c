@@ -1,5 +1,5 @@
-/* The bytes of every message and parcel, which a neighbouring release depends on. A field's sample value
- * comes from its name, so that swapping two fields of one kind shows too. */
+/* The bytes of every message and upgrade message, which a neighbouring release depends on. A field's sample
+ * value comes from its name, so that swapping two fields of one kind shows too. */
 #include "tests/unit/support/unit.h"
 
 #include <stdio.h>
@@ -30,7 +30,21 @@ static const struct {
     { { 1, 2, 3 }, { 4, 5, 6 }, true }
 #define SAMPLE_ip_port(n) \
     { (n) % 2 ? 4 : 6, { 10, 0, 0, (uint8_t)(n) }, 443 }
-#define AS_SAMPLE(kind, name) .name = SAMPLE_##kind(hash_bytes(BYTES_LITERAL(#name), 0)),
+#define AS_SAMPLE(kind, name) .name = SAMPLE_##kind(seed_of(#name)),
+
+/* A field that has been renamed keeps its sample, so that the pinned bytes never change. */
+static uint64_t seed_of(const char *name) {
+    static const struct {
+        const char *now, *first;
+    } renamed[] = { { "owner_seed", "lineage_seed" },
+                    { "owner_id", "lineage" },
+                    { "link_index", "lane" },
+                    { "replicas", "holders" } };
+    for (size_t i = 0; i < ARRAY_LEN(renamed); i++)
+        if (strcmp(name, renamed[i].now) == 0)
+            name = renamed[i].first;
+    return hash_bytes(bytes_of_text(name), 0);
+}
 
 /* Encodes the sample if `from` is NULL, and otherwise what it decodes to. */
 typedef bool recoder(const struct bytes *from, struct writer *out);
@@ -46,16 +60,16 @@ typedef bool recoder(const struct bytes *from, struct writer *out);
         return true;                                                          \
     }
 MESSAGES(AS_RECODER)
-PARCELS(AS_RECODER)
+UPGRADE_MESSAGES(AS_RECODER)
 
 static const struct row {
     const char *name;
     uint8_t number;
     recoder *recode;
 } rows[] = {
-#define AS_PARCEL_ROW(name, NAME, number) { #name, number, recode_##name },
-#define AS_MESSAGE_ROW(name, NAME, number, senders, receivers) AS_PARCEL_ROW(name, NAME, number)
-    MESSAGES(AS_MESSAGE_ROW) PARCELS(AS_PARCEL_ROW)
+#define AS_UPGRADE_MESSAGE_ROW(name, NAME, number) { #name, number, recode_##name },
+#define AS_MESSAGE_ROW(name, NAME, number, senders, receivers) AS_UPGRADE_MESSAGE_ROW(name, NAME, number)
+    MESSAGES(AS_MESSAGE_ROW) UPGRADE_MESSAGES(AS_UPGRADE_MESSAGE_ROW)
 };
 
 static struct bytes sample_of(const struct row *row, uint8_t room[KIB]) {
@@ -104,35 +118,36 @@ static void refuses_an_address_of_an_unknown_family(void **state UNUSED) {
     assert_true(in.overrun);
 }
 
-#define PARCEL BYTES_LITERAL("\x81\0\0\1\0\0\0\x13\2\0\0\0\1\0\0\0\0\0\0\0\2\0\0\0\0abc")
+#define UPGRADE_MESSAGE BYTES_LITERAL("\x81\0\0\1\0\0\0\x13\2\0\0\0\1\0\0\0\0\0\0\0\2\0\0\0\0abc")
 
-static void a_parcel_keeps_its_layout_and_carries_a_descriptor(void **state UNUSED) {
+static void an_upgrade_message_keeps_its_layout_and_carries_a_descriptor(void **state UNUSED) {
     int pair[2];
     assert_int_equal(socketpair(AF_UNIX, SOCK_STREAM, 0, pair), 0);
-    struct bytes parts[PARCEL_PARTS] = { BYTES_LITERAL("a"), { 0 }, BYTES_LITERAL("bc") };
+    struct bytes parts[UPGRADE_MESSAGE_PARTS] = { BYTES_LITERAL("a"), { 0 }, BYTES_LITERAL("bc") };
     struct msg_upgrade_step step = { STEP_TAKEN };
     uint8_t sent[KIB];
     assert_true(msg_upgrade_step_pass(pair[0], &step, parts, -1));
-    assert_true(bytes_equal(bytes_of(sent, (size_t)read(pair[1], sent, sizeof sent)), PARCEL));
+    assert_true(bytes_equal(bytes_of(sent, (size_t)read(pair[1], sent, sizeof sent)), UPGRADE_MESSAGE));
 
-    struct parcel parcel = NO_PARCEL;
-    assert_true(msg_upgrade_step_pass(pair[0], &step, parts, pair[0]) && parcel_receive(pair[1], &parcel));
-    assert_true(parcel.type == PARCEL_UPGRADE_STEP && bytes_equal(parcel.parts[2], parts[2]));
-    assert_true(write(parcel.fd, "x", 1) == 1 && read(pair[1], sent, 1) == 1);
-    parcel_free(&parcel);
+    struct upgrade_message received = NO_UPGRADE_MESSAGE;
+    assert_true(msg_upgrade_step_pass(pair[0], &step, parts, pair[0]) &&
+                upgrade_message_receive(pair[1], &received));
+    assert_true(received.type == MSG_UPGRADE_STEP && bytes_equal(received.parts[2], parts[2]));
+    assert_true(write(received.fd, "x", 1) == 1 && read(pair[1], sent, 1) == 1);
+    upgrade_message_free(&received);
     close(pair[0]);
     close(pair[1]);
 }
 
-static void a_parcel_that_is_cut_short_is_refused(void **state UNUSED) {
-    for (size_t len = 0; len <= PARCEL.len; len++) {
+static void an_upgrade_message_that_is_cut_short_is_refused(void **state UNUSED) {
+    for (size_t len = 0; len <= UPGRADE_MESSAGE.len; len++) {
         int pair[2];
         assert_int_equal(socketpair(AF_UNIX, SOCK_STREAM, 0, pair), 0);
-        assert_int_equal(write(pair[0], PARCEL.at, len), len);
+        assert_int_equal(write(pair[0], UPGRADE_MESSAGE.at, len), len);
         close(pair[0]);
-        struct parcel parcel = NO_PARCEL;
-        assert_int_equal(parcel_receive(pair[1], &parcel), len == PARCEL.len);
-        parcel_free(&parcel);
+        struct upgrade_message received = NO_UPGRADE_MESSAGE;
+        assert_int_equal(upgrade_message_receive(pair[1], &received), len == UPGRADE_MESSAGE.len);
+        upgrade_message_free(&received);
         close(pair[1]);
     }
 }
@@ -142,8 +157,8 @@ int main(void) {
         cmocka_unit_test(encodes_each_as_it_always_has),
         cmocka_unit_test(decodes_each_with_trailing_fields_and_never_cut_short),
         cmocka_unit_test(refuses_an_address_of_an_unknown_family),
-        cmocka_unit_test(a_parcel_keeps_its_layout_and_carries_a_descriptor),
-        cmocka_unit_test(a_parcel_that_is_cut_short_is_refused),
+        cmocka_unit_test(an_upgrade_message_keeps_its_layout_and_carries_a_descriptor),
+        cmocka_unit_test(an_upgrade_message_that_is_cut_short_is_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -117,8 +117,8 @@ static void we_write(bool then_close) {
         parts[i] = bytes_first(rest, i + 1 == ARRAY_LEN(parts) ? rest.len : draw(2) * draw(rest.len + 1));
         rest = bytes_after(rest, parts[i].len);
     }
-    size_t most = record_layer_sealed_max(&run.layer, message.len);
-    struct writer out = writer_of(malloc(most), most);
+    size_t max = record_layer_sealed_max(&run.layer, message.len);
+    struct writer out = writer_of(malloc(max), max);
     CHECK(record_layer_seal(&run.layer, parts, ARRAY_LEN(parts), &out) && !run.layer.cursor.update_owed);
     CHECK(!then_close || record_layer_seal_alert(&run.layer, ALERT_CLOSE_NOTIFY, &out));
     struct bytes sealed = bytes_of(out.at, out.len);

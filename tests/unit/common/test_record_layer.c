@@ -129,7 +129,7 @@ static void bounds_records_that_carry_nothing(void **state UNUSED) {
     const struct {
         uint16_t suite;
         struct bytes record;
-        unsigned most;
+        unsigned max;
     } rows[] = {
         { GCM_13, B("\x17"), EMPTY_RECORDS_IN_A_ROW_MAX },
         { GCM_12, B("\x17"), EMPTY_RECORDS_IN_A_ROW_MAX },
@@ -141,7 +141,7 @@ static void bounds_records_that_carry_nothing(void **state UNUSED) {
         struct record_layer layer = server_of(rows[i].suite);
         for (int row = 0; row < 2; row++) {
             assert_int_equal(deliver(&layer, B("a\x17")), OPENED);
-            for (unsigned sent = 0; sent < rows[i].most; sent++)
+            for (unsigned sent = 0; sent < rows[i].max; sent++)
                 assert_int_equal(deliver(&layer, rows[i].record), OPENED);
         }
         assert_int_equal(deliver(&layer, rows[i].record), OPENED_INVALID);

@@ -83,7 +83,8 @@ static void watch(const char *text) {
 static void run_until_grown(const unsigned *counter, unsigned by) {
     uint64_t deadline = clock_monotonic_ms() + 30000;
     unsigned goal = *counter + by;
-    for (agenda_finish_turn(&rig.loop->agenda); *counter < goal; agenda_finish_turn(&rig.loop->agenda)) {
+    for (scheduler_run_deferred(&rig.loop->scheduler); *counter < goal;
+         scheduler_run_deferred(&rig.loop->scheduler)) {
         assert_true(clock_monotonic_ms() < deadline);
         event_base_loop(rig.loop->base, EVLOOP_ONCE);
     }
@@ -151,13 +152,13 @@ static void reads_the_hosts_file_again_when_it_changes(void **state UNUSED) {
 
 static void an_ended_watch_hears_no_late_answer(void **state UNUSED) {
     watch("first");
-    agenda_finish_turn(&rig.loop->agenda);
+    scheduler_run_deferred(&rig.loop->scheduler);
     rig.name = "second";
     rig.ips[0] = "127.0.0.2";
     watch("second");
     expect_report("127.0.0.2:80 ");
     watch("third"); /* still unanswered when the resolver is freed */
-    agenda_finish_turn(&rig.loop->agenda);
+    scheduler_run_deferred(&rig.loop->scheduler);
     assert_int_equal(rig.reports, 1);
 }
 

@@ -27,7 +27,7 @@ int rig_set_up(void **state UNUSED) {
 }
 
 int rig_tear_down(void **state UNUSED) {
-    upstreams_free(rig.upstreams);
+    backend_worker_free(rig.backend_worker);
     backends_free(rig.backends);
     config_unref(rig.config);
     loop_free(rig.loop);
@@ -51,10 +51,10 @@ void rig_configure(size_t server_count, const char *listener_keys, const char *b
         fail_msg("%s", error.text);
     if (rig.backends) {
         assert_true(backends_reload(rig.backends, rig.config, &error));
-        upstreams_refresh(rig.upstreams);
+        backend_worker_refresh(rig.backend_worker);
     } else {
         rig.backends = backends_new(rig.loop, rig.config, &error);
-        rig.upstreams = upstreams_new(rig.backends, rig.loop);
+        rig.backend_worker = backend_worker_new(rig.backends, rig.loop);
     }
 }
 
@@ -63,15 +63,15 @@ void rig_listen(size_t server) {
 }
 
 void rig_turn(void) {
-    agenda_finish_turn(&rig.loop->agenda);
+    scheduler_run_deferred(&rig.loop->scheduler);
     event_base_loop(rig.loop->base, EVLOOP_ONCE);
-    agenda_finish_turn(&rig.loop->agenda);
+    scheduler_run_deferred(&rig.loop->scheduler);
 }
 
 void rig_pass_time(uint64_t ms) {
-    for (uint64_t passed = 0; passed < ms; passed += AGENDA_TICK_MS) {
-        agenda_tick(&rig.loop->agenda);
-        agenda_finish_turn(&rig.loop->agenda);
+    for (uint64_t passed = 0; passed < ms; passed += SCHEDULER_TICK_MS) {
+        scheduler_tick(&rig.loop->scheduler);
+        scheduler_run_deferred(&rig.loop->scheduler);
     }
 }
 
@@ -101,7 +101,8 @@ size_t rig_read_to_end(int fd, bool clean) {
         assert_true(clock_monotonic_ms() < deadline);
         total += (size_t)MAX(len, 0);
         if (len < 0 && backends_delivering(rig.backends) > 0 && clock_monotonic_ms() % 8 == 0)
-            rig_pass_time(AGENDA_TICK_MS); /* a closing connection looks for acknowledgements by its timer */
+            rig_pass_time(
+                SCHEDULER_TICK_MS); /* a closing connection looks for acknowledgements by its timer */
         if (len < 0)
             rig_turn();
     }

@@ -1,5 +1,5 @@
 /* Real backends and upstreams on one loop, with loopback servers that the test itself plays.
- * The agenda's time passes only when the test says so. */
+ * The scheduler's time passes only when the test says so. */
 #pragma once
 
 #include "tests/unit/support/unit.h"
@@ -13,7 +13,7 @@ extern struct backend_rig {
     struct loop *loop;
     const struct config *config;
     struct backends *backends;
-    struct upstreams *upstreams;
+    struct backend_worker *backend_worker;
     int listeners[RIG_SERVERS]; /* bound; each refuses until rig_listen */
     struct address addresses[RIG_SERVERS];
 } rig;

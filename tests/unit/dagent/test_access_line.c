@@ -15,11 +15,11 @@ static const char *format(enum access_log_format kind, const struct access_entry
 }
 
 static void writes_both_formats(void **state UNUSED) {
-    struct conduit_facts facts = { .number = 0xabc,
-                                   .client = { .version = 4, .ip = { 192, 0, 2, 1 }, .port = 5 },
-                                   .session = { .version = TLS_VERSION_13, .suite = 0x1301 } };
+    struct connection_info info = { .number = 0xabc,
+                                    .client = { .version = 4, .ip = { 192, 0, 2, 1 }, .port = 5 },
+                                    .session = { .version = TLS_VERSION_13, .suite = 0x1301 } };
     struct access_entry entry = {
-        .facts = &facts, .target = BYTES_LITERAL("/\"\\\n\xff"), .status = 200, .bytes_out = 9
+        .info = &info, .target = BYTES_LITERAL("/\"\\\n\xff"), .status = 200, .bytes_out = 9
     };
     assert_string_equal(
         format(ACCESS_LOG_TEXT, &entry, 12),
@@ -36,14 +36,14 @@ static void writes_both_formats(void **state UNUSED) {
 static void the_longest_entry_of_any_byte_is_one_valid_line(void **state UNUSED) {
     static char filler[2 * ACCESS_LINE_MAX];
     struct bytes text = bytes_of(filler, sizeof filler - 1);
-    struct conduit_facts facts = { .client = { .version = 6, .port = UINT16_MAX },
-                                   .session = { .version = TLS_VERSION_12,
-                                                .suite = 0xcca9,
-                                                .listener = text,
-                                                .sni = text,
-                                                .client_subject = text } };
-    memset(facts.client.ip, 0xff, sizeof facts.client.ip);
-    struct access_entry entry = { &facts,   text,       text,       text, text,   text,   text,
+    struct connection_info info = { .client = { .version = 6, .port = UINT16_MAX },
+                                    .session = { .version = TLS_VERSION_12,
+                                                 .suite = 0xcca9,
+                                                 .listener = text,
+                                                 .sni = text,
+                                                 .client_subject = text } };
+    memset(info.client.ip, 0xff, sizeof info.client.ip);
+    struct access_entry entry = { &info,    text,       text,       text, text,   text,   text,
                                   UINT_MAX, UINT64_MAX, UINT64_MAX, 0,    filler, filler, filler };
     for (int byte = 0; byte <= UINT8_MAX; byte++) {
         memset(filler, byte, text.len);

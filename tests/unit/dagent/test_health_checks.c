@@ -11,38 +11,40 @@
 static void judges_answers_that_come_a_byte_at_a_time(void **state UNUSED) {
     static const struct {
         enum backend_protocol protocol;
-        enum health_check check;
+        enum check_kind check;
         struct bytes answer;
-        enum checkup_verdict verdict;
+        enum check_protocol_verdict verdict;
     } rows[] = {
-        { BACKEND_HTTP1, CHECK_TCP, ROW(""), CHECKUP_PASSED },
-        { BACKEND_HTTP1, CHECK_HTTP, ROW("HTTP/1.1 200 Everything is in order\r\n"), CHECKUP_PASSED },
-        { BACKEND_HTTP1, CHECK_HTTP, ROW("HTTP/1.0 302\n"), CHECKUP_PASSED },
+        { BACKEND_HTTP1, CHECK_TCP, ROW(""), CHECK_PROTOCOL_PASSED },
+        { BACKEND_HTTP1, CHECK_HTTP, ROW("HTTP/1.1 200 Everything is in order\r\n"), CHECK_PROTOCOL_PASSED },
+        { BACKEND_HTTP1, CHECK_HTTP, ROW("HTTP/1.0 302\n"), CHECK_PROTOCOL_PASSED },
         { BACKEND_HTTP1, CHECK_HTTP, ROW("HTTP/1.1 103 Hints\r\nLink: x\r\n\r\nHTTP/1.1 204 \r\n"),
-          CHECKUP_PASSED },
-        { BACKEND_HTTP1, CHECK_HTTP, ROW("HTTP/1.1 200"), CHECKUP_PENDING },
-        { BACKEND_HTTP1, CHECK_HTTP, ROW("HTTP/1.1 2000 OK\r\n"), CHECKUP_FAILED },
-        { BACKEND_HTTP1, CHECK_HTTP, ROW("HTTP/1.1 503 Busy\r\n"), CHECKUP_FAILED },
-        { BACKEND_HTTP1, CHECK_HTTP, ROW("220 mail ready\r\n"), CHECKUP_FAILED },
-        { BACKEND_HTTP2, CHECK_TCP, ROW(SETTINGS), CHECKUP_PASSED },
-        { BACKEND_HTTP2, CHECK_TCP, ROW("HTTP/1.1 400 Bad Request\r\n"), CHECKUP_FAILED },
-        { BACKEND_HTTP2, CHECK_HTTP, ROW(SETTINGS), CHECKUP_PENDING },
-        { BACKEND_HTTP2, CHECK_HTTP, ROW(SETTINGS HEADERS("\x88")), CHECKUP_PASSED }, /* 200: RFC 7541, A */
-        { BACKEND_HTTP2, CHECK_HTTP, ROW(SETTINGS HEADERS("\x8e")), CHECKUP_FAILED }, /* 500 */
-        { BACKEND_HTTP2, CHECK_HTTP, ROW(SETTINGS "\0\0\4\3\0\0\0\0\1\0\0\0\2"), CHECKUP_FAILED },
+          CHECK_PROTOCOL_PASSED },
+        { BACKEND_HTTP1, CHECK_HTTP, ROW("HTTP/1.1 200"), CHECK_PROTOCOL_PENDING },
+        { BACKEND_HTTP1, CHECK_HTTP, ROW("HTTP/1.1 2000 OK\r\n"), CHECK_PROTOCOL_FAILED },
+        { BACKEND_HTTP1, CHECK_HTTP, ROW("HTTP/1.1 503 Busy\r\n"), CHECK_PROTOCOL_FAILED },
+        { BACKEND_HTTP1, CHECK_HTTP, ROW("220 mail ready\r\n"), CHECK_PROTOCOL_FAILED },
+        { BACKEND_HTTP2, CHECK_TCP, ROW(SETTINGS), CHECK_PROTOCOL_PASSED },
+        { BACKEND_HTTP2, CHECK_TCP, ROW("HTTP/1.1 400 Bad Request\r\n"), CHECK_PROTOCOL_FAILED },
+        { BACKEND_HTTP2, CHECK_HTTP, ROW(SETTINGS), CHECK_PROTOCOL_PENDING },
+        { BACKEND_HTTP2, CHECK_HTTP, ROW(SETTINGS HEADERS("\x88")),
+          CHECK_PROTOCOL_PASSED }, /* 200: RFC 7541, A */
+        { BACKEND_HTTP2, CHECK_HTTP, ROW(SETTINGS HEADERS("\x8e")), CHECK_PROTOCOL_FAILED }, /* 500 */
+        { BACKEND_HTTP2, CHECK_HTTP, ROW(SETTINGS "\0\0\4\3\0\0\0\0\1\0\0\0\2"), CHECK_PROTOCOL_FAILED },
     };
     for (size_t i = 0; i < ARRAY_LEN(rows); i++) {
         struct config_backend backend = { .protocol = rows[i].protocol, .check = rows[i].check };
-        struct checkup *checkup = checkup_new(&backend, &(struct server){ 0 });
+        struct check_protocol *check = check_protocol_new(&backend, &(struct server){ 0 });
         struct buffer reply = { 0 };
         struct error error;
-        enum checkup_verdict verdict = checkup_advance(checkup, (struct bytes){ 0 }, &reply, &error);
-        for (size_t at = 0; verdict == CHECKUP_PENDING && at < rows[i].answer.len; at++)
-            verdict = checkup_advance(checkup, bytes_of(rows[i].answer.at + at, 1), &reply, &error);
+        enum check_protocol_verdict verdict =
+            check_protocol_advance(check, (struct bytes){ 0 }, &reply, &error);
+        for (size_t at = 0; verdict == CHECK_PROTOCOL_PENDING && at < rows[i].answer.len; at++)
+            verdict = check_protocol_advance(check, bytes_of(rows[i].answer.at + at, 1), &reply, &error);
         if (verdict != rows[i].verdict)
             fail_msg("row %zu: got %d", i, verdict);
         buffer_free(&reply);
-        checkup_free(checkup);
+        check_protocol_free(check);
     }
 }
 

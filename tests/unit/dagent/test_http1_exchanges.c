@@ -39,7 +39,7 @@ static unsigned count(const struct tape *tape, const char *text) {
     return found;
 }
 
-static void expect_page(const char *status, enum conduit_then then, const char *outcome) {
+static void expect_page(const char *status, enum write_end then, const char *outcome) {
     assert_memory_equal(rig.client.got.text + strlen("HTTP/1.1 "), status, 3);
     assert_int_equal(rig.client.then, then);
     assert_string_equal(rig.outcome, outcome);
@@ -52,10 +52,10 @@ static void test_a_small_request_costs_one_write_each_way(void **state UNUSED) {
     assert_int_equal(first->got.writes, 1);
     assert_int_equal(first->reuse, REUSE_RECENT);
     assert_int_equal(rig.client.got.writes, 1);
-    assert_int_equal(rig.client.then, CONDUIT_REST);
+    assert_int_equal(rig.client.then, WRITE_REST);
     client_says("\r\n");
     assert_int_equal(rig.client.got.writes, 2);
-    assert_int_equal(rig.client.then, CONDUIT_REST);
+    assert_int_equal(rig.client.then, WRITE_REST);
     rig_close();
 }
 
@@ -65,13 +65,13 @@ static void test_pipelined_requests_go_one_by_one(void **state UNUSED) {
     for (unsigned done = 0; done < 2; done++) {
         assert_int_equal(count(&first->got, "HTTP/1.1"), done + 1);
         server_says(first, OK);
-        assert_int_equal(rig.client.then, CONDUIT_MORE);
+        assert_int_equal(rig.client.then, WRITE_MORE);
     }
     client_says("TP/1.1\r\nHost: a\r\n\r\n");
     rig_client_ends(INPUT_FIN);
     server_says(first, OK);
     assert_string_equal(rig.client.got.text, OK OK OK);
-    assert_int_equal(rig.client.then, CONDUIT_CLOSE);
+    assert_int_equal(rig.client.then, WRITE_CLOSE);
     rig_close();
 }
 
@@ -129,7 +129,7 @@ static void test_only_a_safe_request_is_repeated(void **state UNUSED) {
             assert_int_equal(first->failures, 0);
             rig_server_ends(second, UPSTREAM_RESET); /* and only once */
         }
-        expect_page("502", CONDUIT_REST, "backend_cut");
+        expect_page("502", WRITE_REST, "backend_cut");
         rig_close();
     }
 }
@@ -144,7 +144,7 @@ static void test_replayed_requests(void **state UNUSED) {
         server_says(first, OK);
         assert_int_equal(first->got.len, 0);
         assert_int_equal(count(&rig.client.got, OK "HTTP/1.1 502 "), 1);
-        assert_int_equal(rig.client.then, CONDUIT_CLOSE);
+        assert_int_equal(rig.client.then, WRITE_CLOSE);
         rig_close();
     }
     begin("", "");
@@ -156,7 +156,7 @@ static void test_replayed_requests(void **state UNUSED) {
 
     rig_open(rig_config("", ""));
     http1_answer_lost_request(&rig.client);
-    expect_page("502", CONDUIT_CLOSE, "not_repeated");
+    expect_page("502", WRITE_CLOSE, "not_repeated");
     assert_int_equal(rig.server_count, 0);
     rig_close();
 }
@@ -174,7 +174,7 @@ static void test_a_failed_connect_names_its_cause(void **state UNUSED) {
         client_says("HEAD / HTTP/1.1\r\nHost: a\r\n\r\n");
         rig_wait(2000);
         rig_server_ends(first, rows[i].end);
-        expect_page(rows[i].status, CONDUIT_REST, rows[i].outcome);
+        expect_page(rows[i].status, WRITE_REST, rows[i].outcome);
         assert_string_equal(strstr(rig.client.got.text, "\r\n\r\n"), "\r\n\r\n");
         rig_close();
     }
@@ -186,7 +186,7 @@ static void test_a_backend_cut_is_never_a_clean_end(void **state UNUSED) {
         client_says(GET);
         server_says(first, "HTTP/1.1 200 OK\r\n\r\nsome");
         rig_server_ends(first, end);
-        expect_page("200", CONDUIT_CUT, "backend_cut");
+        expect_page("200", WRITE_CUT, "backend_cut");
         rig_close();
     }
 }
@@ -232,23 +232,23 @@ static void test_early_responses(void **state UNUSED) {
     begin("", "");
     client_says(POST_HEAD "Expect: 100-continue\r\n\r\n");
     server_says(first, OK);
-    expect_page("200", CONDUIT_CLOSE, "ok"); /* nobody knows whether the body will follow */
+    expect_page("200", WRITE_CLOSE, "ok"); /* nobody knows whether the body will follow */
     assert_int_equal(first->fate, FATE_ABORTED);
     rig_close();
 
     begin("", "");
     client_says(POST_HEAD "\r\nbo");
     server_says(first, "HTTP/1.1 413 Large\r\nContent-Length: 0\r\n\r\n");
-    expect_page("413", CONDUIT_CLOSE, "ok");
+    expect_page("413", WRITE_CLOSE, "ok");
     assert_int_equal(count(&rig.client.got, "Connection: close"), 1);
     rig_close();
 
     begin("", "");
     client_says(POST_HEAD "\r\nbo");
     server_says(first, OK);
-    assert_int_equal(rig.client.then, CONDUIT_MORE);
+    assert_int_equal(rig.client.then, WRITE_MORE);
     client_says("dy");
-    expect_page("200", CONDUIT_REST, "ok");
+    expect_page("200", WRITE_REST, "ok");
     assert_int_equal(count(&first->got, "body"), 1);
     assert_int_equal(first->fate, FATE_CLOSED);
     rig_close();
@@ -256,9 +256,9 @@ static void test_early_responses(void **state UNUSED) {
     begin("", "");
     client_says(POST_HEAD "Connection: close\r\n\r\nbo");
     server_says(first, OK);
-    assert_int_equal(rig.client.then, CONDUIT_SHUT);
+    assert_int_equal(rig.client.then, WRITE_SHUT);
     rig_server_ends(first, UPSTREAM_RESET);
-    expect_page("200", CONDUIT_CLOSE, "ok");
+    expect_page("200", WRITE_CLOSE, "ok");
     rig_close();
 }
 
@@ -270,7 +270,7 @@ static void test_timeouts(void **state UNUSED) {
         rig_client_sends(bytes_of(&GET[i], 1), false);
         rig_wait(300);
     }
-    expect_page("408", CONDUIT_CLOSE, "header_timeout");
+    expect_page("408", WRITE_CLOSE, "header_timeout");
     rig_close();
 
     begin("header_timeout = 1s", "response_timeout = 1s");
@@ -280,7 +280,7 @@ static void test_timeouts(void **state UNUSED) {
     rig_wait(950);
     assert_int_equal(rig.client.got.len, 0);
     rig_wait(150);
-    expect_page("504", CONDUIT_REST, "response_timeout");
+    expect_page("504", WRITE_REST, "response_timeout");
     assert_int_equal(first->fate, FATE_ABORTED);
 
     tape_clear(&rig.client.got);
@@ -288,7 +288,7 @@ static void test_timeouts(void **state UNUSED) {
     second->stalled = true;
     client_says("o");
     rig_wait(1100);
-    expect_page("504", CONDUIT_CLOSE, "response_timeout");
+    expect_page("504", WRITE_CLOSE, "response_timeout");
     rig_close();
 }
 
@@ -330,7 +330,7 @@ static void test_back_pressure_both_ways(void **state UNUSED) {
     for (; rest.len > 0; rest = rig_server_sends(first, rest))
         rig_client_reads();
     assert_int_equal(rig.client.got.len, sizeof zeroes);
-    assert_int_equal(rig.client.then, CONDUIT_REST);
+    assert_int_equal(rig.client.then, WRITE_REST);
     rig_close();
 }
 
@@ -343,7 +343,7 @@ static void test_a_client_that_does_not_read_gets_no_more_pages(void **state UNU
     assert_true(rig.client.paused);
     rig_client_reads();
     assert_int_equal(count(&rig.client.got, "HTTP/1.1 421 "), 1000);
-    assert_int_equal(rig.client.then, CONDUIT_REST);
+    assert_int_equal(rig.client.then, WRITE_REST);
     assert_false(rig.client.paused);
     assert_int_equal(rig.server_count, 0);
     rig_close();
@@ -352,11 +352,11 @@ static void test_a_client_that_does_not_read_gets_no_more_pages(void **state UNU
 static void test_a_reload_takes_effect_between_exchanges(void **state UNUSED) {
     begin("", "");
     client_says(GET GET);
-    config_unref(rig.surroundings.config);
-    rig.surroundings.config = rig_config("mode = tcp", "");
+    config_unref(rig.worker_context.config);
+    rig.worker_context.config = rig_config("mode = tcp", "");
     server_says(first, OK);
     assert_int_equal(count(&rig.client.got, OK "HTTP/1.1 503 "), 1);
-    assert_int_equal(rig.client.then, CONDUIT_CLOSE);
+    assert_int_equal(rig.client.then, WRITE_CLOSE);
     rig_close();
 }
 
@@ -364,7 +364,7 @@ static void test_no_tunnel_carries_http(void **state UNUSED) {
     begin("", "");
     client_says("GET / HTTP/1.1\r\nHost: a\r\nConnection: upgrade\r\nUpgrade: x h2c\r\n\r\n");
     server_says(first, "HTTP/1.1 101 S\r\nConnection: Upgrade\r\nUpgrade: h2c\r\n\r\n");
-    expect_page("502", CONDUIT_REST, "bad_response");
+    expect_page("502", WRITE_REST, "bad_response");
     assert_int_equal(first->fate, FATE_ABORTED);
     rig_close();
 }
@@ -382,16 +382,16 @@ static void test_an_upgrade_loses_no_early_byte(void **state UNUSED) {
 }
 
 static void give_certificate(void) {
-    rig.facts.session.client_subject = BYTES_LITERAL("CN=a\\,b\r\n\\ ");
-    rig.facts.session.client_issuer = BYTES_LITERAL("CN=ca");
-    rig.facts.session.client_common_name = BYTES_LITERAL(" \\\xc3\xa9\n");
-    rig.facts.session.client_serial = BYTES_LITERAL("0A");
-    rig.facts.session.client_sha256 = BYTES_LITERAL("\x01\xfe");
+    rig.info.session.client_subject = BYTES_LITERAL("CN=a\\,b\r\n\\ ");
+    rig.info.session.client_issuer = BYTES_LITERAL("CN=ca");
+    rig.info.session.client_common_name = BYTES_LITERAL(" \\\xc3\xa9\n");
+    rig.info.session.client_serial = BYTES_LITERAL("0A");
+    rig.info.session.client_sha256 = BYTES_LITERAL("\x01\xfe");
 }
 
 static void test_identity_is_escaped(void **state UNUSED) {
     begin("client_auth = optional\nclient_ca = ca.pem", "");
-    rig.facts.client = (struct ip_port){ 6, { 0x20, 0x01, 0x0d, 0xb8, [15] = 1 }, 1 };
+    rig.info.client = (struct ip_port){ 6, { 0x20, 0x01, 0x0d, 0xb8, [15] = 1 }, 1 };
     client_says(GET);
     server_says(first, OK);
     assert_int_equal(count(&first->got, "X-SSL-Client-Verify: NONE\r\n"), 1);
@@ -454,7 +454,7 @@ static void test_each_allocation_may_fail(void **state UNUSED) {
         rig_server_sends(second, bytes_of(whole, 20));
         server_says(second, whole + 20);
         struck = allocation_fail_stop();
-        bool visibly_failed = rig.client.then == CONDUIT_CUT || count(&rig.client.got, "HTTP/1.1 50") == 1;
+        bool visibly_failed = rig.client.then == WRITE_CUT || count(&rig.client.got, "HTTP/1.1 50") == 1;
         if (!struck || !visibly_failed)
             assert_string_equal(rig.client.got.text, whole);
         rig_close();

@@ -87,7 +87,7 @@ static void expect_refusal(const char *name, struct bytes in, size_t split, unsi
     client_sends_split(in, split);
     char line[32];
     snprintf(line, sizeof line, "HTTP/1.1 %u ", status);
-    if (strncmp(rig.client.got.text, line, strlen(line)) != 0 || rig.client.then != CONDUIT_CLOSE ||
+    if (strncmp(rig.client.got.text, line, strlen(line)) != 0 || rig.client.then != WRITE_CLOSE ||
         !strstr(rig.client.got.text, "Connection: close"))
         fail_msg("%s, split at %zu: got\n%s", name, split, rig.client.got.text);
     bool head_was_sound = memmem(in.at, in.len, POST CHUNKED "\r\n", sizeof(POST CHUNKED "\r\n") - 1);
@@ -161,7 +161,7 @@ static void test_requests_that_are_refused(void **state UNUSED) {
 static void test_limits_hold_to_the_byte(void **state UNUSED) {
     static const struct {
         const char *name, *start, *filler, *end;
-        size_t most;
+        size_t max;
         unsigned status;
     } rows[] = {
         { "head", GET "A: ", "a", "\r\n\r\n", 8192 - sizeof(GET "A: \r\n\r\n") + 1, 431 },
@@ -173,7 +173,7 @@ static void test_limits_hold_to_the_byte(void **state UNUSED) {
     static char text[16384];
     for (size_t i = 0; i < ARRAY_LEN(rows); i++) {
         char *end = stpcpy(text, rows[i].start);
-        for (size_t n = 0; n < rows[i].most; n++)
+        for (size_t n = 0; n < rows[i].max; n++)
             end = stpcpy(end, rows[i].filler);
         stpcpy(end, rows[i].end);
         begin();
@@ -198,40 +198,40 @@ static void test_responses(void **state UNUSED) {
     static const char old[] = "GET / HTTP/1.0\r\nConnection: keep-alive\r\n\r\n";
     static const struct {
         const char *name, *request, *in, *out;
-        enum conduit_then then;
+        enum write_end then;
         enum fate fate;
     } rows[] = {
         { "length", get, OK "content-length:2\r\nA: 1\r\nA: 2\r\n\r\nhi",
-          OK "A: 1\r\nA: 2\r\nContent-Length: 2\r\n\r\nhi", CONDUIT_REST, FATE_POOLED },
+          OK "A: 1\r\nA: 2\r\nContent-Length: 2\r\n\r\nhi", WRITE_REST, FATE_POOLED },
         { "sloppy", get, "HTTP/1.1 200\nA : 1\r\nContent-Length: 0\nContent-Length: 0\n\n",
-          "HTTP/1.1 200 \r\nA: 1\r\nContent-Length: 0\r\n\r\n", CONDUIT_REST, FATE_POOLED },
+          "HTTP/1.1 200 \r\nA: 1\r\nContent-Length: 0\r\n\r\n", WRITE_REST, FATE_POOLED },
         { "chunks and trailers", get, OK CHUNKED "\r\n1;e\r\nx\r\n0\r\nSum: 1\r\n\r\n",
-          OK CHUNKED "\r\n1\r\nx\r\n0\r\nSum: 1\r\n\r\n", CONDUIT_REST, FATE_POOLED },
+          OK CHUNKED "\r\n1\r\nx\r\n0\r\nSum: 1\r\n\r\n", WRITE_REST, FATE_POOLED },
         { "server closes", get,
           OK "Connection: close, a\r\nA: 1\r\nKeep-Alive: 1\r\nContent-Length: 0\r\n\r\n",
-          OK "Content-Length: 0\r\n\r\n", CONDUIT_REST, FATE_CLOSED },
+          OK "Content-Length: 0\r\n\r\n", WRITE_REST, FATE_CLOSED },
         { "HTTP/1.0 server", get, "HTTP/1.0 200 OK\r\nContent-Length: 0\r\n\r\n",
-          OK "Content-Length: 0\r\n\r\n", CONDUIT_REST, FATE_CLOSED },
-        { "ended by closing", get, OK "\r\nall", OK "Connection: close\r\n\r\nall", CONDUIT_CLOSE,
+          OK "Content-Length: 0\r\n\r\n", WRITE_REST, FATE_CLOSED },
+        { "ended by closing", get, OK "\r\nall", OK "Connection: close\r\n\r\nall", WRITE_CLOSE,
           FATE_CLOSED },
         { "client closes", GET "Connection: close\r\n\r\n", OK "Content-Length: 0\r\n\r\n",
-          OK "Content-Length: 0\r\nConnection: close\r\n\r\n", CONDUIT_CLOSE, FATE_POOLED },
-        { "HEAD", head, OK "Content-Length: 9\r\n\r\n", OK "Content-Length: 9\r\n\r\n", CONDUIT_REST,
+          OK "Content-Length: 0\r\nConnection: close\r\n\r\n", WRITE_CLOSE, FATE_POOLED },
+        { "HEAD", head, OK "Content-Length: 9\r\n\r\n", OK "Content-Length: 9\r\n\r\n", WRITE_REST,
           FATE_POOLED },
-        { "HEAD of chunks", head, OK CHUNKED "\r\n", OK "\r\n", CONDUIT_REST, FATE_POOLED },
+        { "HEAD of chunks", head, OK CHUNKED "\r\n", OK "\r\n", WRITE_REST, FATE_POOLED },
         { "304", get, "HTTP/1.1 304 N\r\nContent-Length: 9\r\n\r\n",
-          "HTTP/1.1 304 N\r\nContent-Length: 9\r\n\r\n", CONDUIT_REST, FATE_POOLED },
+          "HTTP/1.1 304 N\r\nContent-Length: 9\r\n\r\n", WRITE_REST, FATE_POOLED },
         { "204 with a length", get, "HTTP/1.1 204 N\r\nContent-Length: 9\r\n\r\n", "HTTP/1.1 204 N\r\n\r\n",
-          CONDUIT_REST, FATE_CLOSED },
+          WRITE_REST, FATE_CLOSED },
         { "interim", get, "HTTP/1.1 103 E\r\nLink: a\r\n\r\nHTTP/1.1 204 N\r\n\r\n",
-          "HTTP/1.1 103 E\r\nLink: a\r\n\r\nHTTP/1.1 204 N\r\n\r\n", CONDUIT_REST, FATE_POOLED },
+          "HTTP/1.1 103 E\r\nLink: a\r\n\r\nHTTP/1.1 204 N\r\n\r\n", WRITE_REST, FATE_POOLED },
         { "old client, kept alive", old, "HTTP/1.1 103 E\r\n\r\n" OK "Content-Length: 0\r\n\r\n",
-          OK "Content-Length: 0\r\nConnection: keep-alive\r\n\r\n", CONDUIT_REST, FATE_POOLED },
+          OK "Content-Length: 0\r\nConnection: keep-alive\r\n\r\n", WRITE_REST, FATE_POOLED },
         { "old client, chunks", old, OK CHUNKED "\r\n2\r\nab\r\n1\r\nc\r\n0\r\nSum: 1\r\n\r\n",
-          OK "Connection: close\r\n\r\nabc", CONDUIT_CLOSE, FATE_POOLED },
-        { "short body", get, OK "Content-Length: 3\r\n\r\nab", OK "Content-Length: 3\r\n\r\nab", CONDUIT_CUT,
+          OK "Connection: close\r\n\r\nabc", WRITE_CLOSE, FATE_POOLED },
+        { "short body", get, OK "Content-Length: 3\r\n\r\nab", OK "Content-Length: 3\r\n\r\nab", WRITE_CUT,
           FATE_ABORTED },
-        { "no last chunk", get, OK CHUNKED "\r\n1\r\nx\r\n", OK CHUNKED "\r\n1\r\nx\r\n", CONDUIT_CUT,
+        { "no last chunk", get, OK CHUNKED "\r\n1\r\nx\r\n", OK CHUNKED "\r\n1\r\nx\r\n", WRITE_CUT,
           FATE_ABORTED },
     };
     for (size_t i = 0; i < ARRAY_LEN(rows); i++) {

@@ -12,7 +12,7 @@
 static struct upstream *const first = &rig.servers[0], *const second = &rig.servers[1];
 static const uint8_t zeroes[16384];
 
-static void begin(bool (*serve)(struct conduit *)) {
+static void begin(bool (*serve)(struct client_stream *)) {
     rig_open(rig_config("", "protocol = h2\nresponse_timeout = 10s\npool_timeout = 20s"));
     assert_true(serve(&rig.client));
     if (serve == http2_serve)
@@ -32,7 +32,7 @@ static void begin_with_used_connection(void) {
     client_says(GET);
     rig_server_greets(first);
     rig_server_sends(first, headers_frame(1, END_STREAM, ":status=200|"));
-    assert_int_equal(rig.client.then, CONDUIT_REST);
+    assert_int_equal(rig.client.then, WRITE_REST);
     tape_clear(&rig.client.got);
 }
 
@@ -52,7 +52,7 @@ static void test_an_http1_client_rests_with_the_last_byte(void **state UNUSED) {
                         "HTTP/1.1 103 \r\n\r\nHTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\n");
     server_sends_data(3, END_STREAM, "");
     assert_non_null(strstr(rig.client.got.text, "\r\n\r\nhi"));
-    assert_int_equal(rig.client.then, CONDUIT_REST);
+    assert_int_equal(rig.client.then, WRITE_REST);
     rig_wait(19900);
     assert_int_equal(first->fate, FATE_OPEN);
     rig_wait(200);
@@ -152,7 +152,7 @@ static void test_faults_of_the_server(void **state UNUSED) {
     rig_server_sends(first, headers_frame(5, 0, ":status=200|"));
     server_sends_data(5, 0, "some");
     rig_server_sends(first, number_frame(NGHTTP2_RST_STREAM, 5, NGHTTP2_NO_ERROR));
-    assert_int_equal(rig.client.then, CONDUIT_CUT);
+    assert_int_equal(rig.client.then, WRITE_CUT);
     rig_close();
 
     begin(http1_serve);
@@ -209,7 +209,7 @@ static void test_flow_control_reaches_from_end_to_end(void **state UNUSED) {
     server_sends_data(3, END_STREAM, "end");
     server_closes(); /* a complete response does not need its connection */
     rig_client_reads();
-    assert_int_equal(rig.client.then, CONDUIT_REST);
+    assert_int_equal(rig.client.then, WRITE_REST);
     rig_close();
 }
 
@@ -225,7 +225,7 @@ static void test_each_allocation_may_fail(void **state UNUSED) {
         server_sends_data(1, 0, "y");
         rig_server_sends(first, headers_frame(1, END_STREAM, "b=2|"));
         struck = allocation_fail_stop();
-        if (!struck || (rig.client.then != CONDUIT_CUT && !strstr(rig.client.got.text, "HTTP/1.1 503")))
+        if (!struck || (rig.client.then != WRITE_CUT && !strstr(rig.client.got.text, "HTTP/1.1 503")))
             assert_string_equal(
                 rig.client.got.text,
                 "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n1\r\ny\r\n0\r\nb: 2\r\n\r\n");

@@ -201,11 +201,11 @@ static void test_a_stalled_upload_holds_up_nothing_else(void **state UNUSED) {
     rig_close();
 }
 
-static void client_answers_ping(bool answers, const char *ping, unsigned patience_ms) {
+static void client_answers_ping(bool answers, const char *ping, unsigned timeout_ms) {
     if (answers)
         client_sends(frame(NGHTTP2_PING, NGHTTP2_FLAG_ACK, 0, bytes_of_text(ping)));
     else
-        rig_wait(patience_ms + 100);
+        rig_wait(timeout_ms + 100);
 }
 
 static void test_goaway_takes_two_steps_and_follows_no_response(void **state UNUSED) {
@@ -224,7 +224,7 @@ static void test_goaway_takes_two_steps_and_follows_no_response(void **state UNU
         server_says(first, OK);
         assert_string_equal(client_got(), "PING catch up\nGOAWAY 2147483647 NO_ERROR\nPING farewell\n"
                                           "HEADERS 1 END :status=204|\nGOAWAY 3 NO_ERROR\n" OK_ON("3"));
-        assert_int_equal(rig.client.then, CONDUIT_CLOSE);
+        assert_int_equal(rig.client.then, WRITE_CLOSE);
         rig_close();
     }
 }
@@ -238,7 +238,7 @@ static void test_a_client_that_leaves(void **state UNUSED) {
         assert_int_equal(second->fate, FATE_ABORTED);
         server_says(first, OK);
         assert_int_equal(first->fate, end == INPUT_CUT ? FATE_CLOSED : FATE_POOLED);
-        assert_int_equal(rig.client.then, end == INPUT_CUT ? CONDUIT_CUT : CONDUIT_CLOSE);
+        assert_int_equal(rig.client.then, end == INPUT_CUT ? WRITE_CUT : WRITE_CLOSE);
         rig_close();
     }
 }
@@ -247,7 +247,7 @@ static void test_timeouts(void **state UNUSED) {
     begin("header_timeout = 1s");
     client_sends(bytes_first(headers_frame(1, END_STREAM, GET), 12));
     rig_wait(1100);
-    assert_int_equal(rig.client.then, CONDUIT_CLOSE);
+    assert_int_equal(rig.client.then, WRITE_CLOSE);
     rig_close();
 
     begin("stream_timeout = 3s\nidle_timeout = 1s");
@@ -321,7 +321,7 @@ static void flood_hpack(uint32_t n UNUSED) { /* one large entry in the table, th
 static void test_floods_end_the_connection(void **state UNUSED) {
     static const struct {
         void (*send)(uint32_t);
-        uint32_t least, most;
+        uint32_t min, max;
     } rows[] = { { flood_resets, 501, 501 },
                  { flood_stream_errors, 450, 501 },
                  { flood_pings, 990, 1001 },
@@ -338,7 +338,7 @@ static void test_floods_end_the_connection(void **state UNUSED) {
         uint32_t sent = 0;
         while (!rig.client.ended && sent < 2000)
             rows[i].send(sent++);
-        if (sent < rows[i].least || sent > rows[i].most ||
+        if (sent < rows[i].min || sent > rows[i].max ||
             metrics_total("cssl_limit_refusals_total") == refusals)
             fail_msg("row %zu: ended after %u, or was not counted", i, sent);
         expect_client_got("GOAWAY");

@@ -1,4 +1,5 @@
-/* The relay between a make-believe conduit and a real socket, where the test controls time and order. */
+/* The relay between a make-believe client stream and a real socket, where the test controls time and order.
+ */
 #include "tests/unit/dagent/backend_rig.h"
 
 #include <unistd.h>
@@ -7,54 +8,54 @@
 #include "dagent/protocols.h"
 #include "dagent/tcp/relay.h"
 
-static struct conduit {
-    struct surroundings surroundings;
+static struct client_stream {
+    struct worker_context worker_context;
     const struct protocol *protocol;
     void *state;
     size_t room;
     char written[64];
-    enum conduit_then then;
+    enum write_end then;
     unsigned shuts;
     bool paused;
 } client;
 
-void conduit_serve(struct conduit *conduit, const struct protocol *protocol, void *state) {
-    conduit->protocol = protocol;
-    conduit->state = state;
+void client_stream_serve(struct client_stream *stream, const struct protocol *protocol, void *state) {
+    stream->protocol = protocol;
+    stream->state = state;
 }
 
-struct surroundings *conduit_surroundings(const struct conduit *conduit UNUSED) {
-    client.surroundings = (struct surroundings){ .agenda = &rig.loop->agenda,
-                                                 .config = rig.config,
-                                                 .upstreams = rig.upstreams };
-    return &client.surroundings;
+struct worker_context *client_stream_context(const struct client_stream *stream UNUSED) {
+    client.worker_context = (struct worker_context){ .scheduler = &rig.loop->scheduler,
+                                                     .config = rig.config,
+                                                     .backend_worker = rig.backend_worker };
+    return &client.worker_context;
 }
 
-void conduit_facts(const struct conduit *conduit UNUSED, struct conduit_facts *facts) {
-    *facts = (struct conduit_facts){ .session.listener = BYTES_LITERAL("web") };
+void client_stream_info(const struct client_stream *stream UNUSED, struct connection_info *info) {
+    *info = (struct connection_info){ .session.listener = BYTES_LITERAL("web") };
 }
 
-size_t conduit_room(struct conduit *conduit) {
-    return conduit->room;
+size_t client_stream_room(struct client_stream *stream) {
+    return stream->room;
 }
 
-void conduit_write(struct conduit *conduit, const struct bytes *parts, size_t part_count,
-                   enum conduit_then then) {
-    assert_true(conduit->then < CONDUIT_CLOSE);
+void client_stream_write(struct client_stream *stream, const struct bytes *parts, size_t part_count,
+                         enum write_end then) {
+    assert_true(stream->then < WRITE_CLOSE);
     for (size_t i = 0; i < part_count; i++)
-        bytes_copy(conduit->written + strlen(conduit->written), parts[i]);
-    conduit->then = then;
-    conduit->shuts += then == CONDUIT_SHUT;
+        bytes_copy(stream->written + strlen(stream->written), parts[i]);
+    stream->then = then;
+    stream->shuts += then == WRITE_SHUT;
 }
 
-void conduit_pause(struct conduit *conduit, bool paused) {
-    conduit->paused = paused;
+void client_stream_pause(struct client_stream *stream, bool paused) {
+    stream->paused = paused;
 }
 
 static int start(const char *listener_keys) {
     rig_configure(1, listener_keys, "");
     rig_listen(0);
-    client = (struct conduit){ .room = 32 };
+    client = (struct client_stream){ .room = 32 };
     assert_true(relay_serve(&client));
     client.protocol->on_data(client.state, BYTES_LITERAL("hello"), false);
     int server = rig_accept(0);
@@ -66,8 +67,8 @@ static void end_input(enum input_end end) {
     client.protocol->on_input_end(client.state, end);
 }
 
-static void expect_finish(enum conduit_then then, const char *written) {
-    RIG_RUN_UNTIL(client.then >= CONDUIT_CLOSE);
+static void expect_finish(enum write_end then, const char *written) {
+    RIG_RUN_UNTIL(client.then >= WRITE_CLOSE);
     assert_int_equal(client.then, then);
     assert_string_equal(client.written, written);
     client.protocol->on_close(client.state);
@@ -89,7 +90,7 @@ static void a_cut_delivers_all_and_is_clean_only_after_close_notify(void **state
         if (closed_first)
             end_input(INPUT_CLOSED);
         end_input(INPUT_CUT);
-        expect_finish(CONDUIT_CUT, "");
+        expect_finish(WRITE_CUT, "");
         assert_int_equal(rig_read_to_end(server, closed_first), sent);
     }
 }
@@ -111,7 +112,7 @@ static void a_bare_fin_lasts_while_the_backend_speaks_or_cannot(void **state UNU
     client.protocol->on_room(client.state);
     RIG_RUN_UNTIL(strlen(client.written) == 4);
     rig_pass_time(1100);
-    expect_finish(CONDUIT_CUT, "xxxy");
+    expect_finish(WRITE_CUT, "xxxy");
     rig_read_to_end(server, false);
 }
 
@@ -119,10 +120,10 @@ static void a_backend_that_has_closed_for_good_ends_the_relay(void **state UNUSE
     int server = start("");
     rig_send(server, "bye");
     close(server);
-    RIG_RUN_UNTIL(client.then == CONDUIT_SHUT);
+    RIG_RUN_UNTIL(client.then == WRITE_SHUT);
     RIG_RUN_UNTIL(
-        (client.protocol->on_data(client.state, BYTES_LITERAL("more"), false), client.then != CONDUIT_SHUT));
-    expect_finish(CONDUIT_CLOSE, "bye");
+        (client.protocol->on_data(client.state, BYTES_LITERAL("more"), false), client.then != WRITE_SHUT));
+    expect_finish(WRITE_CLOSE, "bye");
 }
 
 static void pass_to_successor(void) {
@@ -141,7 +142,7 @@ static void a_successor_delivers_the_backlog_and_the_clients_end(void **state UN
     pass_to_successor();
     assert_true(client.paused);
     assert_int_equal(rig_read_to_end(server, true), sent);
-    expect_finish(CONDUIT_CLOSE, "reply");
+    expect_finish(WRITE_CLOSE, "reply");
 }
 
 static void a_successor_does_not_repeat_the_backends_end(void **state UNUSED) {
@@ -152,7 +153,7 @@ static void a_successor_does_not_repeat_the_backends_end(void **state UNUSED) {
     rig_turn();
     client.protocol->on_data(client.state, BYTES_LITERAL("late"), false);
     end_input(INPUT_CLOSED);
-    expect_finish(CONDUIT_CLOSE, "");
+    expect_finish(WRITE_CLOSE, "");
     assert_int_equal(client.shuts, 1);
     assert_int_equal(rig_read_to_end(server, true), 4);
 }
@@ -162,7 +163,7 @@ static void a_failed_allocation_ends_only_that_relay(void **state UNUSED) {
     rig_listen(0);
     bool struck = true;
     for (unsigned successes = 0; struck; successes++) {
-        client = (struct conduit){ .room = 32 };
+        client = (struct client_stream){ .room = 32 };
         allocation_fail_after(successes);
         if (relay_serve(&client)) {
             client.protocol->on_data(client.state, BYTES_LITERAL("hello"), false);
@@ -175,7 +176,7 @@ static void a_failed_allocation_ends_only_that_relay(void **state UNUSED) {
         }
         struck = allocation_fail_stop();
     }
-    assert_int_equal(client.then, CONDUIT_MORE);
+    assert_int_equal(client.then, WRITE_MORE);
 }
 
 int main(void) {

@@ -3,15 +3,15 @@
 #include "dagent/session/replication.h"
 #include "tests/unit/support/stub_channel.h"
 
-enum { OWNER = 7, STRANGER = 8, LEASE_MS = 10000, TOMBSTONE_MS = 3000, MOST = 3 };
+enum { OWNER = 7, UNAUTHENTICATED = 8, LEASE_MS = 10000, TOMBSTONE_MS = 3000, MOST = 3 };
 
 static struct table *table;
-static struct claimant claimant;
+static struct session_owner owner;
 
 static int set_up(void **state UNUSED) {
     table = table_new();
     table_configure(table, LEASE_MS, MOST);
-    claimant = (struct claimant){ .lineage = OWNER };
+    owner = (struct session_owner){ .owner_id = OWNER };
     return 0;
 }
 
@@ -38,7 +38,7 @@ static enum push_result push(uint8_t number) {
 /* Claims it and leaves it again. */
 static enum claim_result visit(struct msg_attach attach) {
     struct session *session;
-    enum claim_result result = table_claim(table, &attach, &claimant, &session);
+    enum claim_result result = table_claim(table, &attach, &owner, &session);
     if (result == CLAIMED) {
         table_leave(table, session, &attach.cursor);
         table_unpin(table, session);
@@ -54,7 +54,7 @@ static void fences_by_owner_epoch_and_cursor(void **state UNUSED) {
     static const struct tls_position at = { 1, 5, 20 };
     const struct {
         const char *name;
-        uint64_t lineage;
+        uint64_t owner_id;
         uint32_t epoch;
         struct tls_position read, write;
         enum claim_result want;
@@ -62,7 +62,7 @@ static void fences_by_owner_epoch_and_cursor(void **state UNUSED) {
         { "the same place", OWNER, 4, at, at, CLAIMED },
         { "further on", OWNER, 9, { 1, 6, 21 }, { 1, 9, 24 }, CLAIMED },
         { "the next key", OWNER, 4, { 2, 0, 21 }, { 2, 0, 21 }, CLAIMED },
-        { "another GAgent", STRANGER, 4, at, at, CLAIM_FOREIGN },
+        { "another GAgent", UNAUTHENTICATED, 4, at, at, CLAIM_FOREIGN },
         { "the same epoch", OWNER, 3, at, at, CLAIM_STALE },
         { "an older epoch", OWNER, 2, { 1, 6, 21 }, at, CLAIM_STALE },
         { "a lower read count", OWNER, 4, { 1, 5, 19 }, at, CLAIM_STALE },
@@ -78,7 +78,7 @@ static void fences_by_owner_epoch_and_cursor(void **state UNUSED) {
         push_as((struct msg_session){ .id = id_of(1), .owner = OWNER }, i % 2 ? &seen : NULL);
         if (i % 2 == 0)
             visit((struct msg_attach){ .id = id_of(1), .epoch = seen.epoch, .cursor = seen.cursor });
-        claimant.lineage = rows[i / 2].lineage;
+        owner.owner_id = rows[i / 2].owner_id;
         struct tls_cursor cursor = { .read = rows[i / 2].read, .write = rows[i / 2].write };
         enum claim_result got =
             visit((struct msg_attach){ .id = id_of(1), .epoch = rows[i / 2].epoch, .cursor = cursor });
@@ -93,9 +93,9 @@ static void starts_no_earlier_than_the_handshake_ended(void **state UNUSED) {
     assert_int_equal(visit_at(1, 1), CLAIM_STALE);
 }
 
-static void has_one_claimant_at_a_time(void **state UNUSED) {
+static void has_one_owner_at_a_time(void **state UNUSED) {
     push(1);
-    struct claimant first = { .lineage = OWNER };
+    struct session_owner first = { .owner_id = OWNER };
     struct session *session;
     assert_int_equal(table_claim(table, &(struct msg_attach){ .id = id_of(1), .epoch = 1 }, &first, &session),
                      CLAIMED);
@@ -111,7 +111,7 @@ static void has_one_claimant_at_a_time(void **state UNUSED) {
 static void never_overwrites(void **state UNUSED) {
     assert_int_equal(push(1), PUSH_ADDED);
     assert_int_equal(visit_at(1, 5), CLAIMED);
-    struct msg_session other = { .id = id_of(1), .owner = STRANGER };
+    struct msg_session other = { .id = id_of(1), .owner = UNAUTHENTICATED };
     assert_int_equal(push_as(other, NULL), PUSH_KNOWN);
     assert_int_equal(push_as(other, &(struct msg_copy_entry){ .epoch = 1 }), PUSH_KNOWN);
     other.id.bytes[SESSION_ID_LEN - 1] = 1;
@@ -123,7 +123,7 @@ static void never_overwrites(void **state UNUSED) {
 
 static void a_release_leaves_a_tombstone_before_or_after_the_push(void **state UNUSED) {
     push(1);
-    table_release(table, id_of(1), STRANGER);
+    table_release(table, id_of(1), UNAUTHENTICATED);
     assert_int_equal(table_count(table), 1);
     for (uint8_t number = 1; number <= 2; number++) {
         table_release(table, id_of(number), OWNER);
@@ -140,7 +140,7 @@ static void a_lease_lasts_while_its_owner_renews_it(void **state UNUSED) {
     for (uint8_t number = 1; number <= 3; number++)
         push(number);
     table_sweep(table, LEASE_MS - 1);
-    assert_true(table_renew(table, id_of(1), OWNER) && table_renew(table, id_of(2), STRANGER));
+    assert_true(table_renew(table, id_of(1), OWNER) && table_renew(table, id_of(2), UNAUTHENTICATED));
     assert_false(table_renew(table, id_of(4), OWNER));
     table_sweep(table, LEASE_MS);
     assert_int_equal(table_count(table), 1);
@@ -153,7 +153,7 @@ static void keeps_a_pinned_session_through_expiry_and_release(void **state UNUSE
     struct session *session = NULL;
     uint32_t pins = 0; /* its count must not wrap, however many streams end in one turn */
     for (struct msg_attach attach = { .id = id_of(1), .epoch = 1 };
-         pins < UINT16_MAX && table_claim(table, &attach, &claimant, &session) == CLAIMED;
+         pins < UINT16_MAX && table_claim(table, &attach, &owner, &session) == CLAIMED;
          attach.epoch++, pins++)
         table_leave(table, session, &attach.cursor);
     assert_in_range(pins, 1000, UINT16_MAX - 1);
@@ -183,23 +183,23 @@ static void copies_to_a_peer_only_the_live_sessions_that_it_is_to_hold(void **st
     visit_at(1, 4);
     push(2);
     table_release(table, id_of(2), OWNER);
-    push_as((struct msg_session){ .id = id_of(3), .holders = BYTES_LITERAL("somebody") }, NULL);
-    static struct agenda agenda;
-    struct copier copier;
+    push_as((struct msg_session){ .id = id_of(3), .replicas = BYTES_LITERAL("somebody") }, NULL);
+    static struct scheduler scheduler;
+    struct replication replication;
     struct stub_channel peer;
-    agenda_init(&agenda);
-    copier_init(&copier, &agenda, table, ignore, NULL);
+    scheduler_init(&scheduler);
+    replication_init(&replication, &scheduler, table, ignore, NULL);
     stub_init(&peer, ROLE_DAGENT, ROLE_DAGENT, "d2");
-    stub_open(&peer, &copier_channels, &copier);
-    assert_true(stub_next(&peer, MSG_COPY_REQUEST).type && copier.awaited == 1);
+    stub_open(&peer, &replication_channels, &replication);
+    assert_true(stub_next(&peer, MSG_COPY_REQUEST).type && replication.awaited == 1);
     msg_copy_request_send(&peer.script, &(struct msg_copy_request){ 0 }, NO_PAYLOAD);
     assert_true(stub_play(&peer));
     struct msg_copy_entry entry;
     assert_true(msg_copy_entry_decode(stub_next(&peer, MSG_COPY_ENTRY).fields, &entry) && entry.epoch == 4);
     assert_true(!stub_next(&peer, MSG_COPY_ENTRY).type && stub_next(&peer, MSG_COPY_END).type);
     stub_close(&peer);
-    assert_int_equal(copier.awaited, 0);
-    copier_stop(&copier);
+    assert_int_equal(replication.awaited, 0);
+    replication_stop(&replication);
 }
 
 int main(void) {
@@ -207,7 +207,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(fences_by_owner_epoch_and_cursor),
         TEST(starts_no_earlier_than_the_handshake_ended),
-        TEST(has_one_claimant_at_a_time),
+        TEST(has_one_owner_at_a_time),
         TEST(never_overwrites),
         TEST(a_release_leaves_a_tombstone_before_or_after_the_push),
         TEST(a_lease_lasts_while_its_owner_renews_it),

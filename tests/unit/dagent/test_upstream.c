@@ -45,8 +45,8 @@ static const struct upstream_handler handler = { on_connected, room, on_data, on
 
 static struct upstream *open_app(enum upstream_reuse reuse) {
     owner = (struct owner){ .room = sizeof owner.data - 1 };
-    struct upstream_request request = { .backend = rig.config->backends, .reuse = reuse };
-    return upstream_open(rig.upstreams, &request, &handler, NULL);
+    struct upstream_options request = { .backend = rig.config->backends, .reuse = reuse };
+    return upstream_open(rig.backend_worker, &request, &handler, NULL);
 }
 
 static void write_text(struct upstream *upstream, const char *text) {
@@ -111,7 +111,7 @@ static void tells_its_three_failures_apart(void **state UNUSED) {
     struct config_backend removed = { .name = "gone" };
     owner.ended = false;
     expect_end(
-        upstream_open(rig.upstreams, &(struct upstream_request){ .backend = &removed }, &handler, NULL),
+        upstream_open(rig.backend_worker, &(struct upstream_options){ .backend = &removed }, &handler, NULL),
         UPSTREAM_NO_SERVER);
 }
 
@@ -164,8 +164,8 @@ static void a_reload_keeps_only_connections_that_are_still_good(void **state UNU
     upstream_release(connect_one("", &server));
     const struct config *older = config_ref(rig.config);
     rig_configure(2, "", "balance = least_connections");
-    struct upstream_request request = { .backend = older->backends, .reuse = REUSE_ANY };
-    struct upstream *upstream = upstream_open(rig.upstreams, &request, &handler, NULL);
+    struct upstream_options request = { .backend = older->backends, .reuse = REUSE_ANY };
+    struct upstream *upstream = upstream_open(rig.backend_worker, &request, &handler, NULL);
     config_unref(older);
     assert_true(upstream_reused(upstream) && upstream_wanted(upstream));
     rig_configure(2, "", "protocol = h2");
@@ -257,8 +257,8 @@ static void give_up(void *upstream, enum upstream_end end UNUSED) {
 
 static struct upstream *share_one(bool takes_more) {
     static const struct upstream_handler sharing = { .on_end = give_up };
-    struct upstream *upstream =
-        upstream_open_shared(rig.upstreams, &(struct upstream_request){ .backend = rig.config->backends });
+    struct upstream *upstream = upstream_open_shared(
+        rig.backend_worker, &(struct upstream_options){ .backend = rig.config->backends });
     if (!upstream_owner(upstream))
         upstream_set_owner(upstream, &sharing, upstream);
     upstream_share(upstream, 1, takes_more);
@@ -282,16 +282,17 @@ static void survives_each_failed_allocation(void **state UNUSED) {
     for (unsigned successes = 0; struck; successes++) {
         allocation_fail_after(successes);
         struct backends *backends = backends_new(rig.loop, rig.config, &(struct error){ 0 });
-        struct upstreams *upstreams = backends ? upstreams_new(backends, rig.loop) : NULL;
-        struct upstream_request request = { .backend = rig.config->backends, .preface = BYTES_LITERAL("hi") };
+        struct backend_worker *backend_worker = backends ? backend_worker_new(backends, rig.loop) : NULL;
+        struct upstream_options request = { .backend = rig.config->backends, .preface = BYTES_LITERAL("hi") };
         owner = (struct owner){ .room = 1 };
-        struct upstream *upstream = upstreams ? upstream_open(upstreams, &request, &handler, NULL) : NULL;
+        struct upstream *upstream =
+            backend_worker ? upstream_open(backend_worker, &request, &handler, NULL) : NULL;
         if (upstream) {
             write_text(upstream, "request");
             RIG_RUN_UNTIL(owner.ended || owner.connects > 0);
             upstream_close(upstream, true);
         }
-        upstreams_free(upstreams);
+        backend_worker_free(backend_worker);
         backends_free(backends);
         struck = allocation_fail_stop();
     }

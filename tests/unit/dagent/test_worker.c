@@ -108,7 +108,7 @@ static void bounds_what_is_parked(void **state UNUSED) {
                             bytes_of(records, sizeof records));
         assert_true(rig_play(G1));
     }
-    assert_in_range(rig.depot->parked_bytes, PARKED_BYTES_MAX / 2, PARKED_BYTES_MAX);
+    assert_in_range(rig.worker->parked_bytes, PARKED_BYTES_MAX / 2, PARKED_BYTES_MAX);
 }
 
 static void tells_replayed_input_from_fresh(void **state UNUSED) {

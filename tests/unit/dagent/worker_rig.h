@@ -1,5 +1,5 @@
-/* A depot between stubs: a GAgent with two channels, another GAgent and an HAgent. It supplies protocols.h as
- * an echo, so one file of a program includes it. */
+/* A worker between stubs: a GAgent with two channels, another GAgent and an HAgent. It supplies protocols.h
+ * as an echo, so one file of a program includes it. */
 #pragma once
 
 #include "dagent/protocols.h"
@@ -12,9 +12,9 @@ enum { G1, G1_AGAIN, G2, H1, RIG_PEERS };
 enum rig_protocol { RIG_NONE, RIG_HTTP1, RIG_LOST_REQUEST, RIG_HTTP2, RIG_RELAY };
 
 static struct {
-    struct agenda agenda;
+    struct scheduler scheduler;
     struct table *table;
-    struct depot *depot;
+    struct dagent_worker *worker;
     struct stub_channel peers[RIG_PEERS];
     enum rig_protocol protocol; /* the last to start */
     unsigned copies_asked, conduits;
@@ -22,51 +22,51 @@ static struct {
     bool copying;
 } rig;
 
-static inline void echo_data(void *conduit, struct bytes plaintext, bool replayed) {
+static inline void echo_data(void *stream, struct bytes plaintext, bool replayed) {
     *(replayed ? &rig.replayed : &rig.fresh) += plaintext.len;
-    conduit_write(conduit, &plaintext, 1,
-                  plaintext.at[plaintext.len - 1] == '\n' ? CONDUIT_REST : CONDUIT_MORE);
+    client_stream_write(stream, &plaintext, 1,
+                        plaintext.at[plaintext.len - 1] == '\n' ? WRITE_REST : WRITE_MORE);
 }
 
-static inline void echo_end(void *conduit, enum input_end end) {
-    conduit_finish(conduit, end == INPUT_CLOSED);
+static inline void echo_end(void *stream, enum input_end end) {
+    client_stream_finish(stream, end == INPUT_CLOSED);
 }
 
-static inline void echo_room(void *conduit UNUSED) {
+static inline void echo_room(void *stream UNUSED) {
 }
 
-static inline void echo_close(void *conduit UNUSED) {
+static inline void echo_close(void *stream UNUSED) {
     rig.conduits--;
 }
 
-static inline bool echo_serve(struct conduit *conduit, enum rig_protocol protocol) {
+static inline bool echo_serve(struct client_stream *stream, enum rig_protocol protocol) {
     static const struct protocol echo = {
         .on_data = echo_data, .on_input_end = echo_end, .on_room = echo_room, .on_close = echo_close
     };
-    conduit_serve(conduit, &echo, conduit);
+    client_stream_serve(stream, &echo, stream);
     rig.protocol = protocol;
     rig.conduits++;
     return true;
 }
 
-bool http1_serve(struct conduit *conduit) {
-    return echo_serve(conduit, RIG_HTTP1);
+bool http1_serve(struct client_stream *stream) {
+    return echo_serve(stream, RIG_HTTP1);
 }
 
-void http1_answer_lost_request(struct conduit *conduit) { /* like the real one, it answers later */
-    echo_serve(conduit, RIG_LOST_REQUEST);
+void http1_answer_lost_request(struct client_stream *stream) { /* like the real one, it answers later */
+    echo_serve(stream, RIG_LOST_REQUEST);
 }
 
-bool http2_serve(struct conduit *conduit) {
-    return echo_serve(conduit, RIG_HTTP2);
+bool http2_serve(struct client_stream *stream) {
+    return echo_serve(stream, RIG_HTTP2);
 }
 
-bool relay_serve(struct conduit *conduit) {
-    return echo_serve(conduit, RIG_RELAY);
+bool relay_serve(struct client_stream *stream) {
+    return echo_serve(stream, RIG_RELAY);
 }
 
-bool relay_resume(struct conduit *conduit, struct relay_state *relay UNUSED) {
-    return echo_serve(conduit, RIG_RELAY);
+bool relay_resume(struct client_stream *stream, struct relay_state *relay UNUSED) {
+    return echo_serve(stream, RIG_RELAY);
 }
 
 static inline void rig_recheck_others(void *context UNUSED, bool all UNUSED) {
@@ -88,7 +88,7 @@ static inline bool rig_take_relay(void *context UNUSED, struct session_id id UNU
 static inline void rig_link(size_t index) {
     static const char *const names[] = { "g1", "g1", "g2", "h1" };
     stub_init(&rig.peers[index], ROLE_DAGENT, index == H1 ? ROLE_HAGENT : ROLE_GAGENT, names[index]);
-    stub_open(&rig.peers[index], &depot_channels, rig.depot);
+    stub_open(&rig.peers[index], &dagent_worker_channels, rig.worker);
 }
 
 static inline void rig_start(void) {
@@ -101,14 +101,14 @@ static inline void rig_start(void) {
                          "cssl.conf", &(struct error){ "" });
     log_threshold = LEVEL_ERROR;
     memset(&rig, 0, sizeof rig);
-    agenda_init(&rig.agenda);
+    scheduler_init(&rig.scheduler);
     rig.table = table_new();
     table_configure(rig.table, RIG_LEASE_MS, RIG_SESSIONS_MAX);
-    struct depot_hooks hooks = {
-        rig_recheck_others, rig_copy_again, rig_copying, NULL, rig_take_relay, NULL
-    };
-    rig.depot =
-        depot_new(&(struct surroundings){ .agenda = &rig.agenda, .config = config }, rig.table, &hooks);
+    struct dagent_worker_hooks hooks = { rig_recheck_others, rig_copy_again,
+                                         rig_copying,        NULL,
+                                         rig_take_relay,     NULL };
+    rig.worker = dagent_worker_new(&(struct worker_context){ .scheduler = &rig.scheduler, .config = config },
+                                   rig.table, &hooks);
     for (size_t i = 0; i < RIG_PEERS; i++)
         rig_link(i);
 }
@@ -116,26 +116,26 @@ static inline void rig_start(void) {
 static inline void rig_stop(void) {
     for (size_t i = 0; i < RIG_PEERS; i++)
         stub_close(&rig.peers[i]);
-    if (rig.depot->parked_bytes != 0 || rig.depot->parked_count != 0)
+    if (rig.worker->parked_bytes != 0 || rig.worker->parked_count != 0)
         abort();
-    depot_free(rig.depot);
+    dagent_worker_free(rig.worker);
     table_free(rig.table);
-    if (rig.conduits != 0 || metrics_total("cssl_sessions") != 0 || depot_streams_total() != 0)
+    if (rig.conduits != 0 || metrics_total("cssl_sessions") != 0 || dagent_worker_streams_total() != 0)
         abort();
 }
 
 static inline void rig_wait(uint64_t ms) {
-    agenda_finish_turn(&rig.agenda);
-    for (uint64_t until_ms = rig.agenda.now_ms + ms; rig.agenda.now_ms < until_ms;) {
-        agenda_tick(&rig.agenda);
-        agenda_finish_turn(&rig.agenda);
+    scheduler_run_deferred(&rig.scheduler);
+    for (uint64_t until_ms = rig.scheduler.now_ms + ms; rig.scheduler.now_ms < until_ms;) {
+        scheduler_tick(&rig.scheduler);
+        scheduler_run_deferred(&rig.scheduler);
     }
-    table_sweep(rig.table, rig.agenda.now_ms);
+    table_sweep(rig.table, rig.scheduler.now_ms);
 }
 
 static inline bool rig_play(size_t peer) {
     bool sound = stub_play(&rig.peers[peer]);
-    agenda_finish_turn(&rig.agenda);
+    scheduler_run_deferred(&rig.scheduler);
     return sound;
 }
 
@@ -167,8 +167,8 @@ static inline struct record_layer rig_client(void) {
 /* Adds the client's next records to the peer's script. */
 static inline void rig_say(size_t peer, uint64_t stream, struct record_layer *client, struct bytes text) {
     struct msg_records_up up = { stream };
-    size_t most = record_layer_sealed_max(client, text.len);
-    struct writer out = writer_of(msg_records_up_reserve(&rig.peers[peer].script, &up, most), most);
+    size_t max = record_layer_sealed_max(client, text.len);
+    struct writer out = writer_of(msg_records_up_reserve(&rig.peers[peer].script, &up, max), max);
     if (!out.at || !record_layer_seal(client, &text, 1, &out))
         abort();
     msg_records_up_commit(&rig.peers[peer].script, &up, out.len);

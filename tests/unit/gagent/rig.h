@@ -17,9 +17,9 @@ struct rig_client {
 };
 
 static struct {
-    struct agenda agenda;
+    struct scheduler scheduler;
     struct dispatcher *dispatcher;
-    struct door *door;
+    struct listener_settings *listener;
     struct stub_channel agents[RIG_AGENTS];
     struct rig_client clients[RIG_CLIENTS]; /* the index is the stream's number */
 } rig;
@@ -71,13 +71,13 @@ static inline void rig_link(size_t index) {
 static inline void rig_start(void) {
     log_threshold = LEVEL_ERROR;
     memset(&rig, 0, sizeof rig);
-    agenda_init(&rig.agenda);
+    scheduler_init(&rig.scheduler);
     struct dispatcher_settings settings = { .session_lease = RIG_LEASE_MS, .buffered_max = MIB };
-    rig.dispatcher = dispatcher_new(&rig.agenda, &settings, 0);
-    rig.door = dispatcher_door(rig.dispatcher, BYTES_LITERAL("web"));
-    rig.door->handshake_timeout = RIG_HANDSHAKE_MS;
-    rig.door->idle_timeout = RIG_IDLE_MS;
-    rig.door->stream_timeout = RIG_STREAM_MS;
+    rig.dispatcher = dispatcher_new(&rig.scheduler, &settings, 0);
+    rig.listener = dispatcher_listener(rig.dispatcher, BYTES_LITERAL("web"));
+    rig.listener->handshake_timeout = RIG_HANDSHAKE_MS;
+    rig.listener->idle_timeout = RIG_IDLE_MS;
+    rig.listener->stream_timeout = RIG_STREAM_MS;
     for (size_t i = 0; i < RIG_AGENTS; i++)
         rig_link(i);
 }
@@ -86,7 +86,7 @@ static inline void rig_stop(void) {
     dispatcher_cut_all(rig.dispatcher, "the test is over");
     for (size_t i = 0; i < RIG_AGENTS; i++)
         stub_close(&rig.agents[i]);
-    door_leave(rig.door);
+    listener_settings_unref(rig.listener);
     dispatcher_free(rig.dispatcher);
     for (size_t i = 0; i < RIG_CLIENTS; i++)
         buffer_free(&rig.clients[i].got);
@@ -95,10 +95,10 @@ static inline void rig_stop(void) {
 }
 
 static inline void rig_wait(uint64_t ms) {
-    agenda_finish_turn(&rig.agenda);
-    for (uint64_t until_ms = rig.agenda.now_ms + ms; rig.agenda.now_ms < until_ms;) {
-        agenda_tick(&rig.agenda);
-        agenda_finish_turn(&rig.agenda);
+    scheduler_run_deferred(&rig.scheduler);
+    for (uint64_t until_ms = rig.scheduler.now_ms + ms; rig.scheduler.now_ms < until_ms;) {
+        scheduler_tick(&rig.scheduler);
+        scheduler_run_deferred(&rig.scheduler);
     }
 }
 
@@ -107,7 +107,7 @@ static inline void rig_accept(size_t index, uint8_t host, bool expect_proxy_head
     buffer_free(&rig.clients[index].got);
     rig.clients[index] = (struct rig_client){ .flow = flow, .room = SIZE_MAX };
     flow->client = (struct ip_port){ 4, { 10, 0, 0, host }, 1 };
-    if (flow_enrol(flow, rig.dispatcher, rig.door, index))
+    if (flow_init(flow, rig.dispatcher, rig.listener, index))
         flow_begin(flow, expect_proxy_header);
 }
 
@@ -122,29 +122,29 @@ static inline size_t rig_send(size_t index, struct bytes input) {
         flow_on_input(client->flow, &room, piece.len);
         input = bytes_after(input, piece.len);
     }
-    agenda_finish_turn(&rig.agenda);
+    scheduler_run_deferred(&rig.scheduler);
     return input.len;
 }
 
 /* The agent that the client's flow is at, or NULL. */
 static inline struct stub_channel *rig_agent_of(size_t index) {
     const struct flow *flow = rig.clients[index].flow;
-    return flow && flow->route ? CONTAINER_OF(flow->route->channel, struct stub_channel, channel) : NULL;
+    return flow && flow->link ? CONTAINER_OF(flow->link->channel, struct stub_channel, channel) : NULL;
 }
 
 static inline bool rig_play(struct stub_channel *agent) {
     bool sound = stub_play(agent);
-    agenda_finish_turn(&rig.agenda);
+    scheduler_run_deferred(&rig.scheduler);
     return sound;
 }
 
 #define RIG_HELLO BYTES_LITERAL("\x16\3\1\0\2hi")
 #define RIG_DATA BYTES_LITERAL("\x17\3\3\0\4data")
 
-static inline void rig_hand_over(size_t index, size_t consumed, bool movable, struct bytes holders) {
+static inline void rig_hand_over(size_t index, size_t consumed, bool movable, struct bytes replicas) {
     struct stub_channel *hagent = rig_agent_of(index);
     struct msg_handshake_done done = {
-        index, { { 1, (uint8_t)index } }, (uint32_t)consumed, .holders = holders, .movable = movable
+        index, { { 1, (uint8_t)index } }, (uint32_t)consumed, .replicas = replicas, .movable = movable
     };
     msg_handshake_done_send(&hagent->script, &done, NO_PAYLOAD);
     rig_play(hagent);

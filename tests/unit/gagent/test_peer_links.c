@@ -89,13 +89,13 @@ static void source_moves_only_the_addresses_of_an_agent_that_left(void **state U
         assert_true((rig_establish(i, true) == first[i]) == (first[i] != &rig.agents[D2]));
 }
 
-static void attaches_renews_and_releases_only_at_holders(void **state UNUSED) {
-    uint8_t holders[8];
-    struct writer out = writer_of(holders, sizeof holders);
+static void attaches_renews_and_releases_only_at_replicas(void **state UNUSED) {
+    uint8_t replicas[8];
+    struct writer out = writer_of(replicas, sizeof replicas);
     put_u64(&out, node_name_hash("d3"));
     rig_accept(0, 0, false);
     rig_send(0, RIG_HELLO);
-    rig_hand_over(0, RIG_HELLO.len, true, bytes_of(holders, sizeof holders));
+    rig_hand_over(0, RIG_HELLO.len, true, bytes_of(replicas, sizeof replicas));
     assert_int_equal(agent_of(0), D3);
     rig_wait(RIG_LEASE_MS / 2);
     flow_cut(rig.clients[0].flow, "test");
@@ -166,7 +166,7 @@ int main(void) {
         TEST(least_load_fills_the_emptiest),
         TEST(round_robin_takes_turns_whatever_the_load),
         TEST(source_moves_only_the_addresses_of_an_agent_that_left),
-        TEST(attaches_renews_and_releases_only_at_holders),
+        TEST(attaches_renews_and_releases_only_at_replicas),
         TEST(retries_only_a_hello_that_was_not_answered),
         TEST(tries_each_dagent_once_after_a_miss),
         TEST(an_old_miss_does_not_bar_a_failover),

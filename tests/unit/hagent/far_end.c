@@ -7,7 +7,7 @@ static void stay_asleep(struct channel *channel UNUSED) {
 
 void far_end_init(struct far_end *end, enum role role, const char *name, uint64_t instance) {
     struct peer peer = {
-        .role = role, .name_hash = node_name_hash(name), .instance = instance, .lineage = ~instance
+        .role = role, .name_hash = node_name_hash(name), .instance = instance, .owner_id = ~instance
     };
     *end = (struct far_end){ .channel = { .peer = peer, .wake = stay_asleep } };
     assert_non_null(buffer_reserve(&end->last, 16 * KIB)); /* so that reading allocates nothing */

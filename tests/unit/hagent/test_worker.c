@@ -25,8 +25,8 @@ static const struct config *config;
 static struct sites *sites;
 static struct ticket_keys *ticket_keys;
 
-static struct agenda agenda;
-static struct handshaker handshaker;
+static struct scheduler scheduler;
+static struct hagent_worker core;
 static struct far_end gagent, dagent, script;
 static struct buffer hello;
 
@@ -82,11 +82,11 @@ static SSL *client_new(const char *suite) {
 }
 
 static int set_up(void **state UNUSED) {
-    agenda_init(&agenda);
-    handshaker = (struct handshaker){ .agenda = &agenda };
-    handshaker_init(&handshaker);
-    handshaker_configure(&handshaker, config, sites);
-    handshaker_set_ticket_keys(&handshaker, ticket_keys);
+    scheduler_init(&scheduler);
+    core = (struct hagent_worker){ .scheduler = &scheduler };
+    hagent_worker_init(&core);
+    hagent_worker_configure(&core, config, sites);
+    hagent_worker_set_ticket_keys(&core, ticket_keys);
     far_end_init(&gagent, ROLE_GAGENT, "g1", 1);
     far_end_init(&dagent, ROLE_DAGENT, "d1", 2);
     far_end_init(&script, ROLE_HAGENT, "h1", 3);
@@ -94,26 +94,26 @@ static int set_up(void **state UNUSED) {
     SSL_do_handshake(client);
     libssl_peer_drain(client, &hello);
     SSL_free(client);
-    return !handshaker_links.on_open(&handshaker, &gagent.channel) ||
-           !handshaker_links.on_open(&handshaker, &dagent.channel);
+    return !hagent_worker_links.on_open(&core, &gagent.channel) ||
+           !hagent_worker_links.on_open(&core, &dagent.channel);
 }
 
 static int tear_down(void **state UNUSED) {
-    handshaker_links.on_close(&handshaker, &gagent.channel);
+    hagent_worker_links.on_close(&core, &gagent.channel);
     if (dagent.channel.owner)
-        handshaker_links.on_close(&handshaker, &dagent.channel);
-    handshaker_free(&handshaker);
+        hagent_worker_links.on_close(&core, &dagent.channel);
+    hagent_worker_free(&core);
     far_end_free(&gagent);
     far_end_free(&dagent);
     far_end_free(&script);
     buffer_free(&hello);
-    return handshaker.has_dagent || handshaker.open || handshaker.hellos || tally_read().open ||
-           tally_read().queued;
+    return core.has_dagent || core.open || core.hellos || handshake_stats_read().open ||
+           handshake_stats_read().queued;
 }
 
 static bool play_script(void) {
     struct frame frame = far_end_next(&script);
-    return handshaker_links.on_frame(&handshaker, &gagent.channel, &frame);
+    return hagent_worker_links.on_frame(&core, &gagent.channel, &frame);
 }
 
 static bool begin(uint64_t stream, const char *listener, struct bytes records) {
@@ -148,13 +148,13 @@ static struct bytes expect_failure(uint64_t stream, bool retry) {
 }
 
 static void expect_step(uint8_t type, uint64_t stream) {
-    assert_true(handshaker_run_step(&handshaker));
+    assert_true(hagent_worker_run_step(&core));
     expect(type, stream);
 }
 
 static void wait_ms(uint64_t span) {
-    for (uint64_t end = agenda.now_ms + span; agenda.now_ms < end;)
-        agenda_tick(&agenda);
+    for (uint64_t end = scheduler.now_ms + span; scheduler.now_ms < end;)
+        scheduler_tick(&scheduler);
 }
 
 struct result {
@@ -177,7 +177,7 @@ static struct result shake_hands(SSL *client, const char *listener, struct bytes
             assert_true(begin(7, listener, buffer_bytes(&result.sent)));
         else
             send_up(7, bytes_after(buffer_bytes(&result.sent), before), false);
-        assert_true(handshaker_run_step(&handshaker));
+        assert_true(hagent_worker_run_step(&core));
         frame = far_end_next(&gagent);
         libssl_peer_feed(client, frame.payload);
         struct msg_handshake_down down;
@@ -234,7 +234,7 @@ static void hands_over_full_and_resumed_sessions_with_the_clients_identity(void 
             assert_true(SSL_set_session(client, ticket));
             struct result result = shake_hands(client, "web", BYTES_LITERAL("GET"));
             assert_true(result.session.resumed == resumed && result.done.movable);
-            assert_int_equal(result.session.owner, gagent.channel.peer.lineage);
+            assert_int_equal(result.session.owner, gagent.channel.peer.owner_id);
             assert_true(bytes_equal(result.session.sni, BYTES_LITERAL("site.test")));
             assert_true(bytes_equal(result.session.listener, BYTES_LITERAL("web")));
             assert_true(bytes_equal(result.session.client_subject, BYTES_LITERAL("CN=Zo\\C3\\AB\\, A")));
@@ -265,7 +265,7 @@ static void only_http1_is_movable(void **state UNUSED) {
         const char *listener, *alpn;
         bool movable;
     } rows[] = { { "web", "\x08http/1.1", true }, { "web", "\x02h2", false }, { "raw", "", false } };
-    handshaker_set_ticket_keys(&handshaker, NULL);
+    hagent_worker_set_ticket_keys(&core, NULL);
     for (size_t i = 0; i < ARRAY_LEN(rows); i++) {
         SSL *client = client_new(TLS13);
         struct bytes alpn = bytes_of_text(rows[i].alpn);
@@ -294,7 +294,7 @@ static void ends_a_hello_that_never_ends(void **state UNUSED) {
     size_t sent = 0;
     for (; buffer_len(&gagent.channel.out) == 0; sent += 6) {
         send_up(1, BYTES_LITERAL("\x16\3\1\0\1a"), false);
-        handshaker_run_step(&handshaker);
+        hagent_worker_run_step(&core);
     }
     assert_in_range(sent, HANDSHAKE_INPUT_MAX - 16, HANDSHAKE_INPUT_MAX);
     expect_failure(1, false);
@@ -302,11 +302,11 @@ static void ends_a_hello_that_never_ends(void **state UNUSED) {
 
 static void answers_a_bad_hello_with_an_alert(void **state UNUSED) {
     assert_true(begin(1, "web", BYTES_LITERAL("\x16\3\1\0\5\1\0\0\1a")));
-    assert_true(handshaker_run_step(&handshaker));
+    assert_true(hagent_worker_run_step(&core));
     assert_int_equal(expect_failure(1, false).at[0], CONTENT_ALERT);
     send_up(1, buffer_bytes(&hello), false); /* frames that crossed the failure */
     send_abort(1);
-    assert_false(handshaker_run_step(&handshaker));
+    assert_false(hagent_worker_run_step(&core));
 }
 
 static void refuses_what_another_hagent_may_serve(void **state UNUSED) {
@@ -317,10 +317,10 @@ static void refuses_what_another_hagent_may_serve(void **state UNUSED) {
     expect_failure(QUEUE_MAX, true);
     assert_false(begin(0, "web", buffer_bytes(&hello)));
     expect_step(MSG_HANDSHAKE_DOWN, 0);
-    handshaker_links.on_close(&handshaker, &dagent.channel);
+    hagent_worker_links.on_close(&core, &dagent.channel);
     assert_true(begin(9, "web", buffer_bytes(&hello)));
     expect_failure(9, true);
-    handshaker_cut(&handshaker);
+    hagent_worker_cut(&core);
     for (int i = 0; i < QUEUE_MAX; i++) {
         struct msg_handshake_failed failed;
         assert_true(msg_handshake_failed_decode(far_end_next(&gagent).fields, &failed));
@@ -334,14 +334,14 @@ static void finishes_before_it_starts_and_spares_those_who_left(void **state UNU
     expect_step(MSG_HANDSHAKE_DOWN, 0);
     send_up(0, BYTES_LITERAL("\x15\3\3\0\2\2\x28"), false);
     expect_step(MSG_HANDSHAKE_FAILED, 0);
-    struct handshake *lent = handshaker_lend(&handshaker, STEP_HELLO);
+    struct handshake *in_progress = hagent_worker_dequeue(&core, STEP_HELLO);
     send_abort(1);
-    handshake_step(lent);
-    assert_null(lent->ssl);
-    handshaker_take_back(&handshaker, lent);
+    handshake_step(in_progress);
+    assert_null(in_progress->ssl);
+    hagent_worker_complete(&core, in_progress);
     send_up(2, NO_PAYLOAD, true);
     expect_failure(2, false);
-    assert_false(handshaker_run_step(&handshaker));
+    assert_false(hagent_worker_run_step(&core));
 }
 
 static void a_fin_behind_finished_does_not_fail_the_handshake(void **state UNUSED) {
@@ -350,7 +350,7 @@ static void a_fin_behind_finished_does_not_fail_the_handshake(void **state UNUSE
     SSL_do_handshake(client);
     libssl_peer_drain(client, &flight);
     assert_true(begin(1, "web", buffer_bytes(&flight)) && begin(2, "web", buffer_bytes(&flight)));
-    assert_true(handshaker_run_step(&handshaker));
+    assert_true(hagent_worker_run_step(&core));
     libssl_peer_feed(client, expect(MSG_HANDSHAKE_DOWN, 1).payload);
     expect_step(MSG_HANDSHAKE_DOWN, 2);
     buffer_free(&flight);
@@ -361,10 +361,10 @@ static void a_fin_behind_finished_does_not_fail_the_handshake(void **state UNUSE
     assert_int_equal(record_take(&rest, &first), RECORD_WHOLE);
 
     send_up(1, first.whole, false);
-    struct handshake *lent = handshaker_lend(&handshaker, STEP_UNDER_WAY);
+    struct handshake *in_progress = hagent_worker_dequeue(&core, STEP_UNDER_WAY);
     send_up(1, rest, true);
-    handshake_step(lent);
-    handshaker_take_back(&handshaker, lent);
+    handshake_step(in_progress);
+    hagent_worker_complete(&core, in_progress);
     expect_step(MSG_HANDSHAKE_DONE, 1);
     send_up(2, first.whole, true);
     expect_step(MSG_HANDSHAKE_FAILED, 2);
@@ -387,19 +387,19 @@ static void serves_the_newest_only_while_clients_give_up_in_the_queue(void **sta
 
 static void sheds_stale_hellos_and_ends_old_handshakes(void **state UNUSED) {
     assert_true(begin(1, "web", buffer_bytes(&hello)));
-    wait_ms(TIMEOUT_MS / 2 + AGENDA_TICK_MS);
+    wait_ms(TIMEOUT_MS / 2 + SCHEDULER_TICK_MS);
     assert_true(begin(2, "web", buffer_bytes(&hello)));
-    assert_true(handshaker_run_step(&handshaker));
+    assert_true(hagent_worker_run_step(&core));
     expect_failure(1, true);
     expect(MSG_HANDSHAKE_DOWN, 2);
     wait_ms(TIMEOUT_MS);
     assert_int_equal(far_end_next(&gagent).type, 0);
-    wait_ms(HANDSHAKE_GRACE_MS + 2 * AGENDA_TICK_MS);
+    wait_ms(HANDSHAKE_GRACE_MS + 2 * SCHEDULER_TICK_MS);
     expect_failure(2, false);
 }
 
 static void the_slowest_client_makes_room(void **state UNUSED) {
-    handshaker.workers = HANDSHAKES_OPEN_MAX / 2;
+    core.workers = HANDSHAKES_OPEN_MAX / 2;
     for (uint64_t stream = 0; stream < 3; stream++) {
         assert_true(begin(stream, "web", buffer_bytes(&hello)));
         if (stream == 2)
@@ -428,14 +428,14 @@ static void a_failed_allocation_ends_one_handshake_at_most(void **state UNUSED) 
                 send_up(1, buffer_bytes(&flight), false);
             else
                 assert_true(begin(1, "web", buffer_bytes(&flight)));
-            handshaker_run_step(&handshaker);
+            hagent_worker_run_step(&core);
             frame = far_end_next(&gagent);
             libssl_peer_feed(client, frame.payload);
         } while (frame.type == MSG_HANDSHAKE_DOWN);
         struck = allocation_fail_stop();
         assert_true(frame.type == MSG_HANDSHAKE_DONE || (struck && frame.type == MSG_HANDSHAKE_FAILED));
         assert_int_equal(far_end_count(&dagent, MSG_SESSION), frame.type == MSG_HANDSHAKE_DONE);
-        assert_int_equal(handshaker.open, 0);
+        assert_int_equal(core.open, 0);
         SSL_free(client);
     }
     buffer_free(&flight);
@@ -443,25 +443,26 @@ static void a_failed_allocation_ends_one_handshake_at_most(void **state UNUSED) 
 
 static void the_idle_thread_wakes_steps_and_rings_back(void **state UNUSED) {
     struct loop *loop = loop_new();
-    struct scheduler scheduler = { .relief.credit_us = INT64_MIN / 2 }; /* the worker may run nothing */
-    handshaker.now_us = clock_monotonic_us;
-    assert_true(loop && scheduler_start(&scheduler, &handshaker, loop));
+    struct executor executor = { .budget.credit_us = INT64_MIN / 2 }; /* the worker may run nothing */
+    core.now_us = clock_monotonic_us;
+    assert_true(loop && executor_start(&executor, &core, loop));
     int64_t steps_before = metrics_total("cssl_handshake_steps_total");
     for (uint64_t stream = 0; stream < 2; stream++) {
         assert_true(begin(stream, "web", buffer_bytes(&hello)));
-        scheduler_notify(&scheduler);
-        for (agenda_finish_turn(&loop->agenda); scheduler.lent > 0; agenda_finish_turn(&loop->agenda))
+        executor_notify(&executor);
+        for (scheduler_run_deferred(&loop->scheduler); executor.in_progress > 0;
+             scheduler_run_deferred(&loop->scheduler))
             event_base_loop(loop->base, EVLOOP_ONCE);
         expect(MSG_HANDSHAKE_DOWN, stream);
     }
     int policy = 0;
-    assert_int_equal(pthread_getschedparam(scheduler.thread, &policy, &(struct sched_param){ 0 }), 0);
+    assert_int_equal(pthread_getschedparam(executor.thread, &policy, &(struct sched_param){ 0 }), 0);
     assert_int_equal(policy, SCHED_IDLE);
     assert_true(begin(2, "web", buffer_bytes(&hello)));
-    scheduler_notify(&scheduler);
-    agenda_finish_turn(&loop->agenda);
-    scheduler_stop(&scheduler); /* with a handshake lent */
-    assert_true(scheduler.lent == 0 && handshaker.open == 0);
+    executor_notify(&executor);
+    scheduler_run_deferred(&loop->scheduler);
+    executor_stop(&executor); /* with a handshake lent */
+    assert_true(executor.in_progress == 0 && core.open == 0);
     assert_in_range(metrics_total("cssl_handshake_steps_total") - steps_before, 2, 3);
     loop_free(loop);
 }

@@ -1,7 +1,8 @@
 /* The HTTP proxy between a client and servers that live in memory, for tests and fuzz targets.
  *
- * It defines the conduit_ and upstream_ functions, and aborts where the proxy breaks their contracts. It is a
- * header so that only a program that includes it gets these in place of the real ones. It allocates nothing.
+ * It defines the client_stream_ and upstream_ functions, and aborts where the proxy breaks their contracts.
+ * It is a header so that only a program that includes it gets these in place of the real ones. It allocates
+ * nothing.
  */
 #pragma once
 
@@ -36,27 +37,27 @@ struct upstream {
     bool connected, reused, paused, stalled, takes_more, ended;
 };
 
-struct conduit {
+struct client_stream {
     const struct protocol *protocol;
     void *state;
     struct tape got;
     size_t room, overdraft;
-    enum conduit_then then; /* of the last write */
+    enum write_end then; /* of the last write */
     bool paused, shut, ended;
 };
 
 static struct rig {
-    struct conduit client;
+    struct client_stream client;
     struct upstream servers[RIG_SERVERS_MAX];
     size_t server_count;
-    struct surroundings surroundings;
-    struct conduit_facts facts;
+    struct worker_context worker_context;
+    struct connection_info info;
     const char *outcome; /* of the last line in the access log */
     unsigned log_lines;
     bool refuses_connections; /* the test ends each new connection itself */
 } rig;
 
-static struct agenda rig_agenda;
+static struct scheduler rig_scheduler;
 static char rig_tapes[1 + RIG_SERVERS_MAX][TAPE_MAX + 1];
 
 static inline void tape_clear(struct tape *tape) {
@@ -82,43 +83,44 @@ static inline size_t tape_record(struct tape *tape, const struct bytes *parts, s
 }
 
 /* NOLINTBEGIN(misc-definitions-in-headers) */
-void conduit_serve(struct conduit *conduit, const struct protocol *protocol, void *state) {
-    conduit->protocol = protocol;
-    conduit->state = state;
+void client_stream_serve(struct client_stream *stream, const struct protocol *protocol, void *state) {
+    stream->protocol = protocol;
+    stream->state = state;
 }
 
-struct surroundings *conduit_surroundings(const struct conduit *conduit UNUSED) {
-    return &rig.surroundings;
+struct worker_context *client_stream_context(const struct client_stream *stream UNUSED) {
+    return &rig.worker_context;
 }
 
-void conduit_facts(const struct conduit *conduit UNUSED, struct conduit_facts *facts) {
-    *facts = rig.facts;
+void client_stream_info(const struct client_stream *stream UNUSED, struct connection_info *info) {
+    *info = rig.info;
 }
 
-size_t conduit_room(struct conduit *conduit) {
-    return conduit->room;
+size_t client_stream_room(struct client_stream *stream) {
+    return stream->room;
 }
 
-void conduit_write(struct conduit *conduit, const struct bytes *parts, size_t part_count,
-                   enum conduit_then then) {
-    if (conduit->ended)
+void client_stream_write(struct client_stream *stream, const struct bytes *parts, size_t part_count,
+                         enum write_end then) {
+    if (stream->ended)
         return;
-    size_t len = tape_record(&conduit->got, parts, part_count);
-    RIG_REQUIRE(len == 0 || !conduit->shut);
-    conduit->overdraft += len - MIN(len, conduit->room);
-    RIG_REQUIRE(conduit->overdraft <= CONDUIT_OVERDRAFT);
-    conduit->room -= MIN(len, conduit->room);
-    conduit->then = then;
-    conduit->shut = conduit->shut || then == CONDUIT_SHUT;
-    conduit->ended = then == CONDUIT_CLOSE || then == CONDUIT_CUT;
+    size_t len = tape_record(&stream->got, parts, part_count);
+    RIG_REQUIRE(len == 0 || !stream->shut);
+    stream->overdraft += len - MIN(len, stream->room);
+    RIG_REQUIRE(stream->overdraft <= CLIENT_STREAM_SLACK);
+    stream->room -= MIN(len, stream->room);
+    stream->then = then;
+    stream->shut = stream->shut || then == WRITE_SHUT;
+    stream->ended = then == WRITE_CLOSE || then == WRITE_CUT;
 }
 
-void conduit_pause(struct conduit *conduit, bool paused) {
-    conduit->paused = paused;
+void client_stream_pause(struct client_stream *stream, bool paused) {
+    stream->paused = paused;
 }
 
-struct upstream *upstream_open(struct upstreams *upstreams UNUSED, const struct upstream_request *request,
-                               const struct upstream_handler *handler, void *owner) {
+struct upstream *upstream_open(struct backend_worker *backend_worker UNUSED,
+                               const struct upstream_options *request, const struct upstream_handler *handler,
+                               void *owner) {
     struct upstream *server = rig.servers;
     while (server < rig.servers + rig.server_count &&
            (server->fate != FATE_POOLED || request->reuse == REUSE_NEVER))
@@ -140,11 +142,12 @@ struct upstream *upstream_open(struct upstreams *upstreams UNUSED, const struct 
     return server;
 }
 
-struct upstream *upstream_open_shared(struct upstreams *upstreams, const struct upstream_request *request) {
+struct upstream *upstream_open_shared(struct backend_worker *backend_worker,
+                                      const struct upstream_options *request) {
     for (struct upstream *server = rig.servers; server < rig.servers + rig.server_count; server++)
         if (server->fate == FATE_OPEN && server->takes_more)
             return server;
-    return upstream_open(upstreams, request, NULL, NULL);
+    return upstream_open(backend_worker, request, NULL, NULL);
 }
 
 static inline struct upstream *rig_owned(const struct upstream *upstream) {
@@ -207,10 +210,10 @@ void upstream_abort(struct upstream *upstream) {
         rig_owned(upstream)->fate = FATE_ABORTED;
 }
 
-bool relay_take_over(struct conduit *conduit, struct upstream *upstream,
+bool relay_take_over(struct client_stream *stream, struct upstream *upstream,
                      const struct config_backend *backend UNUSED, const enum input_end *input_end UNUSED) {
     rig_owned(upstream)->fate = FATE_RELAYED;
-    conduit->protocol = NULL;
+    stream->protocol = NULL;
     return true;
 }
 
@@ -231,7 +234,7 @@ static inline void rig_close_client(void) {
 /* Ends the turn, and lets new connections succeed. */
 static inline void rig_turn(void) {
     do {
-        agenda_finish_turn(&rig_agenda);
+        scheduler_run_deferred(&rig_scheduler);
         if (rig.client.ended)
             rig_close_client();
         for (struct upstream *server = rig.servers; server < rig.servers + rig.server_count; server++) {
@@ -240,12 +243,12 @@ static inline void rig_turn(void) {
                 server->handler->on_connected(server->owner);
             }
         }
-    } while (!list_empty(&rig_agenda.chores));
+    } while (!list_empty(&rig_scheduler.deferred));
 }
 
 static inline void rig_wait(unsigned ms) {
-    for (unsigned passed = 0; passed < ms; passed += AGENDA_TICK_MS) {
-        agenda_tick(&rig_agenda);
+    for (unsigned passed = 0; passed < ms; passed += SCHEDULER_TICK_MS) {
+        scheduler_tick(&rig_scheduler);
         rig_turn();
     }
 }
@@ -268,13 +271,13 @@ static inline const struct config *rig_config(const char *listener, const char *
 /* It takes the reference. The test then starts a protocol on `rig.client`. */
 static inline void rig_open(const struct config *config) {
     log_threshold = LEVEL_ERROR;
-    agenda_init(&rig_agenda);
+    scheduler_init(&rig_scheduler);
     rig = (struct rig){
         .client = { .got.text = rig_tapes[0], .room = RIG_ROOM },
-        .surroundings = { .agenda = &rig_agenda, .config = config, .access_log = (void *)&rig },
-        .facts = { .client = { 4, { 192, 0, 2, 1 }, 50000 },
-                   .local = { 4, { 127, 0, 0, 1 }, 443 },
-                   .session = { .listener = BYTES_LITERAL("web"), .sni = BYTES_LITERAL("a.test") } },
+        .worker_context = { .scheduler = &rig_scheduler, .config = config, .access_log = (void *)&rig },
+        .info = { .client = { 4, { 192, 0, 2, 1 }, 50000 },
+                  .local = { 4, { 127, 0, 0, 1 }, 443 },
+                  .session = { .listener = BYTES_LITERAL("web"), .sni = BYTES_LITERAL("a.test") } },
     };
     tape_clear(&rig.client.got);
 }
@@ -295,9 +298,9 @@ static inline void rig_close(void) {
         rig_server_ends(server, UPSTREAM_RESET); /* connections to HTTP/2 servers outlive their clients */
         RIG_REQUIRE(server->fate != FATE_OPEN);
     }
-    for (size_t i = 0; i < AGENDA_SLOTS; i++)
-        RIG_REQUIRE(list_empty(&rig_agenda.slots[i]));
-    config_unref(rig.surroundings.config);
+    for (size_t i = 0; i < SCHEDULER_SLOTS; i++)
+        RIG_REQUIRE(list_empty(&rig_scheduler.slots[i]));
+    config_unref(rig.worker_context.config);
 }
 
 static inline void rig_client_sends(struct bytes data, bool replayed) {

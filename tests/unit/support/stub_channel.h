@@ -25,7 +25,7 @@ static inline void stub_init(struct stub_channel *stub, enum role own_role, enum
                      .wake = stub_stay_asleep },
         .script = { .peer.role = own_role, .wake = stub_stay_asleep },
     };
-    stub->channel.peer.lineage = stub->channel.peer.name_hash;
+    stub->channel.peer.owner_id = stub->channel.peer.name_hash;
     bytes_copy(stub->channel.peer.name, bytes_of_text(name));
 }
 
