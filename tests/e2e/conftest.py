@@ -16,6 +16,7 @@ _open_labs = []
 def pytest_configure():
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 65536), most))
+    os.environ["CSSL_ABORT_ON_BUG"] = "1"
     os.environ.setdefault("UBSAN_OPTIONS", "print_stacktrace=1")
     os.environ.setdefault("TSAN_OPTIONS", f"suppressions='{Path(__file__).with_name('tsan.supp')}'")
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the labs still close

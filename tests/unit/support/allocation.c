@@ -1,6 +1,14 @@
 #include "tests/unit/support/unit.h"
 
+#include <stdlib.h>
+
 #include "common/base/buffer.h"
+#include "common/base/check.h"
+
+/* It stands in this file because every unit test and the simulation link it. */
+__attribute__((constructor)) static void abort_on_bugs(void) {
+    setenv(CHECK_ABORT_VARIABLE, "1", 1);
+}
 
 static bool armed, struck;
 static unsigned remaining;
