@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.18)
-project(cssl VERSION 0.1.0 DESCRIPTION "A TLS load balancer that takes connections apart" LANGUAGES C)
+project(cssl VERSION 0.2.0 DESCRIPTION "A TLS load balancer that takes connections apart" LANGUAGES C)
 
 option(CSSL_TESTS "Build the tests and the benchmark's load generator" OFF)
 option(CSSL_WERROR "Treat warnings as errors" OFF)

@@ -84,6 +84,7 @@ static void send_hello(struct link *link, enum framing_kind kind) {
         .link_index = link->link_index,
         .framing = (uint8_t)kind,
         .duty = self->duty,
+        .features = FEATURES_OWN,
     };
     msg_hello_send(&link->channel, &hello, NO_PAYLOAD);
 }
@@ -198,6 +199,7 @@ void authentication_on_frame(struct link *link, const struct frame *frame) {
     peer->owner_id = owner_id_of(link, hello.owner_seed);
     peer->workers = hello.workers;
     peer->duty = hello.duty;
+    peer->features = hello.features;
     enum framing_kind kind = hello.framing;
     if (!link->channel.dialled) {
         link->link_index = hello.link_index;

@@ -198,6 +198,7 @@ static bool on_heartbeat(struct link *link, const struct frame *frame) {
     struct peer *peer = &link->channel.peer;
     bool changed = peer->duty != heartbeat.duty;
     peer->duty = heartbeat.duty;
+    peer->features = heartbeat.features;
     peer->busy_permille = MIN(heartbeat.busy_permille, 1000);
     peer->carrying = heartbeat.carrying;
     if (changed)
@@ -303,7 +304,7 @@ static void on_socket(evutil_socket_t fd, short what, void *argument) {
 
 static void send_heartbeat(struct link *link) {
     const struct link_self *self = link->host->self;
-    struct msg_heartbeat heartbeat = { self->duty, self->busy_permille, self->carrying };
+    struct msg_heartbeat heartbeat = { self->duty, self->busy_permille, self->carrying, FEATURES_OWN };
     msg_heartbeat_send(&link->channel, &heartbeat, NO_PAYLOAD);
 }
 

@@ -20,6 +20,7 @@ bool link_pass(struct link *link, int socket_fd) {
         .owner_id = peer->owner_id,
         .workers = peer->workers,
         .duty = peer->duty,
+        .features = peer->features,
         .certified_node = bytes_of_text(link->certified.node),
         .serial = bytes_of(link->certified.serial, sizeof link->certified.serial),
         .issued = (uint64_t)link->certified.issued,
@@ -63,7 +64,8 @@ static bool restore_peer(struct link *link, const struct msg_upgrade_link *messa
                            .instance = message->instance,
                            .owner_id = message->owner_id,
                            .workers = message->workers,
-                           .duty = message->duty };
+                           .duty = message->duty,
+                           .features = message->features };
     struct certified *certified = &link->certified;
     *certified = (struct certified){ .role = message->role,
                                      .issued = (time_t)message->issued,

@@ -22,7 +22,8 @@
     X(u64, handle) X(blob, address) X(u16, link_index) X(u8, framing) X(u32, direct) X(flag, retired) \
     X(u16, suite) X(blob, client_secret) X(blob, server_secret) X(cursor, cursor) \
     X(u8, role) X(blob, name) X(u64, instance) X(u64, owner_id) X(u16, workers) X(u8, duty) \
-    X(blob, certified_node) X(blob, serial) X(u64, issued) X(u64, issued_us) X(u64, expires)
+    X(blob, certified_node) X(blob, serial) X(u64, issued) X(u64, issued_us) X(u64, expires) \
+    X(optional_u32, features)
 /* Behind its link. Descriptor: the shared memory. */
 #define UPGRADE_RING_FIELDS(X) X(u64, written) X(u64, skipped_to)
 /* Descriptor: the client's socket. Parts: partial record, kept records, output, replicas. `link` is the handle

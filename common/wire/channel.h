@@ -39,6 +39,7 @@ struct peer {
     bool upgrade_peer; /* the other process of an upgrade in place */
     /* From its last heartbeat: */
     uint8_t duty;
+    uint32_t features;      /* a set of enum feature */
     uint16_t busy_permille; /* its use of the CPU that its workers could have */
     uint32_t carrying;      /* connections or handshakes, in the whole process */
     bool suspect;           /* it has been silent for a short while */

@@ -90,6 +90,23 @@ static inline struct ip_port take_ip_port(struct reader *in) {
     return place;
 }
 
+/* A field that a later release added is optional: it reads as zero if the message ends before it. */
+#define DEFINE_OPTIONAL(kind)                                                       \
+    typedef wire_##kind wire_optional_##kind;                                       \
+    static inline void put_optional_##kind(struct writer *out, wire_##kind value) { \
+        put_##kind(out, value);                                                     \
+    }                                                                               \
+    static inline wire_##kind take_optional_##kind(struct reader *in) {             \
+        return in->rest.len > 0 ? take_##kind(in) : (wire_##kind){ 0 };             \
+    }
+DEFINE_OPTIONAL(u8)
+DEFINE_OPTIONAL(u16)
+DEFINE_OPTIONAL(u32)
+DEFINE_OPTIONAL(u64)
+DEFINE_OPTIONAL(flag)
+DEFINE_OPTIONAL(blob)
+#undef DEFINE_OPTIONAL
+
 /* Fills in the two secrets from a message's fields; false if their lengths are absurd. */
 static inline bool secrets_from_fields(struct tls_secrets *secrets, struct bytes client,
                                        struct bytes server) {

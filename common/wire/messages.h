@@ -1,13 +1,24 @@
 /* Every message of the cluster's protocol, declared once.
  *
  * Neighbouring releases must understand each other: never reuse a number, and never remove or reorder a
- * field. Unknown messages and trailing fields are skipped. A "stream" is the GAgent's number for a client
- * connection, and a payload of "records" always holds whole TLS records. */
+ * field. Unknown messages and trailing fields are skipped. A new field goes last, is of an `optional_` kind,
+ * and must mean what the last release did when it is zero. A new value of an existing field needs a feature
+ * bit, because the last release would misread it.
+ *
+ * A "stream" is the GAgent's number for a client connection, and a payload of "records" always holds whole
+ * TLS records. */
 #pragma once
 
 #include "common/wire/codec.h"
 
 enum { PROTOCOL_VERSION = 1, PROTOCOL_VERSION_OLDEST = 1 };
+
+/* What a peer understands beyond release 0.1.0. Heartbeats repeat the set, because a GAgent's links outlive
+ * its upgrade. */
+enum feature {
+    FEATURE_CHECKPOINTS = 1 << 0, /* a GAgent keeps a protocol's sealed state, and a DAgent resumes from it */
+    FEATURES_OWN = 0,
+};
 
 /* Credit, in bytes of records. A sender may pass its credit by one write, but never by WINDOW_SLACK. */
 #define WINDOW_FIRST_UP (64 * KIB) /* until the DAgent's first credit, the GAgent can still resend it all */
@@ -47,8 +58,8 @@ enum { PROTOCOL_VERSION = 1, PROTOCOL_VERSION_OLDEST = 1 };
 /* Opens every link, in both directions. `link_index` picks the acceptor's thread. */
 #define HELLO_FIELDS(X) \
     X(u16, version) X(u16, oldest_version) X(u8, role) X(blob, name) X(u64, instance) X(u64, owner_seed) \
-    X(u16, workers) X(u16, link_index) X(u8, framing) X(u8, duty)
-#define HEARTBEAT_FIELDS(X) X(u8, duty) X(u16, busy_permille) X(u32, carrying)
+    X(u16, workers) X(u16, link_index) X(u8, framing) X(u8, duty) X(optional_u32, features)
+#define HEARTBEAT_FIELDS(X) X(u8, duty) X(u16, busy_permille) X(u32, carrying) X(optional_u32, features)
 /* Payload: statements that the operator signed. */
 #define LEDGER_FIELDS(X) X(u8, format)
 /* Payload of both: a JSON object. */

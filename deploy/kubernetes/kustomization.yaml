@@ -6,4 +6,4 @@ resources: [config.yaml, gagent.yaml, hagent.yaml, dagent.yaml]
 images:
   - name: cssl
     newName: registry.example.com/cssl # built from deploy/Dockerfile
-    newTag: 0.1.0
+    newTag: 0.2.0

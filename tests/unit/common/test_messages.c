@@ -9,9 +9,11 @@
 #include "common/link/upgrade_message.h"
 #include "common/wire/messages.h"
 
+#pragma GCC diagnostic ignored "-Wmissing-field-initializers"
 static const struct {
     const char *hex; /* a new field adds to its end, and nothing else in it may ever change */
     const char *name;
+    size_t first_len; /* how many bytes it had in the release that brought it, if it has grown since */
 } golden[UINT8_MAX + 1] = {
 #include "tests/unit/common/golden_messages.inc"
 };
@@ -22,6 +24,12 @@ static const struct {
 #define SAMPLE_u64(n) (n)
 #define SAMPLE_flag(n) ((n) % 3 > 0)
 #define SAMPLE_blob(n) bytes_of(&"abcdefghijklmnopqrstuvwxyz"[(n) % 24], 2)
+#define SAMPLE_optional_u8 SAMPLE_u8
+#define SAMPLE_optional_u16 SAMPLE_u16
+#define SAMPLE_optional_u32 SAMPLE_u32
+#define SAMPLE_optional_u64 SAMPLE_u64
+#define SAMPLE_optional_flag SAMPLE_flag
+#define SAMPLE_optional_blob SAMPLE_blob
 #define SAMPLE_session_id(n)                          \
     {                                                 \
         { (uint8_t)(n), [SESSION_ID_LEN - 1] = 0xff } \
@@ -98,15 +106,25 @@ static void encodes_each_as_it_always_has(void **state UNUSED) {
     assert_int_equal(pinned, ARRAY_LEN(rows));
 }
 
-static void decodes_each_with_trailing_fields_and_never_cut_short(void **state UNUSED) {
+static bool is_zero(struct bytes view) {
+    return view.len == 0 || (view.at[0] == 0 && is_zero(bytes_after(view, 1)));
+}
+
+/* What an older release sends ends early, and the fields that it lacks must read as zero. */
+static void decodes_each_from_older_and_newer_releases_but_never_cut_short(void **state UNUSED) {
     for (const struct row *row = rows; row < rows + ARRAY_LEN(rows); row++) {
         uint8_t room[KIB] = { 0 }, again[KIB];
         struct bytes sample = sample_of(row, room);
+        size_t first_len = golden[row->number].first_len ? golden[row->number].first_len : sample.len;
         for (size_t len = 0; len <= sample.len + 9; len++) {
-            struct bytes fields = bytes_of(room, len);
+            struct bytes fields = bytes_of(room, len), known = bytes_first(sample, len);
             struct writer out = writer_of(again, sizeof again);
             bool ok = row->recode(&fields, &out);
-            if (ok != (len >= sample.len) || (ok && !bytes_equal(bytes_of(again, out.len), sample)))
+            struct bytes decoded = bytes_of(again, out.len);
+            bool must_decode = len == first_len || len >= sample.len;
+            if (ok ? len < first_len || !bytes_equal(bytes_first(decoded, len), known) ||
+                         !is_zero(bytes_after(decoded, len))
+                   : must_decode)
                 fail_msg("%s with %zu of %zu bytes", row->name, len, sample.len);
         }
     }
@@ -155,7 +173,7 @@ static void an_upgrade_message_that_is_cut_short_is_refused(void **state UNUSED)
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(encodes_each_as_it_always_has),
-        cmocka_unit_test(decodes_each_with_trailing_fields_and_never_cut_short),
+        cmocka_unit_test(decodes_each_from_older_and_newer_releases_but_never_cut_short),
         cmocka_unit_test(refuses_an_address_of_an_unknown_family),
         cmocka_unit_test(an_upgrade_message_keeps_its_layout_and_carries_a_descriptor),
         cmocka_unit_test(an_upgrade_message_that_is_cut_short_is_refused),
