@@ -52,13 +52,11 @@ static void on_connection(evutil_socket_t listener, short what UNUSED, void *arg
         timer_set(&acceptor->owner->worker->loop->scheduler, &acceptor->pause, ACCEPT_PAUSE_MS);
         return;
     }
-    acceptor->owner->deferred_reads.behind = true;
 }
 
 static void start_accepting(struct timer *timer) {
     struct acceptor *acceptor = CONTAINER_OF(timer, struct acceptor, pause);
-    if (!deferred_reads_place(&acceptor->owner->deferred_reads, &acceptor->event, true) ||
-        event_add(&acceptor->event, NULL) != 0)
+    if (event_add(&acceptor->event, NULL) != 0)
         timer_set(&acceptor->owner->worker->loop->scheduler, timer, ACCEPT_PAUSE_MS);
 }
 
@@ -85,13 +83,6 @@ static bool acceptor_new(struct gagent_worker *self, const struct listeners *lis
     acceptor->pause.fire = start_accepting;
     start_accepting(&acceptor->pause);
     return true;
-}
-
-void acceptors_follow_deferred_reads(struct deferred_reads *deferred_reads) {
-    LIST_EACH (node, &CONTAINER_OF(deferred_reads, struct gagent_worker, deferred_reads)->acceptors) {
-        struct acceptor *acceptor = CONTAINER_OF(node, struct acceptor, node);
-        start_accepting(&acceptor->pause);
-    }
 }
 
 void acceptors_set(struct gagent_worker *self, const struct listeners *listeners) {

@@ -8,8 +8,6 @@
 #include "gagent/admission.h"
 #include "gagent/gagent.h"
 
-enum { NEWCOMER_ARRIVALS = 2 }; /* a request, and then either another or the close */
-
 struct client {
     struct flow flow;
     struct gagent_worker *owner;
@@ -17,7 +15,6 @@ struct client {
     struct event readable;
     struct event *writable; /* only while there is output, which an idle connection has not */
     int fd;
-    uint8_t arrivals_left; /* of data behind the handshake, before it counts as established */
     bool reading;
     bool inherited; /* from a predecessor, which has admitted it */
 };
@@ -38,9 +35,6 @@ static void on_readable(evutil_socket_t fd, short what UNUSED, void *argument) {
         return;
     }
     ssize_t got = recv(fd, room.at, room.len, 0);
-    struct client *client = client_of(flow);
-    if (client->arrivals_left > 0 && flow->phase == PHASE_DATA)
-        client->arrivals_left--;
     if (got > 0)
         flow_on_input(flow, &room, (size_t)got);
     else if (got == 0 || !socket_should_retry(errno))
@@ -58,8 +52,6 @@ ssize_t client_write(struct flow *flow, struct bytes output, bool more) {
 
 bool client_watch(struct flow *flow, bool readable, bool writable) {
     struct client *client = client_of(flow);
-    if (!deferred_reads_place(&client->owner->deferred_reads, &client->readable, client->arrivals_left > 0))
-        return false;
     if (readable != client->reading &&
         (readable ? event_add(&client->readable, NULL) : event_del(&client->readable)) != 0)
         return false;
@@ -118,7 +110,6 @@ static struct flow *client_new(struct gagent_worker *self, struct listener_setti
     client->owner = self;
     client->fd = fd;
     client->inherited = inherited;
-    client->arrivals_left = inherited ? 0 : NEWCOMER_ARRIVALS;
     event_assign(&client->readable, self->worker->loop->base, fd, EV_READ | EV_PERSIST, on_readable,
                  &client->flow);
     return flow_init(&client->flow, self->dispatcher, listener, number) ? &client->flow : NULL;

@@ -3,7 +3,6 @@
 
 #include "common/agent/agent.h"
 #include "gagent/core/dispatcher.h"
-#include "gagent/deferred_reads.h"
 #include "gagent/listeners.h"
 
 struct gagent { /* the control thread's */
@@ -19,7 +18,6 @@ struct gagent_worker {
     struct dispatcher *dispatcher;
     struct admission *admission;
     struct list acceptors;
-    struct deferred_reads deferred_reads;
 };
 
 /* client.c: a flow for a new socket, or for a predecessor's. Both take the socket, even if they return NULL.
@@ -31,8 +29,6 @@ int client_socket(const struct flow *flow);
 
 /* acceptors.c: makes the worker accept on exactly the sockets of the set, which may be NULL. */
 void acceptors_set(struct gagent_worker *self, const struct listeners *listeners);
-
-void acceptors_follow_deferred_reads(struct deferred_reads *deferred_reads);
 
 /* handover.c */
 bool upgrade_pass_flows(struct worker *worker, int socket_fd);

@@ -135,12 +135,6 @@ static bool worker_start(struct worker *worker) {
         free(self);
         return false;
     }
-    if (!deferred_reads_init(&self->deferred_reads, worker->loop, self->dispatcher,
-                             acceptors_follow_deferred_reads)) {
-        dispatcher_free(self->dispatcher);
-        free(self);
-        return false;
-    }
     self->worker = worker;
     self->admission = ((struct gagent *)worker->agent->state)->admission;
     list_init(&self->acceptors);
@@ -160,7 +154,6 @@ static void worker_cut(struct worker *worker) {
 static void worker_stop(struct worker *worker) {
     acceptors_set(worker->state, NULL);
     dispatcher_free(dispatcher_of(worker));
-    deferred_reads_free(&((struct gagent_worker *)worker->state)->deferred_reads);
     free(worker->state);
 }
 

@@ -30,14 +30,12 @@ struct dispatcher {
     struct idmap flows;
     uint64_t next_number;
     struct list links[AGENT_ROLE_COUNT];
-    uint32_t unanswered; /* hellos at the HAgents */
     unsigned links_made;
     _Atomic bool can_serve; /* it has an HAgent and a DAgent; any thread may read this */
     struct list listeners, waiting, stalled, gone;
     uint64_t buffered;          /* the sum of all flows' output */
     uint64_t handshake_permits; /* in thousandths */
     uint64_t permits_at_ms;
-    struct deferred *after_hagent; /* optional: is run at the end of a turn in which an HAgent has spoken */
     struct timer tick;
     struct deferred reap, reconsider, resume;
     uint8_t scratch[RECORD_MAX + CLIENT_READ_MAX];

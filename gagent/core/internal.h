@@ -92,7 +92,6 @@ struct peer_link *peer_link_to_instance(const struct dispatcher *dispatcher, uin
 /* The instance that has replaced the link's peer and is linked, or 0. */
 uint64_t peer_link_successor(const struct dispatcher *dispatcher, const struct peer_link *link);
 void peer_link_take(struct peer_link *link, struct flow *flow);
-void peer_link_note_answer(struct flow *flow);
 void peer_link_leave(struct flow *flow);
 /* The flow of that number, if it is on this link. */
 struct flow *peer_link_flow(const struct dispatcher *dispatcher, const struct peer_link *link,

@@ -99,24 +99,13 @@ uint64_t peer_link_successor(const struct dispatcher *dispatcher, const struct p
     return 0;
 }
 
-static bool awaits_answer(const struct flow *flow) {
-    return flow->link && flow->link->channel->peer.role == ROLE_HAGENT && !flow_has(flow, FLOW_ANSWERED);
-}
-
-void peer_link_note_answer(struct flow *flow) {
-    flow->dispatcher->unanswered -= awaits_answer(flow);
-    flow->flags |= FLOW_ANSWERED;
-}
-
 void peer_link_take(struct peer_link *link, struct flow *flow) {
     flow->link = link;
-    flow->dispatcher->unanswered += awaits_answer(flow);
     list_append(&link->flows, &flow->on_link);
     link->channel->streams++;
 }
 
 void peer_link_leave(struct flow *flow) {
-    flow->dispatcher->unanswered -= awaits_answer(flow);
     if (flow->link)
         flow->link->channel->streams--;
     flow->link = NULL;
