@@ -11,7 +11,6 @@ find_package(Threads REQUIRED)
 find_package(OpenSSL 3.0 REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(EVENT REQUIRED IMPORTED_TARGET libevent_core>=2.1 libevent_extra>=2.1)
-pkg_check_modules(INIH REQUIRED IMPORTED_TARGET inih)
 pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
 pkg_check_modules(NGHTTP2 REQUIRED IMPORTED_TARGET libnghttp2)
 
@@ -35,7 +34,7 @@ function(cssl_program name folder)
   endif()
 endfunction()
 
-cssl_library(common OpenSSL::SSL PkgConfig::EVENT PkgConfig::INIH PkgConfig::JANSSON Threads::Threads)
+cssl_library(common OpenSSL::SSL PkgConfig::EVENT PkgConfig::JANSSON Threads::Threads)
 target_include_directories(common PUBLIC ${PROJECT_SOURCE_DIR})
 target_compile_definitions(common PUBLIC _GNU_SOURCE CSSL_VERSION="${PROJECT_VERSION}")
 # The path is absolute because link-time optimisation runs the assembler without the include folders.

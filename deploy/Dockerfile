@@ -24,7 +24,7 @@ CMD ["load"]
 
 FROM base AS build
 RUN install-packages gcc libc6-dev cmake ninja-build pkgconf \
-    libssl-dev libevent-dev libinih-dev libjansson-dev libnghttp2-dev
+    libssl-dev libevent-dev libjansson-dev libnghttp2-dev
 WORKDIR /src
 COPY CMakeLists.txt ./
 COPY cmake cmake

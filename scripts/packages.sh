@@ -3,7 +3,7 @@
 # requirements.txt. Of "a|b", the first that the distribution has is taken.
 
 BUILD_PACKAGES=(gcc libc6-dev cmake ninja-build 'pkgconf|pkg-config'
-    libssl-dev libevent-dev libinih-dev libjansson-dev libnghttp2-dev)
+    libssl-dev libevent-dev libjansson-dev libnghttp2-dev)
 DEMO_PACKAGES=(curl wrk nginx iproute2)
 FUZZ_PACKAGES=(libcmocka-dev clang 'libclang-rt-dev|clang' llvm)
 TEST_PACKAGES=(libcmocka-dev curl openssl gnutls-bin wrk httperf nginx haproxy nghttp2-client chromium

@@ -34,6 +34,10 @@ static inline bool bytes_equal(struct bytes a, struct bytes b) {
     return a.len == b.len && (a.len == 0 || memcmp(a.at, b.at, a.len) == 0);
 }
 
+static inline bool bytes_start_with(struct bytes view, const char *prefix) {
+    return bytes_equal(bytes_first(view, strlen(prefix)), bytes_of_text(prefix));
+}
+
 static inline void bytes_copy(void *to, struct bytes from) {
     if (from.len > 0)
         memcpy(to, from.at, from.len);

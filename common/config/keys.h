@@ -45,13 +45,18 @@ struct config_key {
     uint16_t default_port;
 };
 
+struct parse_state;
+struct parsed_section;
+
 struct config_section {
     const char *name;
     const struct config_key *keys;
     size_t key_count;
+    bool (*check)(struct parse_state *state, const struct parsed_section *section); /* once all is read */
 };
 
-extern const struct config_section config_sections[SECTION_KIND_COUNT];
+extern const struct config_section cluster_section, listener_section, backend_section, route_section;
+extern const struct config_section *const config_sections[SECTION_KIND_COUNT];
 
 static inline bool key_is_list(const struct config_key *key) {
     return key->type >= KEY_PATHS;

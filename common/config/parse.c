@@ -60,7 +60,7 @@ static bool set_value(const struct config_source *source, struct parsed_section 
 }
 
 static bool set_defaults(struct parse_state *state, struct parsed_section *section) {
-    const struct config_section *table = &config_sections[section->kind];
+    const struct config_section *table = config_sections[section->kind];
     const struct config_source source = { .state = state, .folder = "/" };
     for (size_t i = 0; i < table->key_count; i++) {
         const struct config_key *key = &table->keys[i];
@@ -74,7 +74,8 @@ static bool set_defaults(struct parse_state *state, struct parsed_section *secti
 
 static struct parsed_section *add_section(struct parse_state *state, enum section_kind kind, const char *name,
                                           struct config_place place) {
-    size_t size = sizeof(struct parsed_section) + config_sections[kind].key_count * sizeof(struct parsed_key);
+    size_t size =
+        sizeof(struct parsed_section) + config_sections[kind]->key_count * sizeof(struct parsed_key);
     struct parsed_section *section = arena_array(&state->scratch, 1, size);
     struct parsed_section **slot =
         section ? ARENA_PUSH(&state->scratch, state->sections[kind], state->section_counts[kind]) : NULL;
@@ -94,9 +95,9 @@ static bool find_kind(struct bytes word, enum section_kind *kind, struct error *
     (void)snprintf(typed, sizeof typed, "%.*s", BYTES_PRINT(bytes_first(word, sizeof typed - 1)));
     struct spelling spelling = { .typed = typed };
     for (*kind = 0; *kind < SECTION_KIND_COUNT; ++*kind) {
-        if (spelling_same(typed, config_sections[*kind].name))
+        if (spelling_same(typed, config_sections[*kind]->name))
             return true;
-        spelling_consider(&spelling, config_sections[*kind].name);
+        spelling_consider(&spelling, config_sections[*kind]->name);
     }
     if (spelling.nearest)
         return error_set(error, "unknown section \"%s\"; did you mean \"%s\"?", typed, spelling.nearest);
@@ -108,7 +109,7 @@ static bool find_kind(struct bytes word, enum section_kind *kind, struct error *
 static bool open_named(struct config_source *source, enum section_kind kind, struct bytes typed,
                        struct config_place place) {
     struct parse_state *state = source->state;
-    const char *kind_name = config_sections[kind].name, *name = arena_text(state->arena, typed);
+    const char *kind_name = config_sections[kind]->name, *name = arena_text(state->arena, typed);
     if (!name)
         return error_set(state->error, "out of memory");
     if (!node_name_valid(name))
@@ -141,11 +142,11 @@ static bool refuse_key(const struct parsed_section *section, const char *typed, 
     for (enum section_kind kind = 0; kind < SECTION_KIND_COUNT; kind++)
         if (keys_find(kind, typed))
             return error_set(error, "\"%s\" does not belong here; move it under a [%s%s] heading", typed,
-                             config_sections[kind].name, kind == SECTION_CLUSTER ? "" : " NAME");
+                             config_sections[kind]->name, kind == SECTION_CLUSTER ? "" : " NAME");
     if (!section)
         return error_set(
             error, "\"%s\" is outside any section; put a heading such as [listener web] above it", typed);
-    const struct config_section *table = &config_sections[section->kind];
+    const struct config_section *table = config_sections[section->kind];
     struct spelling spelling = { .typed = typed };
     for (size_t i = 0; i < table->key_count; i++)
         spelling_consider(&spelling, table->keys[i].name);
@@ -163,7 +164,7 @@ static bool on_setting(void *context, const char *name, struct bytes value, stru
     const struct config_key *key = section ? keys_find(section->kind, name) : NULL;
     if (!key)
         return refuse_key(section, name, error);
-    struct parsed_key *written = &section->keys[key - config_sections[section->kind].keys];
+    struct parsed_key *written = &section->keys[key - config_sections[section->kind]->keys];
     if (!written->place.file)
         *written = (struct parsed_key){ place, source->depth };
     else if (written->depth < source->depth && key->type != KEY_INCLUDES)

@@ -25,10 +25,11 @@ struct parse_state {
     struct parsed_section **sections[SECTION_KIND_COUNT];
     size_t section_counts[SECTION_KIND_COUNT];
     struct name_index names[SECTION_KIND_COUNT];
+    struct name_index addresses; /* of members and listeners, which must all differ */
     struct error *error;
 };
 
-/* Refuses an empty file: a reload that meets one half saved must not close every listener. */
+/* Refuses an empty file, or a reload while an editor is saving it would close every listener. */
 bool parse_read_file(const char *path, struct buffer *text, struct error *error);
 /* Reads the text, and the files that it includes, into the parse state. */
 bool parse_text(struct parse_state *state, struct bytes text);

@@ -1,8 +1,6 @@
 #include "common/config/syntax.h"
 
 #include <ctype.h>
-#include <ini.h>
-#include <pthread.h>
 
 #include "common/config/text_file.h"
 
@@ -13,13 +11,13 @@ static const struct quote {
 
 static const struct quote *opening_quote(struct bytes text) {
     for (size_t i = 0; i < ARRAY_LEN(quotes); i++)
-        if (text_starts_with(text, quotes[i].open))
+        if (bytes_start_with(text, quotes[i].open))
             return &quotes[i];
     return NULL;
 }
 
 static bool is_escape(struct bytes text) {
-    return text_starts_with(text, "\\\"") || text_starts_with(text, "\\\\");
+    return bytes_start_with(text, "\\\"") || bytes_start_with(text, "\\\\");
 }
 
 /* The length of the quoted string that the text starts with, quotes included; 0 if it is not closed. */
@@ -27,13 +25,13 @@ static size_t quoted_len(struct bytes text, const struct quote *quote) {
     for (size_t at = strlen(quote->open); at < text.len; at++) {
         if (quote == &quotes[0] && is_escape(bytes_after(text, at)))
             at++;
-        else if (text_starts_with(bytes_after(text, at), quote->close))
+        else if (bytes_start_with(bytes_after(text, at), quote->close))
             return at + strlen(quote->close);
     }
     return 0;
 }
 
-/* A comment starts with ; or # after a space, outside quotes. inih's own rule would cut into quotes. */
+/* A comment starts with ; or # after a space, outside quotes. */
 static struct bytes without_comment(struct bytes line) {
     bool after_space = true, item_start = true;
     for (size_t at = 0; at < line.len;) {
@@ -106,29 +104,29 @@ bool config_quote(struct buffer *out, const char *value) {
 
 struct parse {
     const struct syntax_handler *handler;
-    struct bytes rest, line;
     struct config_place place;
     char open_list[64]; /* the last key, if its value ended in a comma */
-    bool pending;       /* inih has a line in which it has not found a setting */
-    bool failed;
     struct error *error;
 };
 
-static bool report_setting(struct parse *parse, const char *key, struct bytes value) {
-    parse->failed = !parse->handler->setting(parse->handler->context, key, value, parse->place, parse->error);
+/* The key is in `open_list`, and stays there if the value goes on in the next line. */
+static bool report_setting(struct parse *parse, struct bytes value) {
+    bool good =
+        parse->handler->setting(parse->handler->context, parse->open_list, value, parse->place, parse->error);
     if (value.len == 0 || value.at[value.len - 1] != ',')
         parse->open_list[0] = '\0';
-    return !parse->failed;
+    return good;
 }
 
-static int on_setting(void *context, const char *section UNUSED, const char *key, const char *value) {
-    struct parse *parse = context;
-    parse->pending = false;
-    if (!bytes_to_text(text_trim(bytes_of_text(key)), parse->open_list, sizeof parse->open_list)) {
-        parse->pending = true;
-        return false;
-    }
-    return report_setting(parse, parse->open_list, text_trim(bytes_of_text(value)));
+static bool parse_setting(struct parse *parse, struct bytes line) {
+    size_t len = 0;
+    while (len < line.len && line.at[len] != '=' && line.at[len] != ':')
+        len++;
+    if (len == line.len ||
+        !bytes_to_text(text_trim(bytes_first(line, len)), parse->open_list, sizeof parse->open_list))
+        return error_set(parse->error,
+                         "this line is not a setting; write KEY = VALUE, or start a comment with ;");
+    return report_setting(parse, text_trim(bytes_after(line, len + 1)));
 }
 
 static bool starts_with_key(struct bytes line) {
@@ -136,7 +134,7 @@ static bool starts_with_key(struct bytes line) {
     while (len < line.len && (isalpha(line.at[len]) || line.at[len] == '_' || line.at[len] == '-'))
         len++;
     struct bytes after = bytes_after(line, len);
-    return text_starts_with(text_trim(after), "=") || text_starts_with(after, ": ");
+    return bytes_start_with(text_trim(after), "=") || bytes_start_with(after, ": ");
 }
 
 /* Unlike a heading, an IPv6 address in brackets has two colons. */
@@ -144,7 +142,6 @@ static bool is_heading(struct bytes line) {
     return line.at[0] == '[' && memchr(line.at, ':', line.len) == memrchr(line.at, ':', line.len);
 }
 
-/* inih would cut a long heading short, and say nothing of a section without keys. */
 static bool report_heading(struct parse *parse, struct bytes line) {
     parse->open_list[0] = '\0';
     if (line.at[line.len - 1] != ']')
@@ -153,55 +150,29 @@ static bool report_heading(struct parse *parse, struct bytes line) {
     return parse->handler->heading(parse->handler->context, inside, parse->place, parse->error);
 }
 
-/* Deals with a line that is not `key = value`, or else leaves it pending. */
-static bool sort_line(struct parse *parse, struct bytes line, size_t room) {
+static bool parse_line(struct parse *parse, struct bytes line) {
     if (line.len > 0 && memchr(line.at, '\0', line.len))
         return error_set(parse->error, "this is not a text file; save it as UTF-8");
-    if (line.len > CONFIG_LINE_MAX || line.len >= room)
+    if (line.len > CONFIG_LINE_MAX)
         return error_set(parse->error, "the line is over %d bytes; repeat the key on several lines",
                          CONFIG_LINE_MAX);
-    parse->line = line = without_comment(line);
+    line = without_comment(line);
     if (line.len == 0)
         return true;
     if (parse->open_list[0] && !is_heading(line) && !starts_with_key(line))
-        return report_setting(parse, parse->open_list, line);
-    if (line.at[0] == '[')
-        return report_heading(parse, line);
-    parse->pending = true;
-    return true;
-}
-
-static char *next_line_for_inih(char *out, int size, void *context) {
-    struct parse *parse = context;
-    while (!parse->failed && !parse->pending && parse->rest.len > 0) {
-        parse->place.line++;
-        parse->failed = !sort_line(parse, text_next_line(&parse->rest), (size_t)size);
-        if (parse->pending && bytes_to_text(parse->line, out, (size_t)size))
-            return out;
-    }
-    return NULL;
-}
-
-static void set_inih_options(void) {
-    ini_allow_multiline = false; /* or an indented key would continue the value above it */
-    ini_allow_inline_comments = false;
-    ini_use_stack = false;
-    ini_max_line = ini_initial_alloc = CONFIG_LINE_MAX + 3;
+        return report_setting(parse, line);
+    return line.at[0] == '[' ? report_heading(parse, line) : parse_setting(parse, line);
 }
 
 bool syntax_parse(struct bytes text, const char *file, const struct syntax_handler *handler,
                   struct error *error) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, set_inih_options);
     struct buffer clean = { 0 };
     struct parse parse = { .handler = handler, .place = { file, 0 }, .error = error };
-    bool enough_memory = text_normalise(text, &clean);
-    parse.rest = buffer_bytes(&clean);
-    if (!enough_memory || ini_parse_stream(next_line_for_inih, &parse, on_setting, &parse) < 0)
-        parse.failed = !error_set(error, "out of memory");
-    else if (parse.pending)
-        parse.failed =
-            !error_set(error, "this line is not a setting; write KEY = VALUE, or start a comment with ;");
+    bool good = text_normalise(text, &clean) || error_set(error, "out of memory");
+    for (struct bytes rest = buffer_bytes(&clean); good && rest.len > 0;) {
+        parse.place.line++;
+        good = parse_line(&parse, text_next_line(&rest));
+    }
     buffer_free(&clean);
-    return !parse.failed || config_error_at(parse.place, error);
+    return good || config_error_at(parse.place, error);
 }

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <iconv.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -37,7 +38,7 @@ static bool read_all(int fd, const char *path, size_t limit, struct buffer *out,
 }
 
 bool text_file_read(const char *path, size_t limit, struct buffer *out, struct error *error) {
-    int fd = open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY | O_NONBLOCK); /* a FIFO must not hold us up */
+    int fd = open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY | O_NONBLOCK); /* or a FIFO would block */
     if (fd < 0)
         return explain_errno(path, error);
     bool done = read_all(fd, path, limit, out, error);
@@ -45,26 +46,17 @@ bool text_file_read(const char *path, size_t limit, struct buffer *out, struct e
     return done;
 }
 
-static uint32_t take_utf16_unit(struct reader *in, bool little_endian) {
-    uint16_t unit = take_u16(in);
-    return little_endian ? __builtin_bswap16(unit) : unit;
-}
-
-static void put_utf8(struct writer *out, uint32_t code) { /* RFC 3629, 3 */
-    static const uint8_t leads[] = { 0x00, 0xc0, 0xe0, 0xf0 };
-    int more = (code >= 0x80) + (code >= 0x800) + (code >= 0x10000);
-    put_u8(out, (uint8_t)(leads[more] | code >> 6 * more));
-    while (more-- > 0)
-        put_u8(out, (uint8_t)(0x80 | (code >> 6 * more & 0x3f)));
-}
-
-static void put_utf16_text(struct writer *out, struct bytes text, bool little_endian) { /* RFC 2781, 2.2 */
-    for (struct reader in = reader_of(text); in.rest.len >= 2;) {
-        uint32_t code = take_utf16_unit(&in, little_endian);
-        if ((code & 0xfc00) == 0xd800)
-            code = 0x10000 + ((code & 0x3ff) << 10 | (take_utf16_unit(&in, little_endian) & 0x3ff));
-        put_utf8(out, code);
-    }
+/* What is not UTF-16, such as half a character at the end, is left out. */
+static bool put_utf16_as_utf8(struct writer *out, struct bytes text) {
+    iconv_t converter = iconv_open("UTF-8//IGNORE", "UTF-16");
+    if ((intptr_t)converter == -1)
+        return false;
+    char *from = (char *)text.at, *to = (char *)out->at;
+    size_t room = out->size;
+    (void)iconv(converter, &from, &text.len, &to, &room);
+    iconv_close(converter);
+    out->len = out->size - room;
+    return true;
 }
 
 /* Works in place, and returns the new length, which may be one more. */
@@ -90,17 +82,16 @@ static size_t unify_line_ends(uint8_t *text, size_t len) {
 }
 
 bool text_normalise(struct bytes text, struct buffer *out) {
-    bool little_endian = text_starts_with(text, "\xff\xfe");
-    bool utf16 = little_endian || text_starts_with(text, "\xfe\xff");
+    bool utf16 = bytes_start_with(text, "\xff\xfe") || bytes_start_with(text, "\xfe\xff");
     size_t size = utf16 ? text.len / 2 * 3 + 1 : text.len;
     uint8_t *room = buffer_reserve(out, size + 1);
     if (!room)
         return false;
     struct writer decoded = writer_of(room, size);
-    if (utf16)
-        put_utf16_text(&decoded, bytes_after(text, 2), little_endian);
-    else
-        put_bytes(&decoded, bytes_after(text, text_starts_with(text, UTF8_BOM) ? 3 : 0));
+    if (!utf16)
+        put_bytes(&decoded, bytes_after(text, bytes_start_with(text, UTF8_BOM) ? 3 : 0));
+    else if (!put_utf16_as_utf8(&decoded, text))
+        return false;
     size_t len = unify_line_ends(room, decoded.len);
     if (len < decoded.len) /* a secret buffer wipes only what it holds */
         memset(room + len, 0, decoded.len - len);
@@ -121,9 +112,9 @@ size_t text_space_len(struct bytes text) {
     if (text.len == 0)
         return 0;
     if (text.at[0] < 0x80)
-        return text.at[0] == ' ' || text.at[0] == '\t' || text.at[0] == '\f' || text.at[0] == 0x1a;
+        return text.at[0] && strchr(" \t\v\f\x1a", text.at[0]);
     for (size_t i = 0; i < ARRAY_LEN(wide); i++)
-        if (text_starts_with(text, wide[i]))
+        if (bytes_start_with(text, wide[i]))
             return strlen(wide[i]);
     return 0;
 }

@@ -18,7 +18,3 @@ struct bytes text_trim(struct bytes text);
 /* The length of the space that the text starts with, or 0. Pasted text brings no-break and zero-width ones.
  */
 size_t text_space_len(struct bytes text);
-
-static inline bool text_starts_with(struct bytes text, const char *start) {
-    return bytes_equal(bytes_first(text, strlen(start)), bytes_of_text(start));
-}

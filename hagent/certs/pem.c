@@ -27,7 +27,7 @@ static struct bytes advance(struct pem_reader *reader, size_t len) {
 }
 
 static bool take_label(struct pem_reader *reader, const char *mark, struct bytes *label) {
-    if (!text_starts_with(reader->rest, mark))
+    if (!bytes_start_with(reader->rest, mark))
         return false;
     advance(reader, strlen(mark));
     *label = advance(reader, find(bytes_first(reader->rest, LABEL_MAX), DASHES));
@@ -65,7 +65,7 @@ bool pem_next(struct pem_reader *reader, struct pem_block *block, struct error *
 /* Line breaks are also found spelled out, in text that came from JSON or an environment variable. */
 static size_t filler_len(struct bytes text) {
     if (text.at[0] == '\\')
-        return text_starts_with(text, "\\n") || text_starts_with(text, "\\r") ? 2 : 0;
+        return bytes_start_with(text, "\\n") || bytes_start_with(text, "\\r") ? 2 : 0;
     return text.at[0] == '\n' ? 1 : text_space_len(text);
 }
 

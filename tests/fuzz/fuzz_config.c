@@ -34,7 +34,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         return -1;
     struct error error;
     const struct config *config = config_parse(input, "/fuzz.conf", &error);
-    if (!config && !text_starts_with(bytes_of_text(error.text), "/fuzz.conf:"))
+    if (!config && !bytes_start_with(bytes_of_text(error.text), "/fuzz.conf:"))
         abort();
     for (size_t i = 0; config && i < config->route_count; i++) {
         const struct config_route *route = &config->routes[i];

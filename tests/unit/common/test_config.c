@@ -122,8 +122,8 @@ static void reads_what_people_type(void **state UNUSED) {
         { APP "server = b:1 weight=3, c:1 Weight = 4\nserver = \"unix:/a b\" weight 5", B, "server",
           "<10.0.0.1:80 1><b:1 3><c:1 4><unix:/a b 5>" },
         { "[listener \"Web\"]\naddress = 443\nbackend = APP\n" APP, L, "backend", "app" },
-        { WEB
-          "[route a-name-that-is-much-longer-than-the-fifty-bytes-of-inih]\nlistener = WEB\nbackend = app",
+        { WEB "[route a-name-that-is-long-but-within-the-limit-of-sixty-four-bytes]\nlistener = WEB\nbackend "
+              "= app",
           R, "listener", "<web>" },
         { WEB "client_auth = optional\nclient_ca = ca\n[route r]\nsni = a\nclient_auth = required", R,
           "client_ca", "/etc/cssl/ca" },

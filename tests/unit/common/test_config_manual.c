@@ -53,9 +53,10 @@ static void the_reference_lists_every_key(void **state UNUSED) {
     bool in_step = true;
     for (enum section_kind kind = 0; kind < SECTION_KIND_COUNT; kind++) {
         struct buffer table = { 0 };
-        render_table(&table, &config_sections[kind]);
+        render_table(&table, config_sections[kind]);
         if (!strstr(text, (const char *)table.data)) {
-            printf("The table for [%s] must read:\n%s", config_sections[kind].name, (const char *)table.data);
+            printf("The table for [%s] must read:\n%s", config_sections[kind]->name,
+                   (const char *)table.data);
             in_step = false;
         }
         buffer_free(&table);
