@@ -9,6 +9,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "common/config/text_file.h"
+
 bool path_format(struct path *path, struct error *error, const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
@@ -30,32 +32,11 @@ static bool fail(const char *action, const char *path, struct error *error) {
     return error_set(error, "cannot %s %s: %s; %s", action, path, strerror(errno), cure);
 }
 
-static bool read_open(int fd, const char *path, size_t max, struct buffer *out, struct error *error) {
-    struct stat status;
-    if (fstat(fd, &status) != 0)
-        return fail("read", path, error);
-    if (!S_ISREG(status.st_mode) || (uint64_t)status.st_size > max)
-        return error_set(error, "%s is not a plain file of at most %zu bytes; check the path", path, max);
-    if (out->secret && (status.st_mode & S_IRWXO))
-        return error_set(error, "key file %s is open to other users; run: chmod 600 %s", path, path);
-    for (size_t left = (size_t)status.st_size; left > 0;) {
-        uint8_t *room = buffer_reserve(out, left);
-        ssize_t got = room ? read(fd, room, left) : -1;
-        if (got <= 0)
-            return got == 0 || fail("read", path, error);
-        buffer_commit(out, (size_t)got);
-        left -= (size_t)got;
-    }
-    return true;
-}
-
 bool file_read(const char *path, size_t max, struct buffer *out, struct error *error) {
-    int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    if (fd < 0)
-        return fail("read", path, error);
-    bool ok = read_open(fd, path, max, out, error);
-    close(fd);
-    return ok;
+    struct stat status;
+    if (out->secret && stat(path, &status) == 0 && S_ISREG(status.st_mode) && (status.st_mode & S_IRWXO))
+        return error_set(error, "key file %s is open to other users; run: chmod 600 %s", path, path);
+    return text_file_read(path, max, out, error);
 }
 
 static bool write_whole(int fd, struct bytes content) {
