@@ -8,7 +8,7 @@ struct selection {
     struct candidate *const *candidates;
     size_t count;
     const struct balance_query *query;
-    bool with_ejected;
+    bool with_ejected, with_avoided;
 };
 
 static bool eligible(const struct selection *selection, const struct candidate *candidate) {
@@ -17,6 +17,8 @@ static bool eligible(const struct selection *selection, const struct candidate *
         if (selection->query->tried[i] == server->id)
             return false;
     }
+    if (server->hash == selection->query->avoided && !selection->with_avoided)
+        return false;
     return candidate->weight > 0 && !server->down && (selection->with_ejected || !server_ejected(server));
 }
 
@@ -103,7 +105,13 @@ static struct candidate *pick(const struct selection *selection) {
 struct candidate *balance_pick(struct candidate *const *candidates, size_t count,
                                const struct balance_query *query) {
     struct selection selection = { .candidates = candidates, .count = count, .query = query };
+    for (size_t i = 0; query->preferred && i < count; i++) {
+        if (candidates[i]->server->hash == query->preferred && eligible(&selection, candidates[i]))
+            return candidates[i];
+    }
     struct candidate *best = pick(&selection);
+    selection.with_avoided = true;
+    best = best ? best : pick(&selection);
     selection.with_ejected = true;
     return best ? best : pick(&selection);
 }

@@ -14,6 +14,7 @@ struct balance_query {
     const struct ip_port *client;
     const uint64_t *tried; /* the ids of servers to pass over */
     size_t tried_count;
+    uint64_t preferred, avoided; /* as in upstream_options */
 };
 
 /* Never a server that is down, and an ejected one only for want of any other. NULL if none is left. */

@@ -11,6 +11,7 @@ struct connector {
     struct upstream *upstream;
     char backend[CONFIG_NAME_SIZE]; /* by name, since a reload may come between two attempts */
     struct ip_port client;
+    uint64_t preferred, avoided;
     struct buffer held;
     bool shut, out_of_memory;
     bool chosen; /* the upstream's server state is the one to try, and has not failed yet */
@@ -57,8 +58,8 @@ static enum step connector_pick(struct connector *connector) {
     const struct pool *pool = server_set_pool_named(backend_worker->set, connector->backend);
     if (!pool || connector->tried_count > MIN(pool->backend->connect_retries, ATTEMPTS_MAX - 1))
         return STEP_GIVE_UP;
-    struct balance_query query = { pool->backend->balance, &connector->client, connector->tried,
-                                   connector->tried_count };
+    struct balance_query query = { pool->backend->balance, &connector->client,   connector->tried,
+                                   connector->tried_count, connector->preferred, connector->avoided };
     struct server_state *state = backend_worker_pick(backend_worker, pool, &query);
     if (!state)
         return pool->resolving && !connector_expired(connector) ? connector_look_again_soon(connector)
@@ -216,6 +217,8 @@ bool connector_begin(struct upstream *upstream, const struct upstream_options *r
     bytes_copy(connector->backend,
                bytes_first(bytes_of_text(request->backend->name), sizeof connector->backend - 1));
     connector->client = request->client;
+    connector->preferred = request->preferred;
+    connector->avoided = request->avoided;
     connector->timer.fire = on_timer;
     connector->timeout_ms = request->backend->connect_timeout;
     connector->failure = UPSTREAM_NO_SERVER;

@@ -147,9 +147,11 @@ static struct server_state *pick_server(struct backend_worker *backend_worker,
     const struct pool *pool = server_set_pool(backend_worker->set, request->backend);
     if (!pool)
         return NULL;
-    return backend_worker_pick(
-        backend_worker, pool,
-        &(struct balance_query){ .balance = pool->backend->balance, .client = &request->client });
+    return backend_worker_pick(backend_worker, pool,
+                               &(struct balance_query){ .balance = pool->backend->balance,
+                                                        .client = &request->client,
+                                                        .preferred = request->preferred,
+                                                        .avoided = request->avoided });
 }
 
 static struct upstream *upstream_connect(struct backend_worker *backend_worker,
@@ -218,6 +220,10 @@ const char *upstream_server(const struct upstream *upstream) {
     return upstream->state ? upstream->state->candidate.server->name : "";
 }
 
+uint64_t upstream_server_hash(const struct upstream *upstream) {
+    return upstream->state ? upstream->state->candidate.server->hash : 0;
+}
+
 bool upstream_wanted(const struct upstream *upstream) {
     const struct server *server = upstream->state ? upstream->state->candidate.server : NULL;
     return upstream->connector || (server && server->listed && !server->down);
@@ -265,6 +271,22 @@ void upstream_report(struct upstream *upstream, bool success) {
         server_succeeded(state->candidate.server, state->pool->backend);
     else
         server_failed(state->candidate.server, state->pool->backend);
+}
+
+void upstream_report_timeout(struct upstream *upstream) {
+    const struct server_state *state = upstream->state;
+    if (!state || !state->pool || upstream->transport.fd < 0)
+        return;
+    const struct pool *pool = state->pool;
+    size_t others_up = 0;
+    for (size_t i = pool->first; i < pool->first + pool->count; i++) {
+        const struct server *other = upstream->backend_worker->set->members[i].server;
+        others_up += other != state->candidate.server && !other->down && !server_ejected(other);
+    }
+    if (pool->backend->check != CHECK_HTTP && 2 * others_up >= pool->count)
+        server_failed(state->candidate.server, pool->backend);
+    else
+        state->candidate.server->failures++;
 }
 
 void upstream_abort(struct upstream *upstream) {

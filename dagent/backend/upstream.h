@@ -54,6 +54,10 @@ struct upstream_options { /* nothing in it needs to outlast upstream_open */
      */
     const struct config_backend *backend;
     struct ip_port client; /* for balance = source */
+    /* Servers, by upstream_server_hash, or 0. The preferred one is taken if it is up, whatever `balance`
+     * says. The avoided one has just failed this request, and is taken only if every other is down or
+     * ejected. */
+    uint64_t preferred, avoided;
     enum upstream_reuse reuse;
     struct bytes preface; /* a PROXY header: sent first, and outside TLS. It needs REUSE_NEVER */
 };
@@ -80,6 +84,8 @@ bool upstream_reused(const struct upstream *upstream);
 /* The address of the server in use or last tried, or "". It lasts until the next callback or until the
  * upstream is given up, and once connected only the latter. */
 const char *upstream_server(const struct upstream *upstream);
+/* Names that server alike on every DAgent and in every release. 0 if there is none. */
+uint64_t upstream_server_hash(const struct upstream *upstream);
 /* For a long-lived connection: false once its server has left the pool or is down, so start no more on it. */
 bool upstream_wanted(const struct upstream *upstream);
 
@@ -98,6 +104,9 @@ void upstream_pause(struct upstream *upstream, bool paused);
 /* For passive ejection: the server has answered, or has failed to. Do not report a reused connection that
  * ended before the first byte of a response, which is no fault of the server's. */
 void upstream_report(struct upstream *upstream, bool success);
+/* Instead, when response_timeout has passed. The URL may be what is slow, so this ejects no server whose HTTP
+ * check passes, and never leaves less than half of a pool in use. */
+void upstream_report_timeout(struct upstream *upstream);
 
 /* The exchange is complete both ways: pools the connection. If it is unfit (it has a backlog, has ended, or
  * is not wanted) or the pool is full, this is a clean upstream_close. */

@@ -84,12 +84,22 @@ static void an_ejected_server_is_the_last_resort(void **state UNUSED) {
     expect_picks((struct balance_query){ 0 }, "-");
 }
 
+static void a_request_may_prefer_or_avoid_a_server(void **state UNUSED) {
+    uint64_t second = candidates[1].server->hash;
+    expect_picks((struct balance_query){ .preferred = second }, "bbb");
+    expect_picks((struct balance_query){ .avoided = second }, "acac");
+    candidates[0].server->down = candidates[2].server->down = true;
+    expect_picks((struct balance_query){ .avoided = second }, "b");
+    expect_picks((struct balance_query){ .preferred = candidates[0].server->hash }, "b");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_setup_teardown(round_robin_spreads_weights_evenly, set_up, tear_down),
         cmocka_unit_test_setup_teardown(least_connections_levels_load_by_weight, set_up, tear_down),
         cmocka_unit_test_setup_teardown(source_follows_weights_and_moves_only_orphans, set_up, tear_down),
         cmocka_unit_test_setup_teardown(an_ejected_server_is_the_last_resort, set_up, tear_down),
+        cmocka_unit_test_setup_teardown(a_request_may_prefer_or_avoid_a_server, set_up, tear_down),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
