@@ -1,16 +1,16 @@
 /* When a worker runs steps itself instead of waking its idle thread, and for how long. It reads no clock.
  *
- * A trickle of handshakes disturbs nobody, and is cheaper and quicker without a second thread: for that the
- * worker has a tenth of the time. It has none while the idle thread is hard at work, which is a storm, and
- * half while that thread starves. */
+ * A low rate of handshakes is cheaper and quicker without a second thread, so the worker may spend a tenth of
+ * its time on steps. It may spend none while the idle thread is busy and gets the CPU (a storm), and half
+ * while the idle thread wants the CPU and does not get it (starvation). */
 #pragma once
 
 #include "common/base/util.h"
 
 enum {
-    CPU_BUDGET_WINDOW_US = 10 * 1000, /* the idle thread is judged over so long */
-    /* A verdict stands so long, unless the other replaces it. Trying a starved thread again costs the
-     * handshake that it takes a long wait, so that is done seldom. */
+    CPU_BUDGET_WINDOW_US = 10 * 1000, /* the idle thread's use of the CPU is measured over this time */
+    /* How long a finding of starvation or of a storm holds, unless the other is found first. A starved thread
+       is seldom tried again, because the handshake that it takes may wait long. */
     CPU_BUDGET_STARVED_HOLD_US = 10 * 1000 * 1000,
     CPU_BUDGET_STORM_HOLD_US = 200 * 1000,
     CPU_BUDGET_CREDIT_MAX_US = 10 * 1000,

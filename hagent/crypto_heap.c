@@ -19,8 +19,8 @@ enum {
 #endif
 
 struct heap_block {
-    struct heap_block *next; /* on a size class */
-    size_t len;              /* as asked for; no byte behind it holds anything */
+    struct heap_block *next; /* in the free list of its size class */
+    size_t len;              /* as asked for; only this much needs wiping */
     max_align_t data[];
 };
 

@@ -27,14 +27,14 @@ static int64_t run_slice(struct work_queue *queue, uint64_t slice_us) {
     return steps;
 }
 
-static void nap(struct executor *executor) {
+static void sleep_until_woken(struct executor *executor) {
     executor->slept_at_us = clock_monotonic_us();
     executor->asleep = true;
-    /* Whoever clears the flag either is this thread, or posts the alarm. */
+    /* If another thread has cleared the flag, it posts the semaphore, and that post must be consumed. */
     if ((work_queue_has_work(&executor->queue) || executor->stopping) &&
         atomic_exchange(&executor->asleep, false))
         return;
-    while (sem_wait(&executor->alarm) != 0 && errno == EINTR)
+    while (sem_wait(&executor->wakeup) != 0 && errno == EINTR)
         ;
 }
 
@@ -42,7 +42,7 @@ static void wake(struct executor *executor) {
     if (!atomic_exchange(&executor->asleep, false))
         return;
     executor->slept_us += clock_monotonic_us() - executor->slept_at_us;
-    sem_post(&executor->alarm);
+    sem_post(&executor->wakeup);
 }
 
 static void *idle_thread_run(void *argument) {
@@ -57,7 +57,7 @@ static void *idle_thread_run(void *argument) {
     while (!executor->stopping) {
         int64_t steps = run_slice(&executor->queue, IDLE_SLICE_US);
         if (steps == 0) {
-            nap(executor);
+            sleep_until_woken(executor);
             continue;
         }
         metric_add(&idle_steps, steps);
@@ -115,7 +115,7 @@ void executor_notify(struct executor *executor) {
 }
 
 static void on_wake(evutil_socket_t fd UNUSED, short what UNUSED, void *executor) {
-    executor_notify(executor); /* the event is edge-triggered, which saves reading the bell */
+    executor_notify(executor); /* the event is edge-triggered, which saves reading the eventfd */
 }
 
 static void on_window_over(evutil_socket_t fd UNUSED, short what UNUSED, void *argument) {
@@ -138,7 +138,7 @@ static void release(struct executor *executor) {
     event_del(&executor->window_over);
     event_del(&executor->own_slice);
     deferred_cancel(&executor->serve);
-    sem_destroy(&executor->alarm);
+    sem_destroy(&executor->wakeup);
     close(executor->wake_fd);
 }
 
@@ -149,7 +149,7 @@ bool executor_start(struct executor *executor, struct hagent_worker *core, struc
     executor->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     if (executor->wake_fd < 0)
         return false;
-    sem_init(&executor->alarm, 0, 0);
+    sem_init(&executor->wakeup, 0, 0);
     event_assign(&executor->wake_event, loop->base, executor->wake_fd, EV_READ | EV_PERSIST | EV_ET, on_wake,
                  executor);
     evtimer_assign(&executor->window_over, loop->base, on_window_over, executor);

@@ -1,6 +1,6 @@
 /* Runs a worker's steps on a thread of the idle class, which the kernel takes off the CPU the moment that
  * the data path wants it. The worker keeps its normal priority for links and heartbeats, and runs steps
- * itself only under the budget in CPU budget.h. */
+ * itself only under the budget in cpu_budget.h. */
 #pragma once
 
 #include <pthread.h>
@@ -10,9 +10,9 @@
 #include "hagent/cpu_budget.h"
 #include "hagent/work_queue.h"
 
-/* How long steps run before their output is sent. The worker's own delay the data path, so they are brief.
- * The idle thread's do not, and each costs a round of wake-ups in all three agents; but what one slice
- * finishes reaches the others as a convoy, so its number of steps is bounded too. */
+/* How long steps run before their output is sent. A slice on the worker's thread delays the data path, so it
+ * is short. A slice on the idle thread is longer, because each one wakes all three agents. The output of a
+ * slice reaches the other agents in one burst, so the number of steps is bounded too. */
 enum { OWN_SLICE_US = 1000, IDLE_SLICE_US = 3500, SLICE_STEPS = 16 };
 
 struct executor { /* zero it */
@@ -22,13 +22,13 @@ struct executor { /* zero it */
     struct event wake_event, window_over, own_slice;
     struct cpu_budget budget;
     size_t in_progress;
-    uint64_t slept_us; /* the idle thread's, without a nap that it is still taking */
+    uint64_t slept_us; /* the idle thread's, without a sleep_until_woken that it is still taking */
     pthread_t thread;
     clockid_t thread_clock;
     /* Shared with the idle thread: */
     struct work_queue queue;
     int wake_fd;
-    sem_t alarm;
+    sem_t wakeup;
     atomic_bool asleep, stopping;
     _Atomic uint64_t slept_at_us;
 };
@@ -36,7 +36,7 @@ struct executor { /* zero it */
 /* The worker's time must be clock_monotonic_us. If it fails, errno says why, and nothing needs stopping.
  */
 MUST_CHECK bool executor_start(struct executor *executor, struct hagent_worker *core, struct loop *loop);
-/* The worker has something to lend. */
+/* Tells the executor that a handshake can be dequeued. */
 void executor_notify(struct executor *executor);
-/* Ends the thread, and gives back all that is lent. */
+/* Ends the thread, and completes every dequeued handshake. */
 void executor_stop(struct executor *executor);

@@ -119,7 +119,7 @@ __attribute__((noinline)) static enum handshake_state advance(struct handshake *
     return HANDSHAKE_WANTS_INPUT;
 }
 
-/* Its frame lies over those that the step used, where libcrypto's assembly leaves keys behind. */
+/* libcrypto's assembly leaves keys on the stack. This function's frame covers the part that the step used. */
 __attribute__((noinline)) static void scrub_stack(void) {
     uint8_t frames[STACK_SCRUB_LEN];
     explicit_bzero(frames, sizeof frames);

@@ -23,7 +23,7 @@ struct handshake { /* zero it, and fill in the first group; it owns both referen
 
     atomic_bool cancelled; /* another thread may set it at any time; a step then does nothing */
     uint64_t stepped_at_us;
-    struct handshake *next; /* for whoever runs the step */
+    struct handshake *next; /* for the work queue */
 
     enum handshake_state state;
     struct buffer output;
@@ -32,14 +32,15 @@ struct handshake { /* zero it, and fill in the first group; it owns both referen
     char reason[200]; /* why it failed */
     struct session_id id;
     struct tls_export export;
-    struct buffer session_info; /* see facts.h */
+    struct buffer session_info; /* see session_info.h */
     SSL *ssl;
 };
 
 /* The `tune` hook of sites_load. */
 void handshake_tune(SSL_CTX *context, void *unused);
 
-/* Lets libssl go as far as the input allows. A handshake that ends leaves its secrets in `export` alone. */
+/* Lets libssl go as far as the input allows. Once the handshake has ended, `export` holds the only copy of
+ * its secrets. */
 void handshake_step(struct handshake *handshake);
 /* Frees and wipes all that it holds. */
 void handshake_clear(struct handshake *handshake);

@@ -12,7 +12,7 @@ DEFINE_LIMIT_COUNTER(waited_too_long, "hello_wait")
 enum {
     OPEN_PER_QUEUED = 4,
     LONG_WAIT_US = 250 * 1000,
-    IMPATIENCE_SPAN_US = 1000 * 1000,
+    LIFO_SPAN_US = 1000 * 1000,
     USUAL_FLIGHT_LEN = 4096,
     USUAL_SESSION_INFO_LEN = 256,
 };
@@ -21,7 +21,7 @@ static void report(uint64_t stream, const struct ip_port *client, enum handshake
                    const char *reason) {
     if (outcome == OUTCOME_REFUSED)
         log_warning(LOG_CONN "handshake with %s refused: %s", stream, ip_port_format(client).text, reason);
-    else if (outcome == OUTCOME_ABANDONED) /* each has a rate limit of its own */
+    else if (outcome == OUTCOME_ABANDONED) /* a separate call, so that it has its own rate limit in the log */
         log_info(LOG_CONN "handshake with %s abandoned: %s", stream, ip_port_format(client).text, reason);
     else
         log_info(LOG_CONN "handshake with %s failed: %s", stream, ip_port_format(client).text, reason);
@@ -71,20 +71,20 @@ void handshake_context_refuse(struct handshake_context *ctx, const char *reason)
     handshake_context_fail(ctx, ctx->version ? OUTCOME_FAILED : OUTCOME_REFUSED, reason, NO_PAYLOAD);
 }
 
-static void note_impatience(const struct handshake_context *ctx) {
+static void note_queue_abandonment(const struct handshake_context *ctx) {
     struct hagent_worker *core = ctx->gagent->core;
     uint64_t now_us = hagent_worker_now_us(core);
     if (ctx->in_hello_queue && now_us - ctx->ready_at_us >= LONG_WAIT_US)
-        core->impatient_until_us = now_us + IMPATIENCE_SPAN_US;
+        core->lifo_until_us = now_us + LIFO_SPAN_US;
 }
 
 void handshake_context_abandon(struct handshake_context *ctx, const char *reason) {
-    note_impatience(ctx);
+    note_queue_abandonment(ctx);
     handshake_context_end(ctx, OUTCOME_ABANDONED, reason);
 }
 
 static void handshake_context_lose_client(struct handshake_context *ctx) {
-    note_impatience(ctx);
+    note_queue_abandonment(ctx);
     handshake_context_fail(ctx, OUTCOME_ABANDONED, "the client closed the connection", NO_PAYLOAD);
 }
 
@@ -94,8 +94,8 @@ static void on_deadline(struct timer *timer) {
                            "it took longer than handshake_timeout", NO_PAYLOAD);
 }
 
-/* Finds the next place for a handshake that is in no list and is not lent. */
-static void handshake_context_place(struct handshake_context *ctx) {
+/* Puts a handshake that is in no list into the list that fits its input, or fails it. */
+static void handshake_context_enqueue(struct handshake_context *ctx) {
     struct hagent_worker *core = ctx->gagent->core;
     if (buffer_len(&ctx->arrived) > 0) {
         ctx->ready_at_us = hagent_worker_now_us(core);
@@ -115,13 +115,14 @@ static void handshake_context_place(struct handshake_context *ctx) {
 }
 
 void handshake_context_receive(struct handshake_context *ctx, struct bytes records, bool last) {
-    if (last && !ctx->version) { /* every handshake needs a reply to our answer, so spare the work */
+    if (last &&
+        !ctx->version) { /* a client that has closed cannot reply to our answer, so none is computed */
         handshake_context_lose_client(ctx);
         return;
     }
-    /* What passes the limit may be application data behind a Finished, which the GAgent has kept. So it is
-     * dropped, and fails the handshake only if libssl asks for it. */
-    struct bytes kept = bytes_first(records, HANDSHAKE_INPUT_MAX - ctx->received);
+    /* What passes the limit may be application data that follows Finished, which the GAgent has kept. So it
+     * is dropped, and fails the handshake only if libssl asks for it. */
+    struct bytes kept = bytes_first(records, HAGENT_HANDSHAKE_BYTES_MAX - ctx->received);
     bool placed = ctx->in_progress || buffer_len(&ctx->arrived) > 0;
     if (!buffer_append(&ctx->arrived, kept)) {
         handshake_context_refuse(ctx, "out of memory");
@@ -132,7 +133,7 @@ void handshake_context_receive(struct handshake_context *ctx, struct bytes recor
     ctx->input_ended = ctx->input_ended || last;
     if (!placed) {
         list_remove(&ctx->node);
-        handshake_context_place(ctx);
+        handshake_context_enqueue(ctx);
     }
 }
 
@@ -211,7 +212,7 @@ static struct handshake_context *next_hello(struct hagent_worker *core) {
         struct handshake_context *oldest = handshake_context_of(node);
         uint64_t now_us = hagent_worker_now_us(core), waited_us = now_us - oldest->ready_at_us;
         if (waited_us <= (uint64_t)oldest->timeout_ms * 1000 / 2)
-            return waited_us >= LONG_WAIT_US && now_us < core->impatient_until_us
+            return waited_us >= LONG_WAIT_US && now_us < core->lifo_until_us
                        ? handshake_context_of(queue->prev)
                        : oldest;
         metric_add(&waited_too_long, 1);
@@ -237,7 +238,8 @@ struct handshake *hagent_worker_dequeue(struct hagent_worker *core, enum step_ki
         ticket_keys_unref(handshake->ticket_keys);
         handshake->ticket_keys = ticket_keys_ref(core->ticket_keys);
     }
-    /* Memory is taken on the thread that will give it back. If there is none, the step finds that out. */
+    /* The buffers are allocated on this thread because it also frees them, and the buffer cache is per
+     * thread. If allocation fails here, the step tries again and reports it. */
     UNUSED bool reserved =
         buffer_reserve(&handshake->output, USUAL_FLIGHT_LEN) &&
         (kind == STEP_HELLO || buffer_reserve(&handshake->session_info, USUAL_SESSION_INFO_LEN));
@@ -294,7 +296,7 @@ static void handshake_context_answer(struct handshake_context *ctx) {
     }
     buffer_free(&handshake->input);
     buffer_free(&handshake->output);
-    handshake_context_place(ctx);
+    handshake_context_enqueue(ctx);
 }
 
 void hagent_worker_complete(struct hagent_worker *core, struct handshake *handshake) {

@@ -1,4 +1,4 @@
-/* Inside the worker: one stream's stay, from its handshake_begin to its one way out. */
+/* The worker's state for one handshake, from the GAgent's handshake_begin to its success or failure. */
 #pragma once
 
 #include "common/base/idmap.h"
@@ -13,12 +13,12 @@ struct gagent_peer {
 };
 
 struct handshake_context {
-    struct handshake handshake; /* the borrower's while it is lent */
-    struct gagent_peer *gagent; /* NULL once the handshake is over, though it may still be lent */
+    struct handshake handshake; /* while in_progress, only the thread that runs the step may use it */
+    struct gagent_peer *gagent; /* NULL once the handshake is over, though a step may still be running */
     struct idmap_node by_stream;
-    struct list node; /* in one of the worker's lists, unless it is lent */
+    struct list node; /* in one of the worker's lists, unless it is in_progress */
     struct timer deadline;
-    struct buffer arrived; /* since it was last lent */
+    struct buffer arrived; /* the records that came since the last step began */
     struct ip_port client;
     uint64_t began_at_us, ready_at_us;
     uint32_t timeout_ms, received;
@@ -36,7 +36,7 @@ static inline uint64_t hagent_worker_now_us(const struct hagent_worker *core) {
 
 void handshake_context_begin(struct gagent_peer *gagent, const struct msg_handshake_begin *begin,
                              struct bytes records);
-/* Each of the rest may free the handshake. */
+/* Each of the following may free the handshake. */
 void handshake_context_receive(struct handshake_context *ctx, struct bytes records, bool last);
 /* The GAgent has forgotten the stream, and needs no answer. */
 void handshake_context_abandon(struct handshake_context *ctx, const char *reason);

@@ -2,8 +2,8 @@
 #include "common/base/clock.h"
 #include "hagent/service.h"
 
-static void send_news(struct channel *channel, void *ring) {
-    ticket_ring_send_news(ring, channel);
+static void send_new_keys(struct channel *channel, void *ring) {
+    ticket_ring_send_new_keys(ring, channel);
 }
 
 static void publish(struct service *service) {
@@ -12,16 +12,16 @@ static void publish(struct service *service) {
         return;
     pthread_mutex_lock(&service->lock);
     service->ticket_keys = keys; /* even if NULL: no tickets are better than those of an old epoch */
-    service->keys_edition++;
+    service->keys_version++;
     pthread_mutex_unlock(&service->lock);
     ticket_keys_unref(old);
 }
 
-static void spread(struct service *service) {
+static void share_changes(struct service *service) {
     struct link_host *control = &service->agent->control;
-    if (service->ring.has_news) {
-        link_host_each(control, send_news, &service->ring);
-        ticket_ring_clear_news(&service->ring);
+    if (service->ring.has_new_keys) {
+        link_host_each(control, send_new_keys, &service->ring);
+        ticket_ring_mark_sent(&service->ring);
     }
     if (service->ring.changed)
         publish(service);
@@ -29,13 +29,13 @@ static void spread(struct service *service) {
 
 void key_sharing_advance(struct agent *agent) {
     struct service *service = agent->state;
-    struct ticket_ring_terms terms = { .now_ms =
-                                           clock_read_us(CLOCK_BOOTTIME) / 1000, /* keys age in a suspend */
-                                       .epoch = ledger_ticket_epoch(agent->ledger),
-                                       .rotation_ms = agent->config->cluster.ticket_rotation,
-                                       .lifetime_ms = agent->config->cluster.ticket_lifetime };
-    ticket_ring_advance(&service->ring, &terms);
-    spread(service);
+    struct ticket_ring_settings settings = { .now_ms = clock_read_us(CLOCK_BOOTTIME) /
+                                                       1000, /* keys age in a suspend */
+                                             .epoch = ledger_ticket_epoch(agent->ledger),
+                                             .rotation_ms = agent->config->cluster.ticket_rotation,
+                                             .lifetime_ms = agent->config->cluster.ticket_lifetime };
+    ticket_ring_advance(&service->ring, &settings);
+    share_changes(service);
 }
 
 static bool on_open(void *context, struct channel *channel) {
@@ -50,7 +50,7 @@ static bool on_frame(void *context, struct channel *channel UNUSED, const struct
         return true;
     if (!ticket_ring_receive(&service->ring, frame->fields))
         return false;
-    spread(service);
+    share_changes(service);
     return true;
 }
 

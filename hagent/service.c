@@ -8,14 +8,14 @@ enum { KEY_CHECK_MS = 250 }; /* so that an idle worker lets go of expired keys t
 
 /* Freeing thousands of certificates takes long enough to pause handshakes. So the set that a reload replaces
  * is kept until its handshakes are over, and is then freed on the thread that loads them. */
-static void release_former_sites(struct service *service) {
-    sites_unref(service->former_sites);
-    service->former_sites = NULL;
+static void release_previous_sites(struct service *service) {
+    sites_unref(service->previous_sites);
+    service->previous_sites = NULL;
 }
 
 void *service_prepare(struct agent *agent, const struct config *config, struct error *error) {
     if (agent->state)
-        release_former_sites(agent->state);
+        release_previous_sites(agent->state);
     return sites_load(config, handshake_tune, NULL, error);
 }
 
@@ -25,8 +25,8 @@ void service_discard(void *prepared) {
 
 bool service_stale(struct agent *agent) {
     struct service *service = agent->state;
-    if (clock_monotonic_ms() >= service->former_needed_until_ms)
-        release_former_sites(service);
+    if (clock_monotonic_ms() >= service->previous_needed_until_ms)
+        release_previous_sites(service);
     return sites_stale(service->sites);
 }
 
@@ -53,8 +53,8 @@ static uint64_t longest_handshake_ms(const struct config *config) {
 bool service_reload(struct agent *agent, const struct config *config UNUSED, void *prepared,
                     struct error *error UNUSED) {
     struct service *service = agent->state;
-    service->former_sites = service->sites;
-    service->former_needed_until_ms = clock_monotonic_ms() + longest_handshake_ms(agent->config);
+    service->previous_sites = service->sites;
+    service->previous_needed_until_ms = clock_monotonic_ms() + longest_handshake_ms(agent->config);
     service->sites = prepared;
     return true;
 }
@@ -64,7 +64,7 @@ void service_stop(struct agent *agent) {
     ticket_ring_free(&service->ring);
     ticket_keys_unref(service->ticket_keys);
     sites_unref(service->sites);
-    sites_unref(service->former_sites);
+    sites_unref(service->previous_sites);
     pthread_mutex_destroy(&service->lock);
     free(service);
     agent->state = NULL;
@@ -85,10 +85,10 @@ static struct service_worker *own_part(const struct worker *worker) {
 
 static void fetch_ticket_keys(struct service_worker *own) {
     struct service *service = own->service;
-    if (own->keys_edition == service->keys_edition)
+    if (own->keys_version == service->keys_version)
         return;
     pthread_mutex_lock(&service->lock);
-    own->keys_edition = service->keys_edition;
+    own->keys_version = service->keys_version;
     hagent_worker_set_ticket_keys(&own->core, service->ticket_keys);
     pthread_mutex_unlock(&service->lock);
 }

@@ -11,7 +11,7 @@ struct service_worker {
     struct service *service;
     struct deferred on_work;
     struct timer key_check;
-    uint64_t keys_edition;
+    uint64_t keys_version;
 };
 
 struct service { /* the agent's `state` */
@@ -19,9 +19,9 @@ struct service { /* the agent's `state` */
     struct ticket_ring ring;
     pthread_mutex_t lock; /* between the control thread, which sets the next two, and the workers */
     struct ticket_keys *ticket_keys;
-    _Atomic uint64_t keys_edition;
-    struct sites *sites, *former_sites; /* prepare, stale and reload never overlap */
-    uint64_t former_needed_until_ms;
+    _Atomic uint64_t keys_version;
+    struct sites *sites, *previous_sites; /* prepare, stale and reload never overlap */
+    uint64_t previous_needed_until_ms;
     struct service_worker workers[];
 };
 

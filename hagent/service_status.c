@@ -27,7 +27,7 @@ void service_describe(struct agent *agent, json_t *status) {
     set_number(status, "failed", stats.failed);
     set_number(status, "queue", stats.queued);
     set_number(status, "ticket_keys", (int64_t)ticket_key_count(service));
-    set_number(status, "ticket_epoch", (int64_t)service->ring.terms.epoch);
+    set_number(status, "ticket_epoch", (int64_t)service->ring.settings.epoch);
     struct site_certificate certificate, soonest = { 0 };
     for (size_t i = 0; sites_certificate(service->sites, i, &certificate); i++)
         if (i == 0 || certificate.expires < soonest.expires)

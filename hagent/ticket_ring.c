@@ -14,7 +14,7 @@ struct ring_entry {
     uint64_t epoch, maker, expires_at_ms;
     uint64_t learnt_at_ms, age_when_learnt_ms;
     bool own, news;
-    bool shared; /* it has had its head start */
+    bool shared; /* TICKET_RING_SHARE_DELAY_MS has passed */
 };
 
 static struct ring_entry *entry_of(struct list *node) {
@@ -22,21 +22,21 @@ static struct ring_entry *entry_of(struct list *node) {
 }
 
 static uint64_t age_of(const struct ticket_ring *ring, const struct ring_entry *entry) {
-    return entry->age_when_learnt_ms + (ring->terms.now_ms - entry->learnt_at_ms);
+    return entry->age_when_learnt_ms + (ring->settings.now_ms - entry->learnt_at_ms);
 }
 
-/* A key can outrun the ledger statement that starts its epoch. Until that comes, the key is kept but neither
- * used nor passed on: the same statement may revoke the very peer that it would go to. */
+/* A key can arrive before the ledger statement that starts its epoch. Until that comes, the key is kept but
+ * neither used nor passed on: the same statement may revoke the very peer that it would go to. */
 static bool counts(const struct ticket_ring *ring, const struct ring_entry *entry) {
-    return entry->epoch == ring->terms.epoch;
+    return entry->epoch == ring->settings.epoch;
 }
 
 static uint64_t sealing_span(const struct ticket_ring *ring) {
-    return (uint64_t)ring->terms.rotation_ms + TICKET_RING_SHARE_DELAY_MS;
+    return (uint64_t)ring->settings.rotation_ms + TICKET_RING_SHARE_DELAY_MS;
 }
 
 static uint64_t life_span(const struct ticket_ring *ring) { /* until its last ticket has expired */
-    return sealing_span(ring) + ring->terms.lifetime_ms;
+    return sealing_span(ring) + ring->settings.lifetime_ms;
 }
 
 static void drop(struct ticket_ring *ring, struct ring_entry *entry) {
@@ -68,17 +68,17 @@ static struct ring_entry *add(struct ticket_ring *ring, uint64_t epoch, uint64_t
         make_room(ring);
     *entry = (struct ring_entry){ .epoch = epoch,
                                   .maker = maker,
-                                  .expires_at_ms = ring->terms.now_ms + expires_in_ms,
-                                  .learnt_at_ms = ring->terms.now_ms,
+                                  .expires_at_ms = ring->settings.now_ms + expires_in_ms,
+                                  .learnt_at_ms = ring->settings.now_ms,
                                   .news = true };
     list_append(&ring->keys, &entry->node);
     ring->count++;
-    ring->has_news = ring->changed = true;
+    ring->has_new_keys = ring->changed = true;
     return entry;
 }
 
 static void make_key(struct ticket_ring *ring) {
-    struct ring_entry *entry = add(ring, ring->terms.epoch, ring->maker, life_span(ring));
+    struct ring_entry *entry = add(ring, ring->settings.epoch, ring->maker, life_span(ring));
     if (!entry)
         return;
     entry->own = true;
@@ -96,19 +96,20 @@ static void mark(struct ticket_ring *ring, bool *flag, bool value) {
 
 /* The second test matters after a reload that lengthens the rotation or the lifetime. */
 static bool is_due(const struct ticket_ring *ring, const struct ring_entry *entry) {
-    return age_of(ring, entry) >= ring->terms.rotation_ms ||
-           entry->expires_at_ms <= ring->terms.now_ms + ring->terms.lifetime_ms;
+    return age_of(ring, entry) >= ring->settings.rotation_ms ||
+           entry->expires_at_ms <= ring->settings.now_ms + ring->settings.lifetime_ms;
 }
 
-void ticket_ring_advance(struct ticket_ring *ring, const struct ticket_ring_terms *terms) {
+void ticket_ring_advance(struct ticket_ring *ring, const struct ticket_ring_settings *settings) {
     if (!list_linked(&ring->keys))
         list_init(&ring->keys);
-    bool new_epoch = terms->epoch != ring->terms.epoch, have_fresh = false;
-    ring->terms = *terms;
+    bool new_epoch = settings->epoch != ring->settings.epoch, have_fresh = false;
+    ring->settings = *settings;
     LIST_EACH (node, &ring->keys) {
         struct ring_entry *entry = entry_of(node);
         uint64_t age = age_of(ring, entry);
-        if (entry->epoch < terms->epoch || entry->expires_at_ms <= terms->now_ms || age >= life_span(ring)) {
+        if (entry->epoch < settings->epoch || entry->expires_at_ms <= settings->now_ms ||
+            age >= life_span(ring)) {
             drop(ring, entry);
             continue;
         }
@@ -133,7 +134,7 @@ bool ticket_ring_receive(struct ticket_ring *ring, struct bytes fields) {
     if (!msg_ticket_key_decode(fields, &message) || message.name.len != TICKET_KEY_NAME_LEN ||
         message.secret.len != sizeof((struct ticket_key *)NULL)->secret)
         return false;
-    if (message.epoch < ring->terms.epoch || message.expires_in_ms == 0 ||
+    if (message.epoch < ring->settings.epoch || message.expires_in_ms == 0 ||
         message.age_ms >= life_span(ring) || knows(ring, &message))
         return true;
     struct ring_entry *entry =
@@ -158,7 +159,7 @@ static void send_keys(const struct ticket_ring *ring, struct channel *channel, b
                                           .secret = bytes_of(&entry->key.secret, sizeof entry->key.secret),
                                           .maker = entry->maker,
                                           .age_ms = age_of(ring, entry),
-                                          .expires_in_ms = entry->expires_at_ms - ring->terms.now_ms };
+                                          .expires_in_ms = entry->expires_at_ms - ring->settings.now_ms };
         msg_ticket_key_send(channel, &message, NO_PAYLOAD);
     }
 }
@@ -167,14 +168,14 @@ void ticket_ring_send_all(const struct ticket_ring *ring, struct channel *channe
     send_keys(ring, channel, false);
 }
 
-void ticket_ring_send_news(const struct ticket_ring *ring, struct channel *channel) {
+void ticket_ring_send_new_keys(const struct ticket_ring *ring, struct channel *channel) {
     send_keys(ring, channel, true);
 }
 
-void ticket_ring_clear_news(struct ticket_ring *ring) {
+void ticket_ring_mark_sent(struct ticket_ring *ring) {
     LIST_EACH (node, &ring->keys)
         entry_of(node)->news = false;
-    ring->has_news = false;
+    ring->has_new_keys = false;
 }
 
 struct ticket_keys *ticket_ring_snapshot(struct ticket_ring *ring) {

@@ -1,13 +1,13 @@
 #include "hagent/work_queue.h"
 
 bool work_queue_has_room(const struct work_queue *queue, enum step_kind kind) {
-    return queue->rows[kind].pushed - queue->rows[kind].taken < WORK_QUEUE_SLOTS;
+    return queue->rings[kind].pushed - queue->rings[kind].taken < WORK_QUEUE_SLOTS;
 }
 
 void work_queue_push(struct work_queue *queue, enum step_kind kind, struct handshake *handshake) {
-    struct work_queue_row *row = &queue->rows[kind];
-    row->slots[row->pushed % WORK_QUEUE_SLOTS] = handshake;
-    row->pushed++;
+    struct work_queue_ring *ring = &queue->rings[kind];
+    ring->slots[ring->pushed % WORK_QUEUE_SLOTS] = handshake;
+    ring->pushed++;
 }
 
 struct handshake *work_queue_collect(struct work_queue *queue) {
@@ -22,18 +22,18 @@ struct handshake *work_queue_collect(struct work_queue *queue) {
 }
 
 bool work_queue_has_work(const struct work_queue *queue) {
-    for (const struct work_queue_row *row = queue->rows; row < queue->rows + STEP_KINDS; row++)
-        if (row->taken != row->pushed)
+    for (const struct work_queue_ring *ring = queue->rings; ring < queue->rings + STEP_KINDS; ring++)
+        if (ring->taken != ring->pushed)
             return true;
     return false;
 }
 
 struct handshake *work_queue_take(struct work_queue *queue) {
-    for (struct work_queue_row *row = queue->rows; row < queue->rows + STEP_KINDS; row++) {
-        for (uint64_t taken = row->taken; taken < row->pushed;) {
+    for (struct work_queue_ring *ring = queue->rings; ring < queue->rings + STEP_KINDS; ring++) {
+        for (uint64_t taken = ring->taken; taken < ring->pushed;) {
             /* The slot is refilled only after `taken` has moved on, and then the exchange fails. */
-            struct handshake *handshake = row->slots[taken % WORK_QUEUE_SLOTS];
-            if (atomic_compare_exchange_weak(&row->taken, &taken, taken + 1))
+            struct handshake *handshake = ring->slots[taken % WORK_QUEUE_SLOTS];
+            if (atomic_compare_exchange_weak(&ring->taken, &taken, taken + 1))
                 return handshake;
         }
     }

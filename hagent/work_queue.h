@@ -1,4 +1,4 @@
-/* Where a worker lays out handshakes for itself or its idle thread to step, and finds them again. It has no
+/* Passes handshakes from a worker to the thread that runs their next step, and back. It has no
  * lock, because the idle thread may lose the CPU for seconds, at any point. All zeroes is an empty work
  * queue. */
 #pragma once
@@ -8,10 +8,10 @@
 enum { WORK_QUEUE_SLOTS = 32 }; /* of each kind: more than a slice of the cheapest steps */
 
 struct work_queue {
-    struct work_queue_row {
+    struct work_queue_ring {
         _Atomic uint64_t taken, pushed;
         struct handshake *_Atomic slots[WORK_QUEUE_SLOTS];
-    } rows[STEP_KINDS];
+    } rings[STEP_KINDS];
     struct handshake *_Atomic stepped; /* a stack */
 };
 

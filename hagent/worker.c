@@ -14,7 +14,8 @@ static bool on_begin(struct gagent_peer *gagent, const struct frame *frame) {
     return true;
 }
 
-/* Here and in on_abort, an unknown stream is one whose end has crossed the frame on the link. */
+/* Here and in on_abort, an unknown stream is no error: we may have ended it while the frame was on its way.
+ */
 static bool on_up(struct gagent_peer *gagent, const struct frame *frame) {
     struct msg_handshake_up up;
     if (!msg_handshake_up_decode(frame->fields, &up))
@@ -125,16 +126,4 @@ void hagent_worker_free(struct hagent_worker *core) {
     ticket_keys_unref(core->ticket_keys);
     sites_unref(core->sites);
     config_unref(core->config);
-}
-
-bool hagent_worker_run_step(struct hagent_worker *core) {
-    for (enum step_kind kind = 0; kind < STEP_KINDS; kind++) {
-        struct handshake *handshake = hagent_worker_dequeue(core, kind);
-        if (handshake) {
-            handshake_step(handshake);
-            hagent_worker_complete(core, handshake);
-            return true;
-        }
-    }
-    return false;
 }

@@ -1,26 +1,28 @@
 /* The HAgent's core, one per worker: frames from GAgents in, frames to GAgents and DAgents out. It knows no
- * socket, clock or thread. It lends out the handshakes that are ready for a step, for anyone to run. */
+ * socket, clock or thread. The caller dequeues the handshakes that have input, runs a step of each on any
+ * thread, and hands them back. */
 #pragma once
 
 #include "common/base/scheduler.h"
 #include "hagent/handshake.h"
 #include "hagent/pusher.h"
 
-#define HANDSHAKE_INPUT_MAX (128 * KIB)
+#define HAGENT_HANDSHAKE_BYTES_MAX (128 * KIB)
 
 enum {
-    /* Per process, unless max_handshake_queue asks for more. Past it, the slowest client makes room. */
+    /* Per process, unless max_handshake_queue asks for more. At the limit, the handshake whose client has
+       been silent longest is closed. */
     HANDSHAKES_OPEN_MAX = 16384,
     HANDSHAKE_GRACE_MS = 1000, /* on top of handshake_timeout, which is the GAgent's to enforce */
 };
 
 enum step_kind { STEP_UNDER_WAY, STEP_HELLO, STEP_KINDS }; /* the more urgent first */
 
-struct hagent_worker { /* zero it, fill in the first group, then call hagent_worker_init and
-                          hagent_worker_configure */
+/* Zero it, fill in the first group, then call hagent_worker_init and hagent_worker_configure. */
+struct hagent_worker {
     struct scheduler *scheduler;
     unsigned workers;         /* how many share the process's limits; 0 counts as 1 */
-    struct deferred *on_work; /* optional: scheduled when there is something to lend */
+    struct deferred *on_work; /* optional: scheduled when a handshake can be dequeued */
     uint64_t (*now_us)(void); /* optional: a finer time than the scheduler's */
 
     const struct config *config;
@@ -31,7 +33,7 @@ struct hagent_worker { /* zero it, fill in the first group, then call hagent_wor
     struct list gagents;
     struct list ready[STEP_KINDS], awaiting_client; /* each with the oldest first */
     size_t open, hellos;
-    uint64_t impatient_until_us;
+    uint64_t lifo_until_us; /* until then the newest hello is served first; see next_hello */
 };
 
 /* Its context is the worker. */
@@ -44,11 +46,9 @@ void hagent_worker_configure(struct hagent_worker *core, const struct config *co
 void hagent_worker_set_ticket_keys(struct hagent_worker *core, struct ticket_keys *keys);
 /* Fails every handshake. */
 void hagent_worker_cut(struct hagent_worker *core);
-/* After its channels have closed and all that it lent is back. */
+/* After its channels have closed and every dequeued handshake has been completed. */
 void hagent_worker_free(struct hagent_worker *core);
 
-/* The next handshake to call handshake_step on, or NULL. Each must be given back. */
+/* The next handshake to call handshake_step on, or NULL. Pass each to hagent_worker_complete afterwards. */
 struct handshake *hagent_worker_dequeue(struct hagent_worker *core, enum step_kind kind);
 void hagent_worker_complete(struct hagent_worker *core, struct handshake *handshake);
-/* Runs the most urgent step on the spot. False if there was none. */
-bool hagent_worker_run_step(struct hagent_worker *core);

@@ -14,7 +14,7 @@ struct known_certificate {
     X509 *certificate;
 };
 
-struct piece { /* one object on its way into a bundle */
+struct bundle_object { /* one object on its way into a bundle */
     struct bundle_reader *reader;
     struct bundle *bundle;
     const char *label;
@@ -34,10 +34,10 @@ static void release_crl(void *crl) {
     X509_CRL_free(crl);
 }
 
-static bool damaged(const struct piece *piece) {
+static bool damaged(const struct bundle_object *object) {
     ERR_clear_error();
-    return error_set(piece->error, "the %s is damaged, or of a kind that OpenSSL lacks; get it again",
-                     piece->label);
+    return error_set(object->error, "the %s is damaged, or of a kind that OpenSSL lacks; get it again",
+                     object->label);
 }
 
 static bool remember(struct bundle_reader *reader, uint64_t hash, struct bytes der, X509 *certificate) {
@@ -49,53 +49,53 @@ static bool remember(struct bundle_reader *reader, uint64_t hash, struct bytes d
     return idmap_insert(&reader->certificates, &known->node);
 }
 
-static X509 *intern_certificate(const struct piece *piece) {
-    struct bundle_reader *reader = piece->reader;
-    uint64_t hash = hash_bytes(piece->der, 0);
+static X509 *intern_certificate(const struct bundle_object *object) {
+    struct bundle_reader *reader = object->reader;
+    uint64_t hash = hash_bytes(object->der, 0);
     struct idmap_node *node = idmap_find(&reader->certificates, hash);
     const struct known_certificate *known = node ? CONTAINER_OF(node, struct known_certificate, node) : NULL;
-    if (known && bytes_equal(known->der, piece->der))
+    if (known && bytes_equal(known->der, object->der))
         return known->certificate;
-    const uint8_t *at = piece->der.at;
-    X509 *certificate = d2i_X509(NULL, &at, (long)piece->der.len);
+    const uint8_t *at = object->der.at;
+    X509 *certificate = d2i_X509(NULL, &at, (long)object->der.len);
     /* Asking for the flags also fills the caches that threads would otherwise fill under a lock. */
     if (!certificate || X509_get_extension_flags(certificate) & EXFLAG_INVALID ||
         !X509_get0_pubkey(certificate)) {
         X509_free(certificate);
-        damaged(piece);
+        damaged(object);
         return NULL;
     }
     if (arena_adopt(&reader->arena, certificate, release_certificate) &&
-        (known || remember(reader, hash, piece->der, certificate)))
+        (known || remember(reader, hash, object->der, certificate)))
         return certificate;
-    error_set(piece->error, "out of memory");
+    error_set(object->error, "out of memory");
     return NULL;
 }
 
-static bool add_certificate(const struct piece *piece) {
-    struct bundle *bundle = piece->bundle;
-    X509 *certificate = intern_certificate(piece);
+static bool add_certificate(const struct bundle_object *object) {
+    struct bundle *bundle = object->bundle;
+    X509 *certificate = intern_certificate(object);
     if (!certificate)
         return false;
     for (size_t i = 0; i < bundle->certificate_count; i++)
         if (bundle->certificates[i] == certificate)
             return true;
-    X509 **slot = ARENA_PUSH(&piece->reader->arena, bundle->certificates, bundle->certificate_count);
+    X509 **slot = ARENA_PUSH(&object->reader->arena, bundle->certificates, bundle->certificate_count);
     if (slot)
         *slot = certificate;
-    return slot || error_set(piece->error, "out of memory");
+    return slot || error_set(object->error, "out of memory");
 }
 
-static bool add_crl(const struct piece *piece) {
-    struct arena *arena = &piece->reader->arena;
-    const uint8_t *at = piece->der.at;
-    X509_CRL *crl = d2i_X509_CRL(NULL, &at, (long)piece->der.len), **slot = NULL;
+static bool add_crl(const struct bundle_object *object) {
+    struct arena *arena = &object->reader->arena;
+    const uint8_t *at = object->der.at;
+    X509_CRL *crl = d2i_X509_CRL(NULL, &at, (long)object->der.len), **slot = NULL;
     if (!crl)
-        return damaged(piece);
+        return damaged(object);
     if (arena_adopt(arena, crl, release_crl) &&
-        (slot = ARENA_PUSH(arena, piece->bundle->crls, piece->bundle->crl_count)))
+        (slot = ARENA_PUSH(arena, object->bundle->crls, object->bundle->crl_count)))
         *slot = crl;
-    return slot || error_set(piece->error, "out of memory");
+    return slot || error_set(object->error, "out of memory");
 }
 
 int bundle_give_passphrase(char *out, int size, int encrypting UNUSED, void *context) {
@@ -135,29 +135,30 @@ static bool have_decoder(struct bundle_reader *reader) {
 
 /* The decoder is given the key as clean PEM again: the label tells it the structure, and the header the
  * cipher. */
-static bool add_key(const struct piece *piece) {
-    struct bundle_reader *reader = piece->reader;
+static bool add_key(const struct bundle_object *object) {
+    struct bundle_reader *reader = object->reader;
     char header[160] = "";
-    if (piece->cipher.len > 0)
+    if (object->cipher.len > 0)
         (void)snprintf(header, sizeof header, "Proc-Type: 4,ENCRYPTED\nDEK-Info: %.*s\n",
-                       BYTES_PRINT(bytes_first(piece->cipher, 100)));
+                       BYTES_PRINT(bytes_first(object->cipher, 100)));
     BIO *text = BIO_new(BIO_s_secmem());
     reader->decoded = NULL;
     reader->passphrase_asked = false;
     if (text && have_decoder(reader) &&
-        PEM_write_bio(text, piece->label, header, piece->der.at, (long)piece->der.len) > 0)
+        PEM_write_bio(text, object->label, header, object->der.at, (long)object->der.len) > 0)
         OSSL_DECODER_from_bio(reader->decoder, text);
     BIO_free(text);
     if (!reader->decoded)
-        return reader->passphrase_asked ? bundle_explain_passphrase(reader, piece->error) : damaged(piece);
+        return reader->passphrase_asked ? bundle_explain_passphrase(reader, object->error) : damaged(object);
     ERR_clear_error();
-    return bundle_add_key(reader, piece->bundle, reader->decoded) || error_set(piece->error, "out of memory");
+    return bundle_add_key(reader, object->bundle, reader->decoded) ||
+           error_set(object->error, "out of memory");
 }
 
 static const struct kind {
     const char *label;
     enum bundle_part part;
-    bool (*add)(const struct piece *piece);
+    bool (*add)(const struct bundle_object *object);
 } kinds[] = {
     { "CERTIFICATE", BUNDLE_CERTIFICATES, add_certificate },
     { "X509 CRL", BUNDLE_CRLS, add_crl },
@@ -169,9 +170,9 @@ static const struct kind {
     { "X509 CERTIFICATE", BUNDLE_CERTIFICATES, add_certificate },
 };
 
-static bool add_block(struct piece *piece, const struct pem_block *block, unsigned parts) {
+static bool add_block(struct bundle_object *object, const struct pem_block *block, unsigned parts) {
     if (parts & BUNDLE_CERTIFICATES && bytes_equal(block->label, BYTES_LITERAL("PKCS7")))
-        return error_set(piece->error,
+        return error_set(object->error,
                          "this is PKCS#7; convert it with: openssl pkcs7 -print_certs -in FILE");
     const struct kind *kind = kinds;
     while (kind < kinds + ARRAY_LEN(kinds) && !bytes_equal(block->label, bytes_of_text(kind->label)))
@@ -179,44 +180,45 @@ static bool add_block(struct piece *piece, const struct pem_block *block, unsign
     if (kind == kinds + ARRAY_LEN(kinds) || !(kind->part & parts))
         return true;
     struct buffer der = { .secret = true };
-    bool done = pem_decode(block, &der, piece->error);
-    piece->label = kind->label;
-    piece->der = buffer_bytes(&der);
-    piece->cipher = block->cipher;
-    done = done && kind->add(piece);
+    bool done = pem_decode(block, &der, object->error);
+    object->label = kind->label;
+    object->der = buffer_bytes(&der);
+    object->cipher = block->cipher;
+    done = done && kind->add(object);
     buffer_free(&der);
     return done;
 }
 
-static bool parse_pem(struct piece *piece, struct bytes text, const char *path, unsigned parts, bool *found) {
+static bool parse_pem(struct bundle_object *object, struct bytes text, const char *path, unsigned parts,
+                      bool *found) {
     struct pem_reader pem = { .rest = text };
     struct pem_block block;
-    while (pem_next(&pem, &block, piece->error)) {
+    while (pem_next(&pem, &block, object->error)) {
         if (block.label.len == 0)
             return true;
         *found = true;
-        if (!add_block(piece, &block, parts))
+        if (!add_block(object, &block, parts))
             break;
     }
-    return error_prefix(piece->error, "%s:%u: ", path, block.line);
+    return error_prefix(object->error, "%s:%u: ", path, block.line);
 }
 
 /* DER has no label, so each kind is tried. One that is not wanted goes into a bundle that is dropped. */
-static bool parse_der(struct piece *piece, const char *path, unsigned parts) {
-    struct bundle *wanted = piece->bundle, unwanted = { 0 };
-    bool is_sequence = piece->der.len > 0 && piece->der.at[0] == 0x30;
-    piece->reader->passphrase_asked = false;
+static bool parse_der(struct bundle_object *object, const char *path, unsigned parts) {
+    struct bundle *wanted = object->bundle, unwanted = { 0 };
+    bool is_sequence = object->der.len > 0 && object->der.at[0] == 0x30;
+    object->reader->passphrase_asked = false;
     for (const struct kind *kind = kinds; is_sequence && kind < kinds + ARRAY_LEN(kinds); kind++) {
-        piece->label = kind->label;
-        piece->bundle = kind->part & parts ? wanted : &unwanted;
-        if (kind->add(piece))
+        object->label = kind->label;
+        object->bundle = kind->part & parts ? wanted : &unwanted;
+        if (kind->add(object))
             return true;
-        if (piece->reader->passphrase_asked)
-            return error_prefix(piece->error, "%s: ", path);
+        if (object->reader->passphrase_asked)
+            return error_prefix(object->error, "%s: ", path);
     }
     return error_set(
-        piece->error, "%s %s", path,
-        piece->der.len == 0 ? "is empty; get it again, or remove it"
+        object->error, "%s %s", path,
+        object->der.len == 0 ? "is empty; get it again, or remove it"
         : is_sequence
             ? "is not a certificate or key; if it is PKCS#12, convert it with: openssl pkcs12 -noenc -in FILE"
             : "is not a certificate or key, as it has no -----BEGIN line; replace or remove it");
@@ -224,13 +226,13 @@ static bool parse_der(struct piece *piece, const char *path, unsigned parts) {
 
 bool bundle_parse(struct bundle_reader *reader, struct bytes content, const char *path, unsigned parts,
                   struct bundle *bundle, struct error *error) {
-    struct piece piece = { .reader = reader, .bundle = bundle, .der = content, .error = error };
+    struct bundle_object object = { .reader = reader, .bundle = bundle, .der = content, .error = error };
     struct buffer text = { .secret = true };
     bool found = false;
-    bool done = text_normalise(content, &text) ? parse_pem(&piece, buffer_bytes(&text), path, parts, &found)
+    bool done = text_normalise(content, &text) ? parse_pem(&object, buffer_bytes(&text), path, parts, &found)
                                                : error_set(error, "out of memory");
     buffer_free(&text);
-    return done && (found || parse_der(&piece, path, parts));
+    return done && (found || parse_der(&object, path, parts));
 }
 
 void bundle_reader_free(struct bundle_reader *reader) {

@@ -9,8 +9,8 @@
 #include "common/base/idmap.h"
 #include "common/config/arena.h"
 
-/* What many files share. OpenSSL 3.0 is slow to parse a certificate and slower to set up a key decoder, so
- * each is done once. All zeroes is a start. */
+/* The state that the files of one load share. OpenSSL 3.0 is slow to parse a certificate and slower to set up
+ * a key decoder, so each is done once. Start with all zeroes. */
 struct bundle_reader {
     struct arena arena;        /* owns all that is read; take a reference to keep something */
     struct idmap certificates; /* equal certificates are one object */
@@ -29,7 +29,8 @@ struct bundle {
     size_t certificate_count, key_count, crl_count;
 };
 
-/* Adds the wanted parts to the bundle. Content that is neither PEM nor DER is an error; `path` is for it. */
+/* Adds the wanted parts to the bundle. Content that is neither PEM nor DER is an error; `path` is for the
+ * message. */
 bool bundle_parse(struct bundle_reader *reader, struct bytes content, const char *path, unsigned parts,
                   struct bundle *bundle, struct error *error);
 

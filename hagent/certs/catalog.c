@@ -2,7 +2,7 @@
 
 #include <openssl/x509v3.h>
 
-struct gathering {
+struct catalog_builder {
     struct catalog *catalog;
     struct loader *loader;
     const struct config_listener *listener;
@@ -18,38 +18,38 @@ struct seen_leaf {
 };
 
 /* certbot's cert.pem and fullchain.pem hold the same leaf; the longer chain stays. */
-static bool keep(struct gathering *gathering, struct identity *identity) {
-    struct catalog *catalog = gathering->catalog;
+static bool keep(struct catalog_builder *builder, struct identity *identity) {
+    struct catalog *catalog = builder->catalog;
     uint64_t key = (uintptr_t)identity->about.leaf;
-    struct idmap_node *node = idmap_find(&gathering->leaves, key);
+    struct idmap_node *node = idmap_find(&builder->leaves, key);
     if (node) {
         struct identity **kept = &catalog->identities[CONTAINER_OF(node, struct seen_leaf, node)->number];
         if (sk_X509_num(identity->about.chain) > sk_X509_num((*kept)->about.chain))
             *kept = identity;
         return true;
     }
-    struct seen_leaf *seen = arena_array(&gathering->loader->reader.arena, 1, sizeof *seen);
-    if (!seen || !ARENA_PUSH(gathering->loader->arena, catalog->identities, catalog->count))
+    struct seen_leaf *seen = arena_array(&builder->loader->reader.arena, 1, sizeof *seen);
+    if (!seen || !ARENA_PUSH(builder->loader->arena, catalog->identities, catalog->count))
         return false;
     *seen = (struct seen_leaf){ { .key = key }, catalog->count - 1 };
     catalog->identities[seen->number] = identity;
-    return idmap_insert(&gathering->leaves, &seen->node);
+    return idmap_insert(&builder->leaves, &seen->node);
 }
 
-static bool add_identity(struct gathering *gathering, const char *path, X509 *leaf,
+static bool add_identity(struct catalog_builder *builder, const char *path, X509 *leaf,
                          const struct bundle *bundle, const struct found_key *key) {
-    struct loader *loader = gathering->loader;
+    struct loader *loader = builder->loader;
     struct identity *identity = identity_make(loader, path, leaf, bundle, key);
     if (!identity)
         return false;
-    identity->about.listener = gathering->listener->name;
-    if (!identity_install(identity, gathering->probe))
+    identity->about.listener = builder->listener->name;
+    if (!identity_install(identity, builder->probe))
         return error_set(loader->error,
                          "%s cannot be served: %s; get a certificate with ECDSA P-256 or RSA of 2048 "
                          "bits, signed with SHA-256",
                          path, error_openssl_reason());
-    gathering->served++;
-    return keep(gathering, identity) || loader_out_of_memory(loader);
+    builder->served++;
+    return keep(builder, identity) || loader_out_of_memory(loader);
 }
 
 static bool issued_another(X509 *certificate, const struct bundle *bundle) {
@@ -89,7 +89,7 @@ static bool refuse_keyless(struct error *error, const char *path, const char *mi
 }
 
 /* Of the files that a search finds, those with only keys, chains or parameters are passed over. */
-static bool add_leaves(struct gathering *gathering, const char *path, bool named,
+static bool add_leaves(struct catalog_builder *builder, const char *path, bool named,
                        const struct bundle *bundle) {
     bool served = false, required = named;
     const char *mismatch = NULL;
@@ -98,18 +98,18 @@ static bool add_leaves(struct gathering *gathering, const char *path, bool named
         if (issued_another(leaf, bundle) || (!named && is_authority(leaf)))
             continue;
         struct found_key key;
-        if (!keyring_find(&gathering->ring, gathering->loader, leaf, path, bundle, &key) ||
-            (key.key && !add_identity(gathering, path, leaf, bundle, &key)))
+        if (!keyring_find(&builder->ring, builder->loader, leaf, path, bundle, &key) ||
+            (key.key && !add_identity(builder, path, leaf, bundle, &key)))
             return false;
         served = served || key.key;
         mismatch = mismatch ? mismatch : key.file;
         required = required || !may_be_authority(leaf) || shares_stem(key.file, path);
     }
-    return served || !required || refuse_keyless(gathering->loader->error, path, mismatch);
+    return served || !required || refuse_keyless(builder->loader->error, path, mismatch);
 }
 
-static bool add_file(struct gathering *gathering, const char *path, bool named) {
-    struct loader *loader = gathering->loader;
+static bool add_file(struct catalog_builder *builder, const char *path, bool named) {
+    struct loader *loader = builder->loader;
     struct buffer content;
     struct bundle bundle = { 0 };
     bool done = loader_read(loader, path, SITE_FILE_MAX, &content) &&
@@ -121,35 +121,35 @@ static bool add_file(struct gathering *gathering, const char *path, bool named) 
     if (done && named && bundle.certificate_count == 0)
         return error_set(loader->error, "%s holds no certificate; name the file with BEGIN CERTIFICATE",
                          path);
-    return done && add_leaves(gathering, path, named, &bundle);
+    return done && add_leaves(builder, path, named, &bundle);
 }
 
-static bool add_source(struct gathering *gathering, const char *pattern) {
+static bool add_source(struct catalog_builder *builder, const char *pattern) {
     struct search search;
-    if (!loader_search(gathering->loader, pattern, SEARCH_CERTIFICATES, &search))
+    if (!loader_search(builder->loader, pattern, SEARCH_CERTIFICATES, &search))
         return false;
-    size_t before = gathering->served;
+    size_t before = builder->served;
     for (size_t i = 0; i < search.count; i++)
-        if (!add_file(gathering, search.paths[i], search.named))
+        if (!add_file(builder, search.paths[i], search.named))
             return false;
-    return gathering->served > before ||
-           error_set(gathering->loader->error, "%s has no site's certificate with its key; check the path",
+    return builder->served > before ||
+           error_set(builder->loader->error, "%s has no site's certificate with its key; check the path",
                      pattern);
 }
 
-static bool gather(struct gathering *gathering) {
-    const struct config_listener *listener = gathering->listener;
-    struct error *error = gathering->loader->error;
+static bool add_sources(struct catalog_builder *builder) {
+    const struct config_listener *listener = builder->listener;
+    struct error *error = builder->loader->error;
     if (listener->certificates.count == 0) {
         error_set(error, "[listener %s] has no certificate; add certificate = FILE", listener->name);
         return config_error_at(listener->place, error);
     }
-    if (!keyring_load(&gathering->ring, gathering->loader, listener))
+    if (!keyring_load(&builder->ring, builder->loader, listener))
         return false;
     for (size_t i = 0; i < listener->certificates.count; i++)
-        if (!add_source(gathering, listener->certificates.items[i].text))
+        if (!add_source(builder, listener->certificates.items[i].text))
             return config_error_at(listener->certificates.items[i].place, error);
-    return keyring_check_used(&gathering->ring, error);
+    return keyring_check_used(&builder->ring, error);
 }
 
 static bool is_current(const struct identity *identity, time_t now) {
@@ -206,12 +206,12 @@ static bool choose_fallback(struct catalog *catalog, struct loader *loader,
 
 bool catalog_load(struct catalog *catalog, struct loader *loader, const struct config_listener *listener,
                   SSL *probe) {
-    struct gathering gathering = {
+    struct catalog_builder builder = {
         .catalog = catalog, .loader = loader, .listener = listener, .probe = probe
     };
-    bool done = gather(&gathering) && index_names(catalog, loader) &&
+    bool done = add_sources(&builder) && index_names(catalog, loader) &&
                 choose_fallback(catalog, loader, &listener->default_name);
-    idmap_free(&gathering.leaves);
+    idmap_free(&builder.leaves);
     return done;
 }
 

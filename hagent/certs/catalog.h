@@ -15,7 +15,8 @@ struct catalog {
     const struct site *fallback; /* for an unknown name or none */
 };
 
-/* Every certificate is tried on `probe`, so that none can fail first in a handshake. Errors have their place.
+/* Every certificate is tried on `probe`, so that none can fail first in a handshake. Errors name the config's
+ * file and line.
  */
 bool catalog_load(struct catalog *catalog, struct loader *loader, const struct config_listener *listener,
                   SSL *probe);

@@ -140,7 +140,7 @@ const struct client_trust *client_trust_load(struct loader *loader,
 }
 
 /* The client's own issuer must have a list. A CA above it is checked if its list is there. */
-static bool is_excused(X509_STORE_CTX *check) {
+static bool is_missing_optional_crl(X509_STORE_CTX *check) {
     int error = X509_STORE_CTX_get_error(check), depth = X509_STORE_CTX_get_error_depth(check);
     if (depth == 0)
         return false;
@@ -152,8 +152,8 @@ static bool is_excused(X509_STORE_CTX *check) {
             (error == X509_V_ERR_CRL_SIGNATURE_FAILURE || error == X509_V_ERR_KEYUSAGE_NO_CRL_SIGN));
 }
 
-static int on_verdict(int good, X509_STORE_CTX *check) {
-    if (good || !is_excused(check))
+static int on_verify(int good, X509_STORE_CTX *check) {
+    if (good || !is_missing_optional_crl(check))
         return good;
     X509_STORE_CTX_set_error(check, X509_V_OK);
     return true;
@@ -186,7 +186,7 @@ bool client_trust_apply(const struct client_trust *trust, enum client_auth auth,
     }
     SSL_set_verify(ssl,
                    SSL_VERIFY_PEER | (auth == CLIENT_AUTH_REQUIRED ? SSL_VERIFY_FAIL_IF_NO_PEER_CERT : 0),
-                   on_verdict);
+                   on_verify);
     STACK_OF(X509_NAME) *names = SSL_dup_CA_list(trust->names);
     SSL_set_client_CA_list(ssl, names);
     return names && SSL_set1_verify_cert_store(ssl, trust->store);

@@ -14,7 +14,7 @@ struct client_trust {
     uint8_t digest[SHA256_DIGEST_LENGTH]; /* of the contents, so equal on every machine */
 };
 
-/* The set's arena owns the result. Errors have their place. */
+/* The set's arena owns the result. Errors name the config's file and line. */
 const struct client_trust *client_trust_load(struct loader *loader,
                                              const struct config_client_policy *policy);
 

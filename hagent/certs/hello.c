@@ -22,17 +22,17 @@ static bool read_server_name(SSL *ssl, struct bytes *name) {
 /* libssl resumes a session only under the context that it was made under. */
 static bool bind_session(const struct tls_listener *tls, SSL *ssl, struct bytes name, enum client_auth auth,
                          const struct client_trust *trust) {
-    uint8_t facts[CONFIG_NAME_SIZE + 1 + SHA256_DIGEST_LENGTH + SERVER_NAME_MAX],
+    uint8_t inputs[CONFIG_NAME_SIZE + 1 + SHA256_DIGEST_LENGTH + SERVER_NAME_MAX],
         digest[SHA256_DIGEST_LENGTH];
-    struct writer out = writer_of(facts, sizeof facts);
+    struct writer out = writer_of(inputs, sizeof inputs);
     put_bytes(&out, bytes_of(tls->listener->name, strlen(tls->listener->name) + 1));
     put_u8(&out, (uint8_t)auth);
     if (trust)
         put_bytes(&out, bytes_of(trust->digest, sizeof trust->digest));
     put_bytes(&out, name);
     for (size_t i = out.len - name.len; !out.overrun && i < out.len; i++)
-        facts[i] = name_lower(facts[i]);
-    return !out.overrun && EVP_Digest(facts, out.len, digest, NULL, tls->sha256, NULL) &&
+        inputs[i] = name_lower(inputs[i]);
+    return !out.overrun && EVP_Digest(inputs, out.len, digest, NULL, tls->sha256, NULL) &&
            SSL_set_session_id_context(ssl, digest, sizeof digest);
 }
 

@@ -14,5 +14,6 @@ struct tls_listener { /* one listener, ready for handshakes */
     const EVP_MD *sha256;
 };
 
-/* Gives the context its callbacks and its fallback certificates. The front must stay where it is. */
+/* Gives the context its callbacks and its fallback certificates. The callbacks keep the pointer, so `tls`
+ * must not move. */
 bool hello_install(struct tls_listener *tls);

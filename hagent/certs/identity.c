@@ -60,7 +60,7 @@ struct name_list {
     size_t count;
 };
 
-/* What no client could ask for is left out, and so is never printed. */
+/* A name that is no valid host name is left out, so that it never reaches a log or a metric. */
 static bool add_name(struct name_list *list, struct arena *arena, struct bytes name) {
     name = name_without_final_dot(name);
     bool usable = name.len > 0 && name.len <= HOST_NAME_MAX_LEN && name.at[0] != '.';
@@ -126,7 +126,7 @@ static bool in_chain(const struct identity *identity, const X509 *certificate) {
     return certificate == identity->about.leaf;
 }
 
-/* Goes by name, which also keeps both forms of a cross-signed CA. */
+/* Issuers are matched by name, not by key, which keeps both forms of a cross-signed CA. */
 static bool set_chain(struct identity *identity, const struct bundle *bundle) {
     STACK_OF(X509) *chain = identity->about.chain = sk_X509_new_null();
     for (int done = -1; chain && done < sk_X509_num(chain); done++) {
@@ -143,7 +143,7 @@ static bool set_chain(struct identity *identity, const struct bundle *bundle) {
     return chain;
 }
 
-/* A staple is an extra: a bad one is left out, and keeps no site down. */
+/* A staple is optional, so a bad one is left out and the certificate is served without it. */
 static bool set_staple(struct identity *identity, struct loader *loader) {
     const char *path = arena_printf(&loader->reader.arena, "%s.ocsp", identity->about.file);
     if (!path || !watch_file(loader->watch, loader->arena, path))

@@ -15,7 +15,7 @@ struct found_key {
         *file; /* NULL for a provider's. Without a key: the first file whose key did not match, if any */
 };
 
-/* Also gives the loader the listener's passphrase. Errors have their place. */
+/* Also gives the loader the listener's passphrase. Errors name the config's file and line. */
 bool keyring_load(struct keyring *ring, struct loader *loader, const struct config_listener *listener);
 /* `own` is what the certificate's file holds. False only if a file cannot be read. */
 bool keyring_find(struct keyring *ring, struct loader *loader, const X509 *leaf, const char *path,

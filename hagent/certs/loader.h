@@ -1,4 +1,4 @@
-/* The one way in which a set of sites reads from disk, so that all it reads is watched. */
+/* Reads files for a set of sites, and records each one so that a later change is noticed. */
 #pragma once
 
 #include <time.h>

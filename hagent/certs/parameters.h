@@ -5,7 +5,8 @@
 
 #include "common/config/config.h"
 
-/* A server context that owes nothing to the system's openssl.cnf. NULL on failure; the error has its place.
+/* A server context in which every setting of the system's openssl.cnf is overridden. NULL on failure; the
+ * error names the config's file and line.
  */
 SSL_CTX *parameters_new_context(const struct config *config, const struct config_listener *listener,
                                 struct error *error);

@@ -12,7 +12,7 @@ struct sites {
     struct arena arena;
     struct watch watch;
     EVP_MD *sha256;
-    struct tls_listener *fronts; /* one for each listener */
+    struct tls_listener *listeners; /* one for each listener */
     const struct client_trust **route_trusts;
     const struct client_trust **trusts; /* the distinct ones */
     size_t trust_count;
@@ -41,9 +41,9 @@ static bool find_trust(struct sites *sites, struct loader *loader, const struct 
     return slot || loader_out_of_memory(loader);
 }
 
-static bool load_front(struct sites *sites, struct loader *loader, size_t number) {
+static bool load_listener(struct sites *sites, struct loader *loader, size_t number) {
     const struct config_listener *listener = &sites->config->listeners[number];
-    struct tls_listener *tls = &sites->fronts[number];
+    struct tls_listener *tls = &sites->listeners[number];
     *tls = (struct tls_listener){ .config = sites->config,
                                   .listener = listener,
                                   .route_trusts = sites->route_trusts,
@@ -64,13 +64,13 @@ static bool load_front(struct sites *sites, struct loader *loader, size_t number
 static bool load_all(struct sites *sites, struct loader *loader) {
     const struct config *config = sites->config;
     sites->sha256 = EVP_MD_fetch(NULL, "SHA256", NULL);
-    sites->fronts = arena_array(&sites->arena, config->listener_count, sizeof *sites->fronts);
+    sites->listeners = arena_array(&sites->arena, config->listener_count, sizeof *sites->listeners);
     sites->route_trusts = arena_array(&sites->arena, config->route_count, sizeof *sites->route_trusts);
     if (!sites->sha256)
         return error_set(loader->error, "OpenSSL lacks SHA-256; activate the default provider in its config");
-    bool done = (sites->fronts && sites->route_trusts) || loader_out_of_memory(loader);
+    bool done = (sites->listeners && sites->route_trusts) || loader_out_of_memory(loader);
     for (size_t i = 0; done && i < config->listener_count; i++)
-        done = load_front(sites, loader, i);
+        done = load_listener(sites, loader, i);
     for (size_t i = 0; done && i < config->route_count; i++)
         done = find_trust(sites, loader, &config->routes[i].client, &sites->route_trusts[i]);
     return done;
@@ -106,9 +106,9 @@ struct sites *sites_load(const struct config *config, void (*tune)(SSL_CTX *, vo
         return NULL;
     }
     for (size_t i = 0; i < config->listener_count; i++) {
-        log_warnings(&sites->fronts[i], loader.now);
+        log_warnings(&sites->listeners[i], loader.now);
         if (tune)
-            tune(sites->fronts[i].context, context);
+            tune(sites->listeners[i].context, context);
     }
     return sites;
 }
@@ -133,7 +133,7 @@ bool sites_stale(const struct sites *sites) {
 
 SSL *sites_new_ssl(struct sites *sites, struct bytes listener) {
     const struct config_listener *found = routing_listener(sites->config, listener);
-    SSL *ssl = found ? SSL_new(sites->fronts[found - sites->config->listeners].context) : NULL;
+    SSL *ssl = found ? SSL_new(sites->listeners[found - sites->config->listeners].context) : NULL;
     if (ssl)
         SSL_set_accept_state(ssl);
     return ssl;
@@ -141,7 +141,7 @@ SSL *sites_new_ssl(struct sites *sites, struct bytes listener) {
 
 bool sites_certificate(const struct sites *sites, size_t index, struct site_certificate *certificate) {
     for (size_t i = 0; i < sites->config->listener_count; i++) {
-        const struct catalog *catalog = &sites->fronts[i].catalog;
+        const struct catalog *catalog = &sites->listeners[i].catalog;
         if (index < catalog->count) {
             *certificate = catalog->identities[index]->about;
             return true;

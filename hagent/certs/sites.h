@@ -41,8 +41,8 @@ bool sites_certificate(const struct sites *sites, size_t index, struct site_cert
 
 struct site_client_trust { /* one pair of client_ca and client_crl */
     const struct config_client_policy *policy;
-    time_t ca_expires;          /* when the first CA does */
-    time_t crl_expires;         /* when the first list does; 0 if none will */
+    time_t ca_expires;          /* the earliest expiry among the CAs */
+    time_t crl_expires;         /* the same among the lists; 0 if none has one */
     const char *ca_without_crl; /* with client_crl: a CA whose clients are all refused for lack of a list */
 };
 

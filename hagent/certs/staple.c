@@ -35,7 +35,7 @@ static bool signed_for(OCSP_BASICRESP *basic, X509 *issuer) {
     return good;
 }
 
-static const char *judge(OCSP_BASICRESP *basic, X509 *leaf, X509 *issuer, struct staple *staple) {
+static const char *check_response(OCSP_BASICRESP *basic, X509 *leaf, X509 *issuer, struct staple *staple) {
     OCSP_SINGLERESP *single = NULL;
     for (int i = 0; !single && i < OCSP_resp_count(basic); i++)
         if (is_about(OCSP_resp_get0(basic, i), leaf))
@@ -61,7 +61,7 @@ const char *staple_parse(struct bytes der, X509 *leaf, X509 *issuer, struct stap
     OCSP_BASICRESP *basic = answered ? OCSP_response_get1_basic(response) : NULL;
     const char *problem = response ? "holds the responder's refusal" : "is not an OCSP response in DER";
     *staple = (struct staple){ 0 };
-    if (basic && !(problem = judge(basic, leaf, issuer, staple)))
+    if (basic && !(problem = check_response(basic, leaf, issuer, staple)))
         staple->der = bytes_first(der, (size_t)(end - der.at));
     OCSP_BASICRESP_free(basic);
     OCSP_RESPONSE_free(response);

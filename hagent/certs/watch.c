@@ -11,19 +11,19 @@ struct watched {
     uint64_t stamp;
 };
 
-/* Links are followed, since certbot and Kubernetes renew by turning them. The ctime catches a copy that keeps
- * the size and the mtime. */
+/* Links are followed, since certbot and Kubernetes renew by pointing a link at a new file. The ctime catches
+ * a copy that keeps the size and the mtime. */
 static uint64_t stamp_file(const char *path) {
     struct stat status;
     if (stat(path, &status) != 0)
         return 0;
-    const uint64_t facts[] = { status.st_ino,
-                               (uint64_t)status.st_size,
-                               (uint64_t)status.st_mtim.tv_sec,
-                               (uint64_t)status.st_mtim.tv_nsec,
-                               (uint64_t)status.st_ctim.tv_sec,
-                               (uint64_t)status.st_ctim.tv_nsec };
-    return hash_bytes(bytes_of(facts, sizeof facts), 0);
+    const uint64_t inputs[] = { status.st_ino,
+                                (uint64_t)status.st_size,
+                                (uint64_t)status.st_mtim.tv_sec,
+                                (uint64_t)status.st_mtim.tv_nsec,
+                                (uint64_t)status.st_ctim.tv_sec,
+                                (uint64_t)status.st_ctim.tv_nsec };
+    return hash_bytes(bytes_of(inputs, sizeof inputs), 0);
 }
 
 /* Not the folder's own time, which any log or temporary file in it would change. */

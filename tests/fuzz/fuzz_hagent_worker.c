@@ -1,6 +1,7 @@
 /* Any frames from a GAgent into the HAgent's core, and so any records into libssl as we have set it up. */
 #include "tests/fuzz/script.h"
 #include "tests/sim/site.h"
+#include "tests/unit/support/hagent_step.h"
 
 enum deed { FRAME, STEP, RELINK, WAIT, DEEDS };
 

@@ -2,6 +2,7 @@
  */
 #include "tests/sim/sim.h"
 #include "tests/sim/site.h"
+#include "tests/unit/support/hagent_step.h"
 
 enum { SWEEP_MS = 1000 };
 

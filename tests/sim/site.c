@@ -54,7 +54,7 @@ struct site site_new(void) {
     site.sites = sites_load(site.config, handshake_tune, NULL, &error);
     need(unlink(pem) == 0 && rmdir(folder) == 0 && site.sites, error.text);
     struct ticket_ring ring = { 0 };
-    ticket_ring_advance(&ring, &(struct ticket_ring_terms){ .rotation_ms = 1000, .lifetime_ms = 1000 });
+    ticket_ring_advance(&ring, &(struct ticket_ring_settings){ .rotation_ms = 1000, .lifetime_ms = 1000 });
     site.ticket_keys = ticket_ring_snapshot(&ring);
     ticket_ring_free(&ring);
     return site;

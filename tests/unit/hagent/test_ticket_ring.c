@@ -27,7 +27,7 @@ static int tear_down(void **state UNUSED) {
 }
 
 static void advance(struct ticket_ring *ring, uint64_t now_ms, uint64_t epoch) {
-    ticket_ring_advance(ring, &(struct ticket_ring_terms){ now_ms, epoch, ROTATION_MS, LIFETIME_MS });
+    ticket_ring_advance(ring, &(struct ticket_ring_settings){ now_ms, epoch, ROTATION_MS, LIFETIME_MS });
 }
 
 static size_t deliver(struct ticket_ring *to) {
@@ -38,9 +38,9 @@ static size_t deliver(struct ticket_ring *to) {
 }
 
 static size_t tell(struct ticket_ring *from, struct ticket_ring *to) {
-    if (from->has_news)
-        ticket_ring_send_news(from, &wire.channel);
-    ticket_ring_clear_news(from);
+    if (from->has_new_keys)
+        ticket_ring_send_new_keys(from, &wire.channel);
+    ticket_ring_mark_sent(from);
     return deliver(to);
 }
 
@@ -120,9 +120,9 @@ static void only_the_ledgers_epoch_counts(void **state UNUSED) {
 static void follows_a_change_of_lifetime(void **state UNUSED) {
     advance(&a, 0, 0);
     struct ticket_key first = sealing_key(&a);
-    ticket_ring_advance(&a, &(struct ticket_ring_terms){ 1, 0, ROTATION_MS, 10 * LIFETIME_MS });
+    ticket_ring_advance(&a, &(struct ticket_ring_settings){ 1, 0, ROTATION_MS, 10 * LIFETIME_MS });
     assert_int_equal(a.count, 2); /* the first would expire before its tickets */
-    ticket_ring_advance(&a, &(struct ticket_ring_terms){ 5000, 0, 1000, 1000 });
+    ticket_ring_advance(&a, &(struct ticket_ring_settings){ 5000, 0, 1000, 1000 });
     assert_false(opens(&a, first));
 }
 

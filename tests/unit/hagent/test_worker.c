@@ -12,6 +12,7 @@
 #include "hagent/ticket_ring.h"
 #include "hagent/worker.h"
 #include "tests/unit/hagent/far_end.h"
+#include "tests/unit/support/hagent_step.h"
 #include "tests/unit/support/libssl_peer.h"
 
 #define TLS13 "TLS_AES_128_GCM_SHA256"
@@ -57,7 +58,7 @@ static int load(void **state UNUSED) {
     if (!config || !(sites = sites_load(config, handshake_tune, NULL, &error)))
         fail_msg("%s", error.text);
     struct ticket_ring ring = { 0 };
-    ticket_ring_advance(&ring, &(struct ticket_ring_terms){ .rotation_ms = 1000, .lifetime_ms = 1000 });
+    ticket_ring_advance(&ring, &(struct ticket_ring_settings){ .rotation_ms = 1000, .lifetime_ms = 1000 });
     ticket_keys = ticket_ring_snapshot(&ring);
     ticket_ring_free(&ring);
     return unlink("site.pem") || unlink("users.pem") || chdir("/") || rmdir(folder);
@@ -280,7 +281,7 @@ static void only_http1_is_movable(void **state UNUSED) {
 }
 
 static void data_behind_a_retried_handshake_does_not_count_against_it(void **state UNUSED) {
-    static const uint8_t upload[2 * HANDSHAKE_INPUT_MAX];
+    static const uint8_t upload[2 * HAGENT_HANDSHAKE_BYTES_MAX];
     SSL *client = client_new(TLS13);
     assert_true(SSL_set1_groups_list(client, "ffdhe2048:X25519"));
     struct result result = shake_hands(client, "web", bytes_of(upload, sizeof upload));
@@ -296,7 +297,7 @@ static void ends_a_hello_that_never_ends(void **state UNUSED) {
         send_up(1, BYTES_LITERAL("\x16\3\1\0\1a"), false);
         hagent_worker_run_step(&core);
     }
-    assert_in_range(sent, HANDSHAKE_INPUT_MAX - 16, HANDSHAKE_INPUT_MAX);
+    assert_in_range(sent, HAGENT_HANDSHAKE_BYTES_MAX - 16, HAGENT_HANDSHAKE_BYTES_MAX);
     expect_failure(1, false);
 }
 
@@ -441,7 +442,7 @@ static void a_failed_allocation_ends_one_handshake_at_most(void **state UNUSED) 
     buffer_free(&flight);
 }
 
-static void the_idle_thread_wakes_steps_and_rings_back(void **state UNUSED) {
+static void the_idle_thread_runs_steps_and_wakes_the_worker(void **state UNUSED) {
     struct loop *loop = loop_new();
     struct executor executor = { .budget.credit_us = INT64_MIN / 2 }; /* the worker may run nothing */
     core.now_us = clock_monotonic_us;
@@ -461,7 +462,7 @@ static void the_idle_thread_wakes_steps_and_rings_back(void **state UNUSED) {
     assert_true(begin(2, "web", buffer_bytes(&hello)));
     executor_notify(&executor);
     scheduler_run_deferred(&loop->scheduler);
-    executor_stop(&executor); /* with a handshake lent */
+    executor_stop(&executor); /* while a handshake is dequeued */
     assert_true(executor.in_progress == 0 && core.open == 0);
     assert_in_range(metrics_total("cssl_handshake_steps_total") - steps_before, 2, 3);
     loop_free(loop);
@@ -483,7 +484,7 @@ int main(void) {
         TEST(serves_the_newest_only_while_clients_give_up_in_the_queue),
         TEST(sheds_stale_hellos_and_ends_old_handshakes),
         TEST(the_slowest_client_makes_room),
-        TEST(the_idle_thread_wakes_steps_and_rings_back),
+        TEST(the_idle_thread_runs_steps_and_wakes_the_worker),
         TEST(a_failed_allocation_ends_one_handshake_at_most),
     };
     return cmocka_run_group_tests(tests, load, unload);
