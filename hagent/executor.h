@@ -22,7 +22,7 @@ struct executor { /* zero it */
     struct event wake_event, window_over, own_slice;
     struct cpu_budget budget;
     size_t in_progress;
-    uint64_t slept_us; /* the idle thread's, without a sleep_until_woken that it is still taking */
+    uint64_t slept_us; /* how long the idle thread has slept, not counting its current sleep */
     pthread_t thread;
     clockid_t thread_clock;
     /* Shared with the idle thread: */

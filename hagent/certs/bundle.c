@@ -18,7 +18,7 @@ struct bundle_object { /* one object on its way into a bundle */
     struct bundle_reader *reader;
     struct bundle *bundle;
     const char *label;
-    struct bytes der, cipher;
+    struct bytes der; /* or PEM, for a key: its decoder reads both */
     struct error *error;
 };
 
@@ -128,26 +128,18 @@ bool bundle_add_key(struct bundle_reader *reader, struct bundle *bundle, EVP_PKE
 static bool have_decoder(struct bundle_reader *reader) {
     if (!reader->decoder)
         reader->decoder =
-            OSSL_DECODER_CTX_new_for_pkey(&reader->decoded, "PEM", NULL, NULL, EVP_PKEY_KEYPAIR, NULL, NULL);
+            OSSL_DECODER_CTX_new_for_pkey(&reader->decoded, NULL, NULL, NULL, EVP_PKEY_KEYPAIR, NULL, NULL);
     return reader->decoder &&
            OSSL_DECODER_CTX_set_pem_password_cb(reader->decoder, bundle_give_passphrase, reader);
 }
 
-/* The decoder is given the key as clean PEM again: the label tells it the structure, and the header the
- * cipher. */
 static bool add_key(const struct bundle_object *object) {
     struct bundle_reader *reader = object->reader;
-    char header[160] = "";
-    if (object->cipher.len > 0)
-        (void)snprintf(header, sizeof header, "Proc-Type: 4,ENCRYPTED\nDEK-Info: %.*s\n",
-                       BYTES_PRINT(bytes_first(object->cipher, 100)));
-    BIO *text = BIO_new(BIO_s_secmem());
+    struct bytes rest = object->der;
     reader->decoded = NULL;
     reader->passphrase_asked = false;
-    if (text && have_decoder(reader) &&
-        PEM_write_bio(text, object->label, header, object->der.at, (long)object->der.len) > 0)
-        OSSL_DECODER_from_bio(reader->decoder, text);
-    BIO_free(text);
+    if (have_decoder(reader))
+        OSSL_DECODER_from_data(reader->decoder, &rest.at, &rest.len);
     if (!reader->decoded)
         return reader->passphrase_asked ? bundle_explain_passphrase(reader, object->error) : damaged(object);
     ERR_clear_error();
@@ -179,13 +171,20 @@ static bool add_block(struct bundle_object *object, const struct pem_block *bloc
         kind++;
     if (kind == kinds + ARRAY_LEN(kinds) || !(kind->part & parts))
         return true;
-    struct buffer der = { .secret = true };
-    bool done = pem_decode(block, &der, object->error);
+    BIO *text = pem_open(block);
+    if (!text)
+        return error_set(object->error, "out of memory");
+    char *pem = NULL;
+    uint8_t *der = NULL;
+    long len = BIO_get_mem_data(text, &pem);
+    bool is_key = kind->part == BUNDLE_KEYS;
+    bool decoded = is_key || PEM_bytes_read_bio(&der, &len, NULL, kind->label, text, bundle_give_passphrase,
+                                                object->reader);
     object->label = kind->label;
-    object->der = buffer_bytes(&der);
-    object->cipher = block->cipher;
-    done = done && kind->add(object);
-    buffer_free(&der);
+    object->der = bytes_of(is_key ? (const void *)pem : der, (size_t)len);
+    bool done = decoded ? kind->add(object) : damaged(object);
+    OPENSSL_free(der);
+    BIO_free(text);
     return done;
 }
 

@@ -1,7 +1,6 @@
 #include "hagent/certs/pem.h"
 
 #include <ctype.h>
-#include <openssl/evp.h>
 
 #include "common/config/text_file.h"
 
@@ -10,7 +9,7 @@
 #define DASHES "-----"
 #define CIPHER_HEADER "DEK-Info:"
 
-enum { LABEL_MAX = 64 };
+enum { LABEL_MAX = 64, LINE_LEN = 64 };
 
 /* The offset of the first `mark`, or the text's length. */
 static size_t find(struct bytes text, const char *mark) {
@@ -37,14 +36,6 @@ static bool take_label(struct pem_reader *reader, const char *mark, struct bytes
     return label->len > 0 && bytes_equal(advance(reader, strlen(DASHES)), BYTES_LITERAL(DASHES));
 }
 
-static void split_headers(struct pem_block *block) {
-    size_t at = find(block->body, CIPHER_HEADER);
-    if (at == block->body.len)
-        return;
-    block->body = bytes_after(block->body, at + strlen(CIPHER_HEADER));
-    block->cipher = text_trim(text_next_line(&block->body));
-}
-
 bool pem_next(struct pem_reader *reader, struct pem_block *block, struct error *error) {
     struct bytes between = advance(reader, find(reader->rest, BEGIN)), end_label;
     *block = (struct pem_block){ .line = reader->line + 1 };
@@ -58,7 +49,6 @@ bool pem_next(struct pem_reader *reader, struct pem_block *block, struct error *
     if (!take_label(reader, END, &end_label) || !bytes_equal(end_label, block->label))
         return error_set(error, "the %.*s is cut off before its END line; copy the file again",
                          BYTES_PRINT(block->label));
-    split_headers(block);
     return true;
 }
 
@@ -69,33 +59,40 @@ static size_t filler_len(struct bytes text) {
     return text.at[0] == '\n' ? 1 : text_space_len(text);
 }
 
-static bool decode_digits(struct bytes digits, uint8_t *out, size_t *len) {
-    size_t padding = digits.len - find(digits, "=");
-    if (digits.len == 0 || padding > 2 || (padding == 2 && digits.at[digits.len - 1] != '='))
-        return false;
-    *len = digits.len / 4 * 3 - padding;
-    return EVP_DecodeBlock(out, digits.at, (int)digits.len) == (int)(digits.len / 4 * 3);
+/* A key that is encrypted in the old way names its cipher in a header (RFC 1421, 4.6.1.3). */
+static bool copy_cipher_header(struct bytes *body, BIO *out) {
+    size_t at = find(*body, CIPHER_HEADER);
+    if (at == body->len)
+        return true;
+    *body = bytes_after(*body, at + strlen(CIPHER_HEADER));
+    struct bytes cipher = text_trim(text_next_line(body));
+    return BIO_printf(out, "Proc-Type: 4,ENCRYPTED\n" CIPHER_HEADER " %.*s\n\n", BYTES_PRINT(cipher)) > 0;
 }
 
-bool pem_decode(const struct pem_block *block, struct buffer *der, struct error *error) {
-    struct buffer digits = { .secret = der->secret };
-    uint8_t *kept = buffer_reserve(&digits, block->body.len + 1),
-            *out = buffer_reserve(der, block->body.len + 1);
-    size_t count = 0, len = 0;
-    for (struct bytes rest = block->body; kept && rest.len > 0;) {
-        size_t filler = filler_len(rest);
-        if (filler == 0)
-            kept[count++] = rest.at[0];
-        rest = bytes_after(rest, MAX(filler, 1));
+static bool copy_lines(struct bytes body, BIO *out) {
+    uint8_t line[LINE_LEN];
+    bool done = true;
+    while (done && body.len > 0) {
+        size_t len = 0;
+        while (body.len > 0 && len < LINE_LEN) {
+            size_t filler = filler_len(body);
+            if (filler == 0)
+                line[len++] = body.at[0];
+            body = bytes_after(body, MAX(filler, 1));
+        }
+        done = len == 0 || (BIO_write(out, line, (int)len) > 0 && BIO_puts(out, "\n") > 0);
     }
-    buffer_commit(&digits, count);
-    bool done = kept && out && count % 4 == 0 && decode_digits(buffer_bytes(&digits), out, &len);
-    if (done)
-        buffer_commit(der, len);
-    else if (out)
-        explicit_bzero(out, count);
-    buffer_free(&digits);
-    if (!kept || !out)
-        return error_set(error, "out of memory");
-    return done || error_set(error, "the %.*s is damaged; copy the file again", BYTES_PRINT(block->label));
+    explicit_bzero(line, sizeof line);
+    return done;
+}
+
+BIO *pem_open(const struct pem_block *block) {
+    BIO *out = BIO_new(BIO_s_secmem());
+    struct bytes body = block->body;
+    if (out && BIO_printf(out, BEGIN "%.*s" DASHES "\n", BYTES_PRINT(block->label)) > 0 &&
+        copy_cipher_header(&body, out) && copy_lines(body, out) &&
+        BIO_printf(out, END "%.*s" DASHES "\n", BYTES_PRINT(block->label)) > 0)
+        return out;
+    BIO_free(out);
+    return NULL;
 }

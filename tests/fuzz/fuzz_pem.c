@@ -1,4 +1,4 @@
-/* Any PEM text: the search for blocks ends, and no block decodes to more than its own length. */
+/* Any PEM text: the search for blocks ends, and a block's strict form stays near its own length. */
 #include <stdlib.h>
 
 #include "common/config/text_file.h"
@@ -14,10 +14,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     struct pem_block block;
     struct error error;
     while (pem_next(&reader, &block, &error) && block.label.len > 0) {
-        struct buffer der = { 0 };
-        if (pem_decode(&block, &der, &error) && (buffer_len(&der) == 0 || buffer_len(&der) > block.body.len))
+        BIO *strict = pem_open(&block);
+        if (strict && BIO_ctrl_pending(strict) > 2 * (block.body.len + block.label.len) + 100)
             abort();
-        buffer_free(&der);
+        BIO_free(strict);
     }
     buffer_free(&text);
     return 0;
