@@ -43,11 +43,11 @@ function(sim_mutant name source old new verdict)
 endfunction()
 
 # The GAgent's fences.
-sim_mutant(output_fence gagent/core/move.c "if (flow_has(flow, FLOW_OUTPUT_SINCE_CURSOR))" "if (false)"
+sim_mutant(output_fence gagent/core/move.c "if (flow->cursor_state == CURSOR_STALE)" "if (false)"
            "nonce reuse: a second record|corrupt stream")
 sim_mutant(exposure_fence gagent/core/move.c "link->channel->records_exposed &&" "false &&"
            "nonce reuse: a second record")
-sim_mutant(relay_fence gagent/core/move.c "!flow_has(flow, FLOW_MOVABLE) ||" ""
+sim_mutant(relay_fence gagent/core/move.c "flow->protocol == PROTOCOL_OPAQUE ||" ""
            "reaches the backend twice|corrupt stream")
 sim_mutant(replay_mark gagent/core/move.c "MAX(flow->seen_until, flow->sent_until)" "0"
            "reaches the backend twice")

@@ -19,7 +19,7 @@ uint32_t dagent_worker_streams_total(void) {
 
 void client_stream_serve(struct client_stream *stream, const struct protocol *protocol, void *state) {
     stream->protocol = protocol;
-    stream->state = state;
+    stream->protocol_state = state;
 }
 
 struct worker_context *client_stream_context(const struct client_stream *stream) {
@@ -58,10 +58,11 @@ static void parking_free(struct parking *parking) {
 void stream_end(struct client_stream *stream) {
     struct dagent_worker *worker = stream->worker;
     struct parking *parking = stream->parking;
-    if (!stream->link)
+    if (stream_ended(stream))
         return;
     idmap_remove(&stream->link->streams, &stream->by_number);
     stream->link = NULL;
+    stream_set_state(stream, STREAM_ENDED);
     if (parking) {
         leave_parking(stream);
         parking_free(parking);
@@ -78,7 +79,7 @@ void streams_reap(struct deferred *deferred) {
         struct client_stream *stream = CONTAINER_OF(node, struct client_stream, queued);
         log_debug(LOG_CONN "stream ended", stream->by_number.key);
         if (stream->protocol)
-            stream->protocol->on_close(stream->state);
+            stream->protocol->on_close(stream->protocol_state);
         if (stream->session) {
             record_layer_wipe(&stream->layer);
             table_unpin(worker->table, stream->session);
@@ -111,7 +112,7 @@ static bool start_protocol(struct client_stream *stream, const struct msg_sessio
         return true;
     }
     if (attach->movable) {
-        stream->resting = true;
+        stream_set_state(stream, STREAM_RESTING);
         return http1_serve(stream);
     }
     stream_grant_credit(stream); /* tells the GAgent that no miss will come, so that it keeps nothing */
@@ -120,7 +121,8 @@ static bool start_protocol(struct client_stream *stream, const struct msg_sessio
         struct relay_state relay;
         if (!worker->hooks.take_relay(worker->hooks.context, attach->id, &relay))
             return false;
-        stream->shut = stream->alerted = relay.shut;
+        if (relay.shut)
+            stream_set_state(stream, STREAM_SHUT);
         return relay_resume(stream, &relay);
     }
     const struct config_listener *listener =
@@ -134,6 +136,7 @@ static bool start_protocol(struct client_stream *stream, const struct msg_sessio
 static void start(struct client_stream *stream, const struct msg_attach *attach) {
     log_debug(LOG_CONN "attached for gagent %s at epoch %" PRIu32, attach->stream,
               stream->link->channel->peer.name, attach->epoch);
+    stream_set_state(stream, STREAM_ACTIVE);
     stream->replayed_until = attach->cursor.read.count + attach->seen;
     stream->rested_at = attach->cursor.read.count;
     struct msg_session session;
@@ -146,14 +149,14 @@ static void start(struct client_stream *stream, const struct msg_attach *attach)
     }
 }
 
-/* False if the stream has to wait. */
-static bool try_to_start(struct client_stream *stream, const struct msg_attach *attach) {
+/* False if the stream has to wait. `contested` is the parking's, or NULL before the stream is parked. */
+static bool try_to_start(struct client_stream *stream, const struct msg_attach *attach, bool *contested) {
     struct dagent_worker *worker = stream->worker;
     if (attach->kind == ATTACH_RELAY && !worker->hooks.take_relay(worker->hooks.context, attach->id, NULL))
         return false;
     enum claim_result result = table_claim(worker->table, attach, &stream->link->owner, &stream->session);
-    if (result == CLAIM_CONTESTED && !stream->contested) {
-        stream->contested = worker->contested = true;
+    if (result == CLAIM_CONTESTED && contested && !*contested) {
+        *contested = worker->contested = true;
         deferred_schedule(worker->worker_context.scheduler, &worker->announce);
     }
     if (result == CLAIM_UNKNOWN || result == CLAIM_CONTESTED)
@@ -201,13 +204,14 @@ static void park(struct client_stream *stream, struct parking *parking) {
     stream->parking = parking;
     list_append(&worker->parked, &stream->queued);
     worker->parked_count++;
+    stream_set_state(stream, STREAM_PARKED);
 }
 
 void stream_unpark(struct client_stream *stream) {
     struct parking *parking = stream->parking;
     stream->parking = NULL; /* so that it outlives whatever becomes of the stream */
     list_remove(&stream->queued);
-    if (!try_to_start(stream, &parking->attach)) {
+    if (!try_to_start(stream, &parking->attach, &parking->contested)) {
         stream->parking = parking;
         list_append(&stream->worker->parked, &stream->queued);
         return;
@@ -216,7 +220,7 @@ void stream_unpark(struct client_stream *stream) {
     stream->worker->parked_count--;
     stream_on_records(stream, buffer_bytes(&parking->records));
     static const enum request_kind deferred[] = { REQUEST_INPUT_END, REQUEST_INPUT_CUT, REQUEST_CLOSE };
-    for (size_t i = 0; i < ARRAY_LEN(deferred) && stream->link; i++)
+    for (size_t i = 0; i < ARRAY_LEN(deferred) && !stream_ended(stream); i++)
         if (parking->requests & 1U << deferred[i])
             stream_on_request(stream, &(struct msg_request){ .kind = (uint8_t)deferred[i] });
     parking_free(parking);
@@ -238,7 +242,7 @@ void stream_attach(struct gagent_link *link, const struct msg_attach *attach) {
     stream->local = attach->local;
     stream->credit = (int32_t)WINDOW - (int32_t)MIN(attach->backlog, WINDOW + WINDOW_SLACK);
     stream->receive_window = (int32_t)WINDOW_FIRST_UP;
-    if (try_to_start(stream, attach))
+    if (try_to_start(stream, attach, NULL))
         return;
     struct parking *parking =
         parking_has_room(link->worker, sizeof *parking) ? malloc(sizeof *parking) : NULL;

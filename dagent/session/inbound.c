@@ -16,7 +16,7 @@ void stream_grant_credit(struct client_stream *stream) {
 /* A client that sends only small requests needs credit once in a long while. */
 static void top_up_credit(struct client_stream *stream) {
     size_t low_water = stream->full_window ? WINDOW - CREDIT_STEP : WINDOW_FIRST_UP / 2;
-    if (stream->link && !stream->paused && stream->receive_window <= (int32_t)low_water)
+    if (!stream_ended(stream) && !stream->paused && stream->receive_window <= (int32_t)low_water)
         stream_grant_credit(stream);
 }
 
@@ -28,12 +28,16 @@ void client_stream_pause(struct client_stream *stream, bool paused) {
 }
 
 void stream_end_input(struct client_stream *stream, enum input_end end) {
-    if (!stream->link || stream->told_cut || (stream->told_end && end != INPUT_CUT))
+    static const uint8_t told[] = {
+        [INPUT_CLOSED] = RECEIVED_CLOSE, [INPUT_FIN] = RECEIVED_FIN, [INPUT_CUT] = RECEIVED_CUT
+    };
+    if (stream_ended(stream) || stream->input == RECEIVED_CUT ||
+        (stream->input > RECEIVING_LAST && end != INPUT_CUT))
         return;
-    stream->input_over = stream->told_end = true;
-    stream->told_cut = end == INPUT_CUT;
-    stream->shut = stream->shut || end == INPUT_CUT;
-    stream->protocol->on_input_end(stream->state, end);
+    stream->input = told[end];
+    if (end == INPUT_CUT && stream_may_seal(stream))
+        stream_set_state(stream, STREAM_ABANDONED);
+    stream->protocol->on_input_end(stream->protocol_state, end);
 }
 
 static void on_fault(struct client_stream *stream, enum open_result result, const struct tls_fault *fault) {
@@ -62,10 +66,12 @@ static void deliver_batch(struct client_stream *stream, struct bytes *records) {
                      ? record_layer_open(&stream->layer, &record, &out, &fault)
                      : OPENED_INVALID;
     }
-    stream->input_over = stream->said_close = result != OPENED;
+    if (result != OPENED)
+        stream->input = RECEIVING_LAST;
     if (out.len > 0) {
-        stream->resting = false;
-        stream->protocol->on_data(stream->state, bytes_of(out.at, out.len), replayed);
+        if (stream->state == STREAM_RESTING)
+            stream_set_state(stream, STREAM_ACTIVE);
+        stream->protocol->on_data(stream->protocol_state, bytes_of(out.at, out.len), replayed);
     }
     if (result == OPENED_CLOSE)
         stream_end_input(stream, INPUT_CLOSED);
@@ -74,7 +80,7 @@ static void deliver_batch(struct client_stream *stream, struct bytes *records) {
 }
 
 void stream_on_records(struct client_stream *stream, struct bytes records) {
-    while (records.len > 0 && stream->link && !stream->input_over)
+    while (records.len > 0 && !stream_ended(stream) && stream->input == RECEIVING)
         deliver_batch(stream, &records);
     stream_report_rest(stream); /* after a KeyUpdate, say */
     top_up_credit(stream);

@@ -2,7 +2,7 @@
 #include "dagent/session/stream.h"
 
 bool stream_at_rest(const struct client_stream *stream) {
-    return stream->resting && !stream->shut && !stream->said_close &&
+    return stream->state == STREAM_RESTING && (stream->input == RECEIVING || stream->input == RECEIVED_FIN) &&
            record_layer_at_boundary(&stream->layer);
 }
 
@@ -33,11 +33,11 @@ static bool send_down(struct client_stream *stream, const struct bytes *parts, s
         stream->rested_at = down.cursor.read.count;
     if (down.then == THEN_END || down.then == THEN_CUT)
         stream_end(stream);
-    return stream->link != NULL;
+    return !stream_ended(stream);
 }
 
 void stream_cut(struct client_stream *stream) {
-    if (!stream->link)
+    if (stream_ended(stream))
         return;
     struct msg_records_down down = { .stream = stream->by_number.key, .then = THEN_CUT };
     msg_records_down_send(stream->link->channel, &down, NO_PAYLOAD);
@@ -45,14 +45,14 @@ void stream_cut(struct client_stream *stream) {
 }
 
 void stream_report_rest(struct client_stream *stream) {
-    if (stream->link && stream_at_rest(stream) && stream->rested_at != stream->layer.cursor.read.count)
+    if (stream_at_rest(stream) && stream->rested_at != stream->layer.cursor.read.count)
         send_down(stream, NULL, 0, NULL, THEN_REST);
 }
 
 void stream_send_alert(struct client_stream *stream, enum tls_alert alert) {
-    if (!stream->link || stream->shut)
+    if (!stream_may_seal(stream))
         return;
-    stream->shut = stream->alerted = true;
+    stream_set_state(stream, STREAM_SHUT);
     send_down(stream, NULL, 0, &alert, THEN_FIN);
 }
 
@@ -60,7 +60,7 @@ void stream_send_alert(struct client_stream *stream, enum tls_alert alert) {
 static void finish_after_shut(struct client_stream *stream, enum write_end then) {
     if (then != WRITE_CLOSE && then != WRITE_CUT)
         return;
-    if (stream->alerted) /* a reset could destroy what the client has yet to read */
+    if (stream->state == STREAM_SHUT) /* a reset could destroy what the client has yet to read */
         send_down(stream, NULL, 0, NULL, THEN_END);
     else
         stream_cut(stream);
@@ -68,16 +68,16 @@ static void finish_after_shut(struct client_stream *stream, enum write_end then)
 
 void client_stream_write(struct client_stream *stream, const struct bytes *parts, size_t part_count,
                          enum write_end then) {
-    if (!stream->link)
+    if (stream_ended(stream))
         return;
-    if (stream->shut) {
+    if (!stream_may_seal(stream)) {
         finish_after_shut(stream, then);
         return;
     }
-    stream->resting = then == WRITE_REST;
-    if (stream->resting && stream->closing)
+    if (then == WRITE_REST && stream->drain == DRAIN_CLOSE)
         then = WRITE_CLOSE;
     if (then == WRITE_MORE || then == WRITE_REST) {
+        stream_set_state(stream, then == WRITE_REST ? STREAM_RESTING : STREAM_ACTIVE);
         if (send_down(stream, parts, part_count, NULL, stream_at_rest(stream) ? THEN_REST : THEN_MORE))
             client_stream_room(stream); /* so that on_room follows if this has used up the room */
         return;
@@ -85,14 +85,15 @@ void client_stream_write(struct client_stream *stream, const struct bytes *parts
     /* A fatal alert comes behind the data, where a reset could overtake it, and no client takes it for an
      * end. */
     enum tls_alert alert = then == WRITE_CUT ? ALERT_INTERNAL_ERROR : ALERT_CLOSE_NOTIFY;
-    stream->shut = stream->alerted = true;
+    stream_set_state(stream, STREAM_SHUT);
     send_down(stream, parts, part_count, &alert, then == WRITE_SHUT ? THEN_FIN : THEN_END);
 }
 
 size_t client_stream_room(struct client_stream *stream) {
-    if (!stream->link)
+    if (stream_ended(stream))
         return 0;
-    if (stream->shut) /* writes go nowhere, so none need wait */
+    if (stream->state == STREAM_SHUT ||
+        stream->state == STREAM_ABANDONED) /* writes go nowhere, so none need wait */
         return WINDOW;
     bool congested = channel_congested(stream->link->channel);
     if (congested && !list_linked(&stream->queued))
@@ -109,7 +110,7 @@ void stream_offer_room(struct client_stream *stream) {
         return;
     stream->wants_room = false;
     if (stream->protocol)
-        stream->protocol->on_room(stream->state);
+        stream->protocol->on_room(stream->protocol_state);
 }
 
 void stream_on_credit(struct client_stream *stream, uint32_t bytes) {

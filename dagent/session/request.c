@@ -5,31 +5,36 @@ bool stream_give_up_relay(struct client_stream *stream, struct session_id *id, s
     struct connection_info info;
     client_stream_info(stream, &info);
     *id = info.session.id;
-    *relay = (struct relay_state){ .backend_fd = -1, .shut = stream->shut };
-    stream->given_up = stream->protocol->hand_over(stream->state, relay);
-    return stream->given_up;
+    *relay = (struct relay_state){ .backend_fd = -1, .shut = stream->state == STREAM_SHUT };
+    if (!stream->protocol->hand_over(stream->protocol_state, relay))
+        return false;
+    /* The backend's socket has left, so the stream cannot go on here, even if the successor does not get it.
+     */
+    stream_set_state(stream, STREAM_ABANDONED);
+    return true;
 }
 
-static void ask_protocol_to_drain(struct client_stream *stream) {
-    if (stream->drained || !stream->protocol->on_drain)
-        return;
-    stream->drained = true;
-    stream->protocol->on_drain(stream->state);
+static void begin_drain(struct client_stream *stream, enum stream_drain drain) {
+    bool first = stream->drain == DRAIN_NONE;
+    stream->drain = (uint8_t)MAX(stream->drain, drain);
+    if (first && stream->protocol->on_drain)
+        stream->protocol->on_drain(stream->protocol_state);
 }
 
 static void detach(struct client_stream *stream, uint64_t successor) {
     const struct dagent_worker_hooks *hooks = &stream->worker->hooks;
     enum answer_kind answer = stream_at_rest(stream) ? ANSWER_DETACHED : ANSWER_BUSY;
-    if (answer == ANSWER_BUSY && successor != 0 && stream->protocol->hand_over && !stream->told_cut &&
-        record_layer_at_boundary(&stream->layer) && hooks->pass_relay(hooks->context, successor, stream))
+    if (answer == ANSWER_BUSY && successor != 0 && stream->protocol->hand_over &&
+        stream->input != RECEIVED_CUT && record_layer_at_boundary(&stream->layer) &&
+        hooks->pass_relay(hooks->context, successor, stream))
         answer = ANSWER_RELAYED;
-    if (answer == ANSWER_BUSY && stream->given_up) {
+    if (answer == ANSWER_BUSY && stream->state == STREAM_ABANDONED && stream->input != RECEIVED_CUT) {
         stream_cut(stream);
         return;
     }
     stream_answer(stream->link, stream->by_number.key, answer, &stream->layer.cursor);
     if (answer == ANSWER_BUSY)
-        ask_protocol_to_drain(stream);
+        begin_drain(stream, DRAIN_MOVE);
     else
         stream_end(stream);
 }
@@ -46,10 +51,9 @@ void stream_on_request(struct client_stream *stream, const struct msg_request *r
     } else if (request->kind == REQUEST_DETACH) {
         detach(stream, request->successor);
     } else if (request->kind == REQUEST_CLOSE) {
-        stream->closing = true;
-        if (stream->resting)
+        if (stream->state == STREAM_RESTING)
             client_stream_finish(stream, true);
         else
-            ask_protocol_to_drain(stream);
+            begin_drain(stream, DRAIN_CLOSE);
     }
 }

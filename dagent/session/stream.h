@@ -14,6 +14,32 @@ struct gagent_link { /* a GAgent's channel, and the streams on it */
     struct list blocked; /* streams that wait for the channel to drain */
 };
 
+enum stream_state { /* state.c has the transitions */
+                    STREAM_NEW,
+                    STREAM_PARKED, /* its attach waits for the session */
+                    STREAM_ACTIVE,
+                    STREAM_RESTING, /* the protocol holds nothing but what the GAgent has too */
+                    STREAM_SHUT, /* an alert has been sealed as the last record; the client may still send */
+                    STREAM_ABANDONED, /* the client is gone, or the relay has left for a successor: nothing
+                                         more is sealed */
+                    STREAM_ENDED,     /* it has left its link, and is freed at the end of the turn */
+                    STREAM_STATE_COUNT,
+};
+
+enum stream_input {
+    RECEIVING,
+    RECEIVING_LAST, /* an alert or a bad record has been read, and the data before it is being delivered */
+    RECEIVED_CLOSE, /* the protocol has been told of each of these three */
+    RECEIVED_FIN,
+    RECEIVED_CUT,
+};
+
+enum stream_drain {
+    DRAIN_NONE,
+    DRAIN_MOVE,  /* the GAgent would like to move the session, and the protocol knows */
+    DRAIN_CLOSE, /* the stream is to close as soon as no request would fail */
+};
+
 struct parking { /* an attach that waits for its session, and what has come for it since */
     struct msg_attach attach;
     struct buffer records;
@@ -21,6 +47,7 @@ struct parking { /* an attach that waits for its session, and what has come for 
     struct client_stream *stream;
     unsigned requests; /* a bit for each enum request_kind */
     unsigned waits;
+    bool contested; /* the link that holds the session has been told to close */
 };
 
 struct client_stream {
@@ -32,26 +59,30 @@ struct client_stream {
     struct session *session;
     struct record_layer layer;
     const struct protocol *protocol;
-    void *state;
+    void *protocol_state;
     struct ip_port client, local;
     int32_t credit;          /* for records to the GAgent */
     int32_t receive_window;  /* what the GAgent may still send */
     uint64_t replayed_until; /* as in the cursor: so far a dead DAgent may have read */
     uint64_t rested_at;      /* the count of records read when the GAgent was last given a cursor */
-    bool resting : 1;        /* the protocol is at rest */
-    bool contested : 1;      /* it has told the session's old owner to go */
-    bool paused : 1;
-    bool wants_room : 1;
-    bool closing : 1;    /* it is to close at its next rest */
-    bool drained : 1;    /* the protocol has had on_drain */
-    bool input_over : 1; /* no more records are opened */
-    bool told_end : 1, told_cut : 1;
-    bool shut : 1;        /* the last record has been sealed */
-    bool alerted : 1;     /* and it was an alert */
-    bool full_window : 1; /* the GAgent has been given more than the first */
-    bool given_up : 1;    /* its relay has left for a successor */
-    bool said_close : 1;  /* the client's last record was close_notify */
+    uint8_t state;           /* enum stream_state */
+    uint8_t input;           /* enum stream_input */
+    uint8_t drain;           /* enum stream_drain */
+    bool paused;             /* the protocol wants no new credit given */
+    bool wants_room;         /* the protocol is owed an on_room */
+    bool full_window;        /* the GAgent has been given more than the first window */
 };
+
+static inline bool stream_ended(const struct client_stream *stream) {
+    return stream->state == STREAM_ENDED;
+}
+
+static inline bool stream_may_seal(const struct client_stream *stream) {
+    return stream->state == STREAM_ACTIVE || stream->state == STREAM_RESTING;
+}
+
+/* state.c: a transition that is not allowed is a bug, and cuts the stream. */
+void stream_set_state(struct client_stream *stream, enum stream_state to);
 
 /* attach.c */
 void stream_attach(struct gagent_link *link, const struct msg_attach *attach);

@@ -64,7 +64,7 @@ static void on_close(void *context, struct channel *channel) {
     for (struct list *node; (node = list_pop(&link->flows));) {
         struct flow *flow = CONTAINER_OF(node, struct flow, on_link);
         peer_link_leave(flow);
-        if (flow->phase == PHASE_HANDSHAKE)
+        if (flow_at_hagent(flow))
             handshake_on_link_lost(flow);
         else
             move_on_link_lost(flow, link);
@@ -193,14 +193,13 @@ struct revocation {
 static void cut_if_known_to(struct idmap_node *node, void *context) {
     const struct revocation *revoked = context;
     struct flow *flow = flow_of(node);
-    if (flow_has(flow, FLOW_HAS_SESSION) &&
+    if (flow_has_session(flow) &&
         ((role_in(ROLE_HAGENT, revoked->roles) && flow->hagent == revoked->name_hash) ||
          (role_in(ROLE_DAGENT, revoked->roles) &&
           replicas_include(buffer_bytes(&flow->replicas), revoked->name_hash))))
         flow_cut(flow, "a revoked node has held its keys");
     /* Its keys may be on their way to that DAgent. */
-    else if (flow->phase == PHASE_HANDSHAKE && flow_has(flow, FLOW_ANSWERED) &&
-             role_in(ROLE_DAGENT, revoked->roles))
+    else if (flow->state == FLOW_HANDSHAKE && role_in(ROLE_DAGENT, revoked->roles))
         flow_cut(flow, "a revoked node may get its keys");
 }
 

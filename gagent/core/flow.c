@@ -1,4 +1,4 @@
-/* A flow's life: its phases, its timer, and the ways in which it ends. */
+/* A flow's life: its timer, and the ways in which it ends. */
 #include "gagent/core/internal.h"
 
 enum {
@@ -13,15 +13,14 @@ DEFINE_LIMIT_COUNTER(idle_timeouts, "idle_timeout")
 DEFINE_LIMIT_COUNTER(stream_timeouts, "stream_timeout")
 
 static void leave_agent(struct flow *flow) {
-    if (flow->link && flow->phase == PHASE_HANDSHAKE)
+    if (flow->link && flow_at_hagent(flow))
         msg_handshake_abort_send(flow->link->channel, &(struct msg_handshake_abort){ flow_number(flow) },
                                  NO_PAYLOAD);
-    if (flow->link && flow->phase == PHASE_DATA)
+    if (flow->link && flow_at_dagent(flow))
         stream_request(flow, REQUEST_ABORT);
     peer_link_leave(flow);
-    if (flow_has(flow, FLOW_HAS_SESSION))
+    if (flow_has_session(flow))
         lease_release(flow->dispatcher, flow->id, buffer_bytes(&flow->replicas));
-    flow->flags &= ~(unsigned)FLOW_HAS_SESSION;
     buffer_free(&flow->partial);
     buffer_free(&flow->kept);
     buffer_free(&flow->replicas);
@@ -29,11 +28,11 @@ static void leave_agent(struct flow *flow) {
 }
 
 void flow_finish(struct flow *flow) {
-    if (flow->phase == PHASE_GONE)
+    if (flow->state == FLOW_GONE)
         return;
     struct dispatcher *dispatcher = flow->dispatcher;
     leave_agent(flow);
-    flow->phase = PHASE_GONE;
+    flow_set_state(flow, FLOW_GONE);
     flow->input = CLIENT_GONE;
     output_drop(flow);
     timer_cancel(&flow->timer);
@@ -48,59 +47,53 @@ void flows_reap(struct deferred *deferred) {
         struct flow *flow = CONTAINER_OF(node, struct flow, on_link);
         listener_settings_unref(flow->listener);
         metric_add(&connections, -1);
-        client_close(flow, flow_has(flow, FLOW_RESET_DUE));
+        client_close(flow, flow->reset_due);
     }
 }
 
 void flow_cut(struct flow *flow, const char *why) {
-    if (flow->phase == PHASE_GONE)
+    if (flow->state == FLOW_GONE)
         return;
     log_debug(LOG_CONN "cut: %s", flow_number(flow), why);
-    flow->flags |= FLOW_RESET_DUE;
+    flow->reset_due = true;
     flow_finish(flow);
 }
 
 void flow_close(struct flow *flow, struct bytes last_bytes) {
-    if (flow->phase == PHASE_GONE)
+    if (flow->state == FLOW_GONE)
         return;
     log_debug(LOG_CONN "closing", flow_number(flow));
     leave_agent(flow);
-    flow_enter(flow, PHASE_CLOSING);
-    flow->flags |= FLOW_FIN_DUE;
+    flow_set_state(flow, FLOW_CLOSING);
+    output_end(flow);
     output_send(flow, last_bytes, true); /* the FIN follows at once, and can share its packet */
-}
-
-void flow_enter(struct flow *flow, enum flow_phase phase) {
-    flow->phase = (uint8_t)phase;
-    flow->active_ms = flow_now_ms(flow);
-    flow_arm(flow);
 }
 
 static void send_fin_if_due(struct flow *flow) {
     if (buffer_len(&flow->output) > 0)
         return;
     /* While the client may still send, closing could cause a reset, which would cut the reply short. */
-    if (flow->phase == PHASE_CLOSING &&
-        (flow->input != CLIENT_SENDING || flow_has(flow, FLOW_WRITE_FAILED))) {
+    if (flow->state == FLOW_CLOSING &&
+        (flow->input != CLIENT_SENDING || flow->output_state == OUTPUT_FAILED)) {
         flow_finish(flow);
-    } else if (flow_has(flow, FLOW_FIN_DUE) && !flow_has(flow, FLOW_FIN_SENT)) {
-        flow->flags |= FLOW_FIN_SENT;
+    } else if (flow->output_state == OUTPUT_FIN_DUE) {
+        flow->output_state = OUTPUT_FIN_SENT;
         client_send_fin(flow);
     }
 }
 
 void flow_advance(struct flow *flow) {
-    if (flow->phase <= PHASE_HELLO && flow->input != CLIENT_SENDING)
+    if (flow->state <= FLOW_HELLO && flow->input != CLIENT_SENDING)
         flow_finish(flow); /* no handshake can end without the client */
-    if (flow->phase == PHASE_HELLO && buffer_len(&flow->kept) > 0)
+    if (flow->state == FLOW_HELLO && buffer_len(&flow->kept) > 0)
         handshake_start(flow);
-    if (flow->phase == PHASE_HANDSHAKE)
+    if (flow_at_hagent(flow))
         handshake_forward(flow);
-    if (flow->phase == PHASE_DATA)
+    if (flow_at_dagent(flow))
         stream_forward(flow);
-    if (flow->phase != PHASE_GONE)
+    if (flow->state != FLOW_GONE)
         send_fin_if_due(flow);
-    if (flow->phase != PHASE_GONE &&
+    if (flow->state != FLOW_GONE &&
         !client_watch(flow, flow_wants_input(flow), buffer_len(&flow->output) > 0))
         flow_cut(flow, "out of memory");
 }
@@ -112,19 +105,19 @@ static uint64_t quiet_ms(const struct flow *flow) {
 /* How long it may be quiet before it is cut. */
 static uint64_t timeout_ms(const struct flow *flow) {
     const struct listener_settings *listener = flow->listener;
-    if (flow->phase <= PHASE_HANDSHAKE)
+    if (flow->state <= FLOW_HANDSHAKE)
         return listener->handshake_timeout;
-    if (flow->phase == PHASE_WAITING) /* by then no DAgent has the session any more */
+    if (flow->state == FLOW_WAITING) /* by then no DAgent has the session any more */
         return flow->dispatcher->settings.session_lease;
-    if (flow->phase == PHASE_CLOSING || buffer_len(&flow->output) > 0 || flow->input == CLIENT_GONE ||
-        flow_has(flow, FLOW_WRITE_FAILED))
+    if (flow->state == FLOW_CLOSING || buffer_len(&flow->output) > 0 || flow->input == CLIENT_GONE ||
+        flow->output_state == OUTPUT_FAILED)
         return listener->idle_timeout;
     return flow_at_rest(flow) ? (uint64_t)listener->idle_timeout + LINGER_MS : listener->stream_timeout;
 }
 
 void flow_arm(struct flow *flow) {
     uint64_t quiet = quiet_ms(flow), delay = flow->dispatcher->settings.session_lease / 4;
-    if (flow->phase == PHASE_CLOSING)
+    if (flow->state == FLOW_CLOSING)
         delay = LINGER_POLL_MS;
     const uint64_t limits[] = { timeout_ms(flow), flow->listener->idle_timeout,
                                 flow->listener->stream_timeout };
@@ -138,11 +131,11 @@ static bool all_acknowledged(struct flow *flow) {
 }
 
 static void time_out(struct flow *flow) {
-    if (flow->phase <= PHASE_HANDSHAKE) {
+    if (flow->state <= FLOW_HANDSHAKE) {
         metric_add(&handshake_timeouts, 1);
         log_info(LOG_CONN "handshake failed for %s: not done within handshake_timeout", flow_number(flow),
                  ip_port_format(&flow->client).text);
-    } else if (flow->phase == PHASE_WAITING) {
+    } else if (flow->state == FLOW_WAITING) {
         log_warning(LOG_CONN "cutting %s: no DAgent that holds its session can be reached", flow_number(flow),
                     ip_port_format(&flow->client).text);
     } else {
@@ -153,7 +146,7 @@ static void time_out(struct flow *flow) {
 
 static void on_timer(struct timer *timer) {
     struct flow *flow = CONTAINER_OF(timer, struct flow, timer);
-    if (flow->phase == PHASE_CLOSING && quiet_ms(flow) >= MIN(LINGER_MS, flow->listener->idle_timeout) &&
+    if (flow->state == FLOW_CLOSING && quiet_ms(flow) >= MIN(LINGER_MS, flow->listener->idle_timeout) &&
         all_acknowledged(flow)) {
         flow_finish(flow);
         return;
@@ -163,24 +156,24 @@ static void on_timer(struct timer *timer) {
         return;
     }
     /* HTTP/2 never rests, but takes the request as its cue for GOAWAY. A relay ignores it. */
-    if (flow->phase == PHASE_DATA && quiet_ms(flow) > flow->listener->idle_timeout &&
-        !flow_has(flow, FLOW_ASKED_TO_CLOSE) && (flow_at_rest(flow) || !flow_has(flow, FLOW_MOVABLE))) {
+    if (flow_at_dagent(flow) && quiet_ms(flow) > flow->listener->idle_timeout && !flow->close_requested &&
+        (flow_at_rest(flow) || flow->protocol == PROTOCOL_OPAQUE)) {
         metric_add(&idle_timeouts, flow_at_rest(flow));
         stream_ask_to_close(flow);
     }
-    if (flow_has(flow, FLOW_HAS_SESSION))
+    if (flow_has_session(flow))
         lease_renew(flow);
     flow_arm(flow);
 }
 
 void flow_drain(struct flow *flow) {
     bool is_new = flow->cursor.write.count == 0 && quiet_ms(flow) < FIRST_REQUEST_MS;
-    if (flow->phase == PHASE_DATA && !is_new)
+    if (flow_at_dagent(flow) && !is_new)
         stream_ask_to_close(flow);
-    else if (flow->phase == PHASE_WAITING)
+    else if (flow->state == FLOW_WAITING)
         flow_cut(flow, "the GAgent drains, and the flow has no DAgent");
-    else if ((flow->phase <= PHASE_HELLO && !is_new) ||
-             (flow->phase == PHASE_CLOSING && all_acknowledged(flow)))
+    else if ((flow->state <= FLOW_HELLO && !is_new) ||
+             (flow->state == FLOW_CLOSING && all_acknowledged(flow)))
         flow_finish(flow);
 }
 
@@ -201,7 +194,7 @@ bool flow_init(struct flow *flow, struct dispatcher *dispatcher, struct listener
 void flow_begin(struct flow *flow, bool expect_proxy_header) {
     log_debug(LOG_CONN "accepted %s at listener %s", flow_number(flow), ip_port_format(&flow->client).text,
               flow->listener->name);
-    flow_enter(flow, expect_proxy_header ? PHASE_PROXY : PHASE_HELLO);
+    flow_set_state(flow, expect_proxy_header ? FLOW_PROXY_HEADER : FLOW_HELLO);
     if (!expect_proxy_header && !client_admit(flow))
         flow_cut(flow, "too many connections from its address");
     flow_advance(flow);
@@ -211,11 +204,11 @@ void flow_resume(struct flow *flow, struct channel *channel) {
     output_resume(flow);
     if (channel && channel->owner)
         peer_link_take(channel->owner, flow);
-    if (flow->phase == PHASE_WAITING)
+    if (flow->state == FLOW_WAITING)
         list_append(&flow->dispatcher->waiting, &flow->on_link);
     /* The predecessor's renewal may be nearly due. */
     timer_set(flow->dispatcher->scheduler, &flow->timer, flow_number(flow) % LINGER_POLL_MS);
-    if (!flow->link && (flow->phase == PHASE_HANDSHAKE || flow->phase == PHASE_DATA))
+    if (!flow->link && (flow_at_hagent(flow) || flow_at_dagent(flow)))
         flow_cut(flow, "its link did not outlive the upgrade");
     deferred_schedule(flow->dispatcher->scheduler, &flow->dispatcher->resume);
 }

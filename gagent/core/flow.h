@@ -5,36 +5,45 @@
 #include "common/base/scheduler.h"
 #include "common/wire/messages.h"
 
-/* The numbers of these three enums pass to a successor in an upgrade. */
-enum flow_phase {
-    PHASE_PROXY,     /* waits for a PROXY header */
-    PHASE_HELLO,     /* waits for the first record */
-    PHASE_HANDSHAKE, /* at an HAgent */
-    PHASE_WAITING,   /* has a session, and no DAgent */
-    PHASE_DATA,      /* attached at a DAgent */
-    PHASE_CLOSING,   /* sends what is left, then waits for the client's FIN */
-    PHASE_GONE,      /* to be freed at the end of the turn */
-    PHASE_COUNT,
+enum flow_state { /* state.c has the transitions */
+                  FLOW_NEW,
+                  FLOW_PROXY_HEADER, /* waits for a PROXY header */
+                  FLOW_HELLO,        /* waits for the first record */
+                  FLOW_HELLO_SENT, /* an HAgent has the hello, and has not answered; another could still take
+                                      it */
+                  FLOW_HANDSHAKE,  /* the HAgent has answered the client */
+                  FLOW_WAITING,    /* has a session, and no DAgent */
+                  FLOW_ATTACHING,  /* is at a DAgent, which may yet say that it lacks the session */
+                  FLOW_ATTACHED,
+                  FLOW_CLOSING, /* sends what is left, then waits for the client's FIN */
+                  FLOW_GONE,    /* is freed at the end of the turn */
+                  FLOW_STATE_COUNT,
 };
 
+/* The numbers pass to a successor in an upgrade. */
 enum flow_input { CLIENT_SENDING, CLIENT_ENDED, CLIENT_GONE };
 
-enum flow_flag {
-    FLOW_ANSWERED = 1 << 0, /* an HAgent has sent the client something */
-    FLOW_TLS13 = 1 << 1,
-    FLOW_HAS_SESSION = 1 << 2,         /* and so must release it */
-    FLOW_MOVABLE = 1 << 3,             /* it speaks HTTP/1, and so comes to rest */
-    FLOW_CONFIRMED = 1 << 4,           /* its DAgent has the session, so no miss can follow */
-    FLOW_OUTPUT_SINCE_CURSOR = 1 << 5, /* the client has been sent a record beyond the cursor */
-    FLOW_DETACHING = 1 << 6,           /* a DETACH awaits its answer, and input is held */
-    FLOW_ASKED_TO_LEAVE = 1 << 7,
-    FLOW_ASKED_TO_CLOSE = 1 << 8,
-    FLOW_TOLD_ENDED = 1 << 9, /* its agent knows of CLIENT_ENDED */
-    FLOW_TOLD_GONE = 1 << 10,
-    FLOW_WRITE_FAILED = 1 << 11, /* writing to the client has failed */
-    FLOW_FIN_DUE = 1 << 12,      /* behind the output */
-    FLOW_FIN_SENT = 1 << 13,
-    FLOW_RESET_DUE = 1 << 14,
+enum flow_output {
+    OUTPUT_OPEN,
+    OUTPUT_FIN_DUE, /* after the output that is queued */
+    OUTPUT_FIN_SENT,
+    OUTPUT_FAILED, /* a write has failed, so further output is dropped */
+};
+
+enum flow_protocol {
+    PROTOCOL_OPAQUE, /* its state is in the DAgent alone, so it cannot fail over */
+    PROTOCOL_HTTP1,
+};
+
+enum flow_cursor {
+    CURSOR_AT_REST, /* no request was open at the cursor, and the client has been sent nothing since */
+    CURSOR_STALE,   /* the client has been sent a record beyond the cursor */
+};
+
+enum flow_detach {
+    DETACH_NONE,
+    DETACH_DECLINED, /* the DAgent was busy; it is asked again when the session is next at rest */
+    DETACH_PENDING,  /* the answer is awaited, and input is held back meanwhile */
 };
 
 struct listener_settings { /* what flows need of their listener; it outlives a reload that removes the
@@ -50,11 +59,19 @@ struct flow {
     struct dispatcher *dispatcher;
     struct listener_settings *listener;
     struct ip_port client, local;
-    uint8_t phase, input; /* enum flow_phase, enum flow_input */
-    uint8_t attach_kind;
-    uint32_t flags;
+    uint8_t state;          /* enum flow_state */
+    uint8_t input;          /* enum flow_input */
+    uint8_t input_reported; /* the same, as far as its agent has been told */
+    uint8_t output_state;   /* enum flow_output */
+    uint8_t protocol;       /* enum flow_protocol */
+    uint8_t cursor_state;   /* enum flow_cursor */
+    uint8_t detach;         /* enum flow_detach */
+    uint8_t attach_kind;    /* enum attach_kind */
+    bool tls13;
+    bool close_requested; /* of its present DAgent */
+    bool reset_due;       /* the socket is to be closed with a reset */
     struct timer timer;
-    uint64_t active_ms; /* when a byte last moved, or the phase began */
+    uint64_t active_ms; /* when a byte last moved, or the timer was restarted */
 
     struct peer_link *link; /* its HAgent or DAgent, or NULL */
     struct list on_link;    /* in that link's flows, or among the dispatcher's waiting or gone */
@@ -67,7 +84,7 @@ struct flow {
     uint32_t kept_sent; /* bytes */
     int32_t credit;
     uint64_t kept_from, sent_until;
-    uint64_t seen_until; /* so far a DAgent that was lost may have read */
+    uint64_t seen_until; /* a lost DAgent may have read the records before this count */
 
     /* To the client. */
     struct buffer output;
@@ -82,8 +99,16 @@ struct flow {
     uint64_t successor;       /* the DAgent's instance at which a relay is to go on */
 };
 
-static inline bool flow_has(const struct flow *flow, unsigned flags) {
-    return (flow->flags & flags) != 0;
+static inline bool flow_at_hagent(const struct flow *flow) {
+    return flow->state == FLOW_HELLO_SENT || flow->state == FLOW_HANDSHAKE;
+}
+
+static inline bool flow_at_dagent(const struct flow *flow) {
+    return flow->state == FLOW_ATTACHING || flow->state == FLOW_ATTACHED;
+}
+
+static inline bool flow_has_session(const struct flow *flow) {
+    return flow->state == FLOW_WAITING || flow_at_dagent(flow);
 }
 
 /* The shell's calls. `flow` is zeroed memory, which comes back through client_close, even if this fails. */
@@ -109,5 +134,5 @@ void flow_on_writable(struct flow *flow);
 void flow_cut(struct flow *flow, const char *why);
 /* Sends whatever can be sent, to the agent and to the client, and says what to wait for. */
 void flow_advance(struct flow *flow);
-/* Sets its timer by its phase. */
+/* Sets its timer by its state. */
 void flow_arm(struct flow *flow);

@@ -46,7 +46,7 @@ static void send_to_hagent(struct flow *flow) {
     }
     log_debug(LOG_CONN "handshake at hagent %s", flow_number(flow), link->channel->peer.name);
     peer_link_take(link, flow);
-    flow->phase = PHASE_HANDSHAKE; /* under the deadline that runs from the accept */
+    flow_set_state(flow, FLOW_HELLO_SENT);
     flow->kept_sent = 0;
     struct msg_handshake_begin begin = { flow_number(flow), bytes_of_text(flow->listener->name),
                                          flow->client };
@@ -68,7 +68,7 @@ void handshake_start(struct flow *flow) {
 }
 
 void handshake_forward(struct flow *flow) {
-    if (flow->input != CLIENT_SENDING && !flow_has(flow, FLOW_ANSWERED)) {
+    if (flow->input != CLIENT_SENDING && flow->state == FLOW_HELLO_SENT) {
         flow_cut(flow, "the client left before the server's hello");
         return;
     }
@@ -82,11 +82,12 @@ void handshake_forward(struct flow *flow) {
         flow_finish(flow);
         return;
     }
-    bool last = flow->input != CLIENT_SENDING && !flow_has(flow, FLOW_TOLD_ENDED);
+    bool last = flow->input != CLIENT_SENDING && flow->input_reported == CLIENT_SENDING;
     if (run.count > 0 || last)
         msg_handshake_up_send(flow->link->channel, &(struct msg_handshake_up){ flow_number(flow), last },
                               run.records);
-    flow->flags |= last ? FLOW_TOLD_ENDED : 0;
+    if (last)
+        flow->input_reported = CLIENT_ENDED;
 }
 
 static void try_another(struct flow *flow) {
@@ -95,7 +96,7 @@ static void try_another(struct flow *flow) {
 }
 
 void handshake_on_link_lost(struct flow *flow) {
-    if (flow_has(flow, FLOW_ANSWERED))
+    if (flow->state == FLOW_HANDSHAKE)
         flow_cut(flow, "its HAgent was lost in mid-handshake");
     else
         try_another(flow);
@@ -112,7 +113,8 @@ static void hand_over(struct flow *flow, const struct msg_handshake_done *done, 
     flow->hagent = flow->link->channel->peer.name_hash;
     peer_link_leave(flow);
     flow->id = done->id;
-    flow->flags |= FLOW_HAS_SESSION | (done->movable ? FLOW_MOVABLE : 0);
+    flow->protocol = done->movable ? PROTOCOL_HTTP1 : PROTOCOL_OPAQUE;
+    flow_set_state(flow, FLOW_WAITING);
     if (!on_record_boundary(flow, done->consumed) || !buffer_append(&flow->replicas, done->replicas)) {
         flow_cut(flow, "the handover is off a record's boundary, or memory is short");
         return;
@@ -123,17 +125,16 @@ static void hand_over(struct flow *flow, const struct msg_handshake_done *done, 
     flow->kept_from = flow->sent_until = flow->seen_until = done->cursor.read.count;
     flow->kept_sent = 0;
     flow->tried = 0;
-    flow_enter(flow, PHASE_WAITING);
     /* With a request waiting, TLS 1.3's ticket can share a packet with the response. */
-    output_send(flow, last_records, flow_has(flow, FLOW_TLS13) && buffer_len(&flow->kept) > 0);
-    if (flow->phase == PHASE_WAITING)
+    output_send(flow, last_records, flow->tls13 && buffer_len(&flow->kept) > 0);
+    if (flow->state == FLOW_WAITING)
         move_attach(flow);
 }
 
 static void on_failed(struct flow *flow, bool retry, struct bytes alert) {
     flow->tried |= flow->link->bit;
     peer_link_leave(flow);
-    if (retry && !flow_has(flow, FLOW_ANSWERED) && peer_link_exists(flow, ROLE_HAGENT, FIT_IN_RESERVE))
+    if (retry && flow->state == FLOW_HELLO_SENT && peer_link_exists(flow, ROLE_HAGENT, FIT_IN_RESERVE))
         try_another(flow);
     else if (retry)
         refuse(flow);
@@ -149,9 +150,9 @@ bool handshake_on_frame(struct dispatcher *dispatcher, struct peer_link *link, c
         if (!msg_handshake_down_decode(frame->fields, &down))
             return false;
         if (flow) {
-            if (frame->payload.len > 0)
-                flow->flags |= FLOW_ANSWERED;
-            flow->flags |= down.tls13 ? FLOW_TLS13 : 0;
+            if (frame->payload.len > 0 && flow->state == FLOW_HELLO_SENT)
+                flow_set_state(flow, FLOW_HANDSHAKE);
+            flow->tls13 = flow->tls13 || down.tls13;
             output_send(flow, frame->payload, false);
         }
     } else if (frame->type == MSG_HANDSHAKE_DONE) {

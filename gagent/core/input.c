@@ -25,10 +25,10 @@ DEFINE_COUNTER(bad_proxy_header, "cssl_client_errors_total", "kind=\"proxy_heade
                "Connections that the GAgent ended for what the client sent.")
 
 static enum stage stage_of(const struct flow *flow) {
-    if (flow->phase == PHASE_HELLO)
+    if (flow->state == FLOW_HELLO)
         return STAGE_HELLO;
-    if (flow->phase == PHASE_HANDSHAKE)
-        return flow_has(flow, FLOW_TLS13) ? STAGE_HANDSHAKE_13 : STAGE_HANDSHAKE;
+    if (flow_at_hagent(flow))
+        return flow->tls13 ? STAGE_HANDSHAKE_13 : STAGE_HANDSHAKE;
     return STAGE_DATA;
 }
 
@@ -50,7 +50,7 @@ struct run dispatch_run(const struct flow *flow, struct bytes records, enum dest
 bool flow_wants_input(const struct flow *flow) {
     if (flow->input != CLIENT_SENDING)
         return false;
-    if (flow->phase == PHASE_DATA) /* rather than read into `kept`, which would cost a copy */
+    if (flow_at_dagent(flow)) /* rather than read into `kept`, which would cost a copy */
         return stream_may_send(flow) && flow_unsent(flow).len == 0;
     return flow_unsent(flow).len < UNSENT_MAX;
 }
@@ -58,10 +58,10 @@ bool flow_wants_input(const struct flow *flow) {
 void flow_reject_input(struct flow *flow, const char *why) {
     metric_add(&bad_input, 1);
     log_info(LOG_CONN "%s %s: it sent %s", flow_number(flow),
-             flow_has(flow, FLOW_HAS_SESSION) ? "cutting" : "handshake failed for",
-             ip_port_format(&flow->client).text, why);
+             flow_has_session(flow) ? "cutting" : "handshake failed for", ip_port_format(&flow->client).text,
+             why);
     flow->input = CLIENT_GONE;
-    flow->flags |= FLOW_RESET_DUE;
+    flow->reset_due = true;
     buffer_free(&flow->partial);
 }
 
@@ -70,7 +70,7 @@ struct input_room flow_input_room(struct flow *flow) {
     if (!flow_wants_input(flow))
         return (struct input_room){ 0 };
     struct bytes partial = buffer_bytes(&flow->partial);
-    if (flow->phase == PHASE_DATA) {
+    if (flow_at_dagent(flow)) {
         room.len = MIN(MAX((size_t)flow->credit, (size_t)RECORD_MAX), CLIENT_READ_MAX);
         uint8_t *payload = msg_records_up_reserve(flow->link->channel, &(struct msg_records_up){ 0 },
                                                   partial.len + room.len);
@@ -115,10 +115,10 @@ static bool take_proxy_header(struct flow *flow, struct bytes *input) {
         flow->local = header.server;
     }
     *input = bytes_after(*input, header.len);
-    flow->phase = PHASE_HELLO; /* under the same deadline */
+    flow_set_state(flow, FLOW_HELLO);
     if (!client_admit(flow))
         flow_cut(flow, "too many connections from its address");
-    return flow->phase == PHASE_HELLO;
+    return flow->state == FLOW_HELLO;
 }
 
 /* Takes the whole records off the input, and says what stopped it. */
@@ -128,6 +128,9 @@ static enum record_framing take_records(struct flow *flow, struct bytes *input, 
         *input = bytes_after(*input, run.records.len);
         if (run.count > 0)
             stream_sent_directly(flow, run);
+        /* Cutting the flow has queued a frame on the channel, which may have moved the rest of the input. */
+        if (flow->state == FLOW_GONE)
+            return RECORD_PARTIAL;
     }
     struct bytes whole = *input;
     struct record record;
@@ -135,24 +138,24 @@ static enum record_framing take_records(struct flow *flow, struct bytes *input, 
     while ((framing = record_take(input, &record)) == RECORD_WHOLE)
         ;
     whole.len -= input->len;
-    if (flow->phase != PHASE_GONE && !buffer_append(&flow->kept, whole))
+    if (flow->state != FLOW_GONE && !buffer_append(&flow->kept, whole))
         flow_cut(flow, "out of memory");
     return framing;
 }
 
 void flow_on_input(struct flow *flow, const struct input_room *room, size_t len) {
-    if (flow->phase == PHASE_CLOSING)
+    if (flow->state == FLOW_CLOSING)
         return; /* read only so that closing causes no reset */
     struct bytes input = bytes_of(room->start, (size_t)(room->at - room->start) + len);
-    if (flow->phase == PHASE_DATA)
+    if (flow_at_dagent(flow))
         flow->active_ms = flow_now_ms(flow);
     enum record_framing framing = RECORD_PARTIAL;
-    if (flow->phase != PHASE_PROXY || take_proxy_header(flow, &input))
+    if (flow->state != FLOW_PROXY_HEADER || take_proxy_header(flow, &input))
         framing = take_records(flow, &input, room->in_channel);
-    if (flow->phase == PHASE_GONE)
+    if (flow->state == FLOW_GONE)
         return;
     buffer_free(&flow->partial);
-    if (framing == RECORD_NOT_TLS && flow->phase == PHASE_HELLO && buffer_len(&flow->kept) == 0 &&
+    if (framing == RECORD_NOT_TLS && flow->state == FLOW_HELLO && buffer_len(&flow->kept) == 0 &&
         starts_like_http(input))
         answer_plain_http(flow);
     else if (framing != RECORD_PARTIAL)
@@ -164,11 +167,11 @@ void flow_on_input(struct flow *flow, const struct input_room *room, size_t len)
 }
 
 void flow_on_input_end(struct flow *flow, bool by_fin) {
-    bool ended = by_fin && buffer_len(&flow->partial) == 0 && !flow_has(flow, FLOW_WRITE_FAILED);
+    bool ended = by_fin && buffer_len(&flow->partial) == 0 && flow->output_state != OUTPUT_FAILED;
     flow->input = ended ? CLIENT_ENDED : CLIENT_GONE;
     buffer_free(&flow->partial);
     if (!by_fin) {
-        flow->flags |= FLOW_WRITE_FAILED;
+        flow->output_state = OUTPUT_FAILED;
         output_drop(flow);
     }
     flow_advance(flow);

@@ -20,12 +20,14 @@ static inline struct bytes flow_unsent(const struct flow *flow) {
 
 /* As far as the GAgent can tell: nothing has gone either way since the cursor. */
 static inline bool flow_at_rest(const struct flow *flow) {
-    return flow_has(flow, FLOW_MOVABLE) && !flow_has(flow, FLOW_OUTPUT_SINCE_CURSOR) &&
+    return flow->protocol != PROTOCOL_OPAQUE && flow->cursor_state == CURSOR_AT_REST &&
            flow->sent_until == flow->cursor.read.count;
 }
 
+/* state.c: a transition that is not allowed is a bug, and cuts the flow. */
+void flow_set_state(struct flow *flow, enum flow_state to);
+
 /* flow.c */
-void flow_enter(struct flow *flow, enum flow_phase phase);
 /* Leaves its agent, and closes once `last_bytes` and the output before them are sent. */
 void flow_close(struct flow *flow, struct bytes last_bytes);
 void flow_finish(struct flow *flow);
@@ -33,7 +35,7 @@ void flow_finish(struct flow *flow);
 void flow_drain(struct flow *flow);
 void flows_reap(struct deferred *deferred);
 
-/* dispatch.c */
+/* input.c */
 enum destination { REFUSE, HOLD, TO_HAGENT, TO_DAGENT };
 
 struct run { /* of records that go the same way */
@@ -51,6 +53,8 @@ void flow_reject_input(struct flow *flow, const char *why);
 
 /* output.c */
 void output_send(struct flow *flow, struct bytes records, bool more);
+/* Has a FIN follow the output. */
+void output_end(struct flow *flow);
 void output_drop(struct flow *flow);
 /* Counts output that a predecessor has left. */
 void output_resume(struct flow *flow);

@@ -29,16 +29,17 @@ void move_attach(struct flow *flow) {
         return;
     }
     if (!link) {
-        if (flow->phase != PHASE_WAITING)
-            flow_enter(flow, PHASE_WAITING);
+        if (flow->state != FLOW_WAITING)
+            flow_set_state(flow, FLOW_WAITING);
         list_append(&flow->dispatcher->waiting, &flow->on_link);
         return;
     }
     log_debug(LOG_CONN "attaching at dagent %s", flow_number(flow), link->channel->peer.name);
     peer_link_take(link, flow);
-    flow->phase = PHASE_DATA;
-    flow->flags &= ~(unsigned)(FLOW_CONFIRMED | FLOW_DETACHING | FLOW_ASKED_TO_LEAVE | FLOW_ASKED_TO_CLOSE |
-                               FLOW_TOLD_ENDED | FLOW_TOLD_GONE);
+    flow_set_state(flow, FLOW_ATTACHING);
+    flow->detach = DETACH_NONE;
+    flow->close_requested = false;
+    flow->input_reported = CLIENT_SENDING;
     flow->kept_sent = 0;
     flow->sent_until = flow->kept_from;
     flow->credit = (int32_t)WINDOW_FIRST_UP;
@@ -52,7 +53,7 @@ void move_attach(struct flow *flow) {
         .kind = flow->attach_kind,
         .seen = (uint32_t)MIN(MAX(flow->seen_until, from) - from, UINT32_MAX),
         .backlog = (uint32_t)buffer_len(&flow->output),
-        .movable = flow_has(flow, FLOW_MOVABLE),
+        .movable = flow->protocol == PROTOCOL_HTTP1,
         .client = flow->client,
         .local = flow->local,
     };
@@ -61,14 +62,14 @@ void move_attach(struct flow *flow) {
 
 /* NULL if another DAgent may go on from the cursor. */
 static const char *failover_obstacle(const struct flow *flow, const struct peer_link *link) {
-    if (!flow_has(flow, FLOW_MOVABLE) || flow->attach_kind == ATTACH_RELAY)
+    if (flow->protocol == PROTOCOL_OPAQUE || flow->attach_kind == ATTACH_RELAY)
         return "its state was in the DAgent";
-    if (flow_has(flow, FLOW_OUTPUT_SINCE_CURSOR))
+    if (flow->cursor_state == CURSOR_STALE)
         return "a response was under way";
     /* The next DAgent will use sequence numbers that this one may have used for records that never reached
      * us. That is safe only if nobody else can have seen those. */
     bool may_have_sealed = !flow_at_rest(flow) || flow->attach_kind != ATTACH_PLAIN ||
-                           flow_has(flow, FLOW_ASKED_TO_CLOSE | FLOW_TOLD_ENDED | FLOW_TOLD_GONE);
+                           flow->close_requested || flow->input_reported != CLIENT_SENDING;
     return link->channel->records_exposed && may_have_sealed
                ? "its DAgent may have sealed a record, and seal_data is off"
                : NULL;
@@ -91,7 +92,7 @@ static void on_miss(struct flow *flow) {
     metric_add(&misses, 1);
     flow->tried |= flow->link->bit;
     peer_link_leave(flow);
-    if (flow_has(flow, FLOW_CONFIRMED) || flow->attach_kind == ATTACH_RELAY)
+    if (flow->state == FLOW_ATTACHED || flow->attach_kind == ATTACH_RELAY)
         flow_cut(flow, "its DAgent lost the session");
     else
         move_attach(flow);
@@ -99,12 +100,13 @@ static void on_miss(struct flow *flow) {
 
 static void on_detached(struct flow *flow, const struct msg_answer *answer) {
     peer_link_leave(flow);
-    if (!flow_has(flow, FLOW_DETACHING) || answer->cursor.read.count != flow->sent_until) {
+    if (flow->detach != DETACH_PENDING || answer->cursor.read.count != flow->sent_until) {
         flow_cut(flow, "its DAgent let go of it out of turn");
     } else if (stream_rest_at(flow, &answer->cursor)) {
         metric_add(&moves, 1);
         flow->attach_kind = answer->kind == ANSWER_RELAYED ? ATTACH_RELAY : ATTACH_PLAIN;
-        flow->flags &= ~(unsigned)(answer->kind == ANSWER_RELAYED ? FLOW_MOVABLE : 0);
+        if (answer->kind == ANSWER_RELAYED)
+            flow->protocol = PROTOCOL_OPAQUE;
         move_attach(flow);
     }
 }
@@ -115,14 +117,13 @@ void move_on_answer(struct flow *flow, const struct msg_answer *answer) {
     } else if (answer->kind == ANSWER_DETACHED || answer->kind == ANSWER_RELAYED) {
         on_detached(flow, answer);
     } else {
-        flow->flags &= ~(unsigned)FLOW_DETACHING;
-        if (flow_at_rest(flow)) /* it has come to rest since, or its attach is still parked */
-            flow->flags &= ~(unsigned)FLOW_ASKED_TO_LEAVE;
+        /* A flow at rest has come to rest since the request, or its attach is still parked. */
+        flow->detach = flow_at_rest(flow) ? DETACH_NONE : DETACH_DECLINED;
     }
 }
 
 static void detach(struct flow *flow, uint64_t successor) {
-    flow->flags |= FLOW_DETACHING | FLOW_ASKED_TO_LEAVE;
+    flow->detach = DETACH_PENDING;
     flow->successor = successor;
     stream_request(flow, REQUEST_DETACH);
 }
@@ -130,12 +131,12 @@ static void detach(struct flow *flow, uint64_t successor) {
 void move_if_unfit(struct flow *flow) {
     const struct peer_link *link = flow->link;
     enum fitness fitness = peer_link_fitness(link);
-    if (fitness == FIT || fitness == FIT_SUSPECT || flow_has(flow, FLOW_DETACHING))
+    if (fitness == FIT || fitness == FIT_SUSPECT || flow->detach == DETACH_PENDING)
         return;
     uint8_t duty = link->channel->peer.duty;
     /* A relay can pass to a successor at any time, so there it pays to ask again. */
     uint64_t successor = duty & DUTY_REPLACED ? peer_link_successor(flow->dispatcher, link) : 0;
-    if (successor == 0 && flow_has(flow, FLOW_ASKED_TO_LEAVE))
+    if (successor == 0 && flow->detach == DETACH_DECLINED)
         return;
     if (successor != 0 ||
         peer_link_exists(flow, ROLE_DAGENT, fitness == FIT_IN_RESERVE ? FIT : FIT_IN_RESERVE))
@@ -180,7 +181,7 @@ void move_rebalance(struct dispatcher *dispatcher) {
     for (uint32_t looks = MIN(max, EVEN_OUT_LOOKS_MAX); looks > 0 && wanted > 0; looks--) {
         struct flow *flow = CONTAINER_OF(fullest->flows.next, struct flow, on_link);
         list_append(&fullest->flows, &flow->on_link); /* so that the next round looks at others */
-        if (flow_at_rest(flow) && !flow_has(flow, FLOW_DETACHING | FLOW_ASKED_TO_CLOSE) &&
+        if (flow_at_rest(flow) && flow->detach != DETACH_PENDING && !flow->close_requested &&
             peer_link_is_replica(emptiest, flow)) {
             detach(flow, 0);
             wanted--;

@@ -14,7 +14,7 @@ static void account(struct flow *flow, int64_t change) {
 
 static void give_credit(struct flow *flow, size_t len) {
     flow->credit_owed += (uint32_t)len;
-    if (flow->phase != PHASE_DATA || flow->credit_owed < CREDIT_STEP)
+    if (!flow_at_dagent(flow) || flow->credit_owed < CREDIT_STEP)
         return;
     msg_credit_send(flow->link->channel, &(struct msg_credit){ flow_number(flow), flow->credit_owed },
                     NO_PAYLOAD);
@@ -32,6 +32,11 @@ static void consume(struct flow *flow, size_t len) {
     give_credit(flow, len);
 }
 
+void output_end(struct flow *flow) {
+    if (flow->output_state == OUTPUT_OPEN)
+        flow->output_state = OUTPUT_FIN_DUE;
+}
+
 void output_drop(struct flow *flow) {
     if (buffer_len(&flow->output) > 0)
         consume(flow, buffer_len(&flow->output));
@@ -40,12 +45,12 @@ void output_drop(struct flow *flow) {
 /* A client that cannot be written to may still have sent something, so its flow goes on and drops the output.
  */
 static size_t write_some(struct flow *flow, struct bytes output, bool more) {
-    ssize_t written = flow_has(flow, FLOW_WRITE_FAILED) ? -1 : client_write(flow, output, more);
-    if (written > 0 && flow->phase >= PHASE_DATA)
+    ssize_t written = flow->output_state == OUTPUT_FAILED ? -1 : client_write(flow, output, more);
+    if (written > 0 && flow->state >= FLOW_ATTACHING)
         flow->active_ms = flow_now_ms(flow);
     if (written >= 0)
         return (size_t)written;
-    flow->flags |= FLOW_WRITE_FAILED;
+    flow->output_state = OUTPUT_FAILED;
     if (flow->input == CLIENT_ENDED)
         flow->input = CLIENT_GONE;
     return output.len;

@@ -13,23 +13,23 @@ void stream_request(struct flow *flow, enum request_kind kind) {
 }
 
 void stream_ask_to_close(struct flow *flow) {
-    if (flow_has(flow, FLOW_ASKED_TO_CLOSE | FLOW_DETACHING))
+    if (flow->close_requested || flow->detach == DETACH_PENDING)
         return;
-    flow->flags |= FLOW_ASKED_TO_CLOSE;
+    flow->close_requested = true;
     stream_request(flow, REQUEST_CLOSE);
 }
 
 bool stream_may_send(const struct flow *flow) {
-    return flow->credit > 0 && !flow_has(flow, FLOW_DETACHING) && flow->attach_kind != ATTACH_INPUT_LOST &&
+    return flow->credit > 0 && flow->detach != DETACH_PENDING && flow->attach_kind != ATTACH_INPUT_LOST &&
            !channel_congested(flow->link->channel);
 }
 
 /* Until the DAgent has confirmed the session all must be kept, and the first window bounds that. */
 static bool worth_keeping(const struct flow *flow, size_t len) {
-    if (!flow_has(flow, FLOW_CONFIRMED))
+    if (flow->state == FLOW_ATTACHING)
         return true;
-    return flow_has(flow, FLOW_MOVABLE) && flow->kept_from <= flow->cursor.read.count &&
-           len <= (flow_has(flow, FLOW_OUTPUT_SINCE_CURSOR) ? KEPT_DURING_RESPONSE_MAX : KEPT_MAX);
+    return flow->protocol == PROTOCOL_HTTP1 && flow->kept_from <= flow->cursor.read.count &&
+           len <= (flow->cursor_state == CURSOR_STALE ? KEPT_DURING_RESPONSE_MAX : KEPT_MAX);
 }
 
 static void forget_sent(struct flow *flow) {
@@ -75,10 +75,9 @@ void stream_forward(struct flow *flow) {
         forget_sent(flow);
     if (channel_congested(flow->link->channel) && !list_linked(&flow->blocked))
         list_append(&flow->link->blocked, &flow->blocked);
-    unsigned told = flow->input == CLIENT_GONE ? FLOW_TOLD_GONE : FLOW_TOLD_ENDED;
-    if (flow->input == CLIENT_SENDING || flow_unsent(flow).len > 0 || flow_has(flow, told | FLOW_DETACHING))
+    if (flow->input == flow->input_reported || flow_unsent(flow).len > 0 || flow->detach == DETACH_PENDING)
         return;
-    flow->flags |= told;
+    flow->input_reported = flow->input;
     stream_request(flow, flow->input == CLIENT_GONE ? REQUEST_INPUT_CUT : REQUEST_INPUT_END);
 }
 
@@ -96,18 +95,20 @@ bool stream_rest_at(struct flow *flow, const struct tls_cursor *cursor) {
     buffer_trim(&flow->kept);
     flow->kept_sent = (uint32_t)sent.len;
     flow->cursor = *cursor;
-    flow->flags &= ~(unsigned)FLOW_OUTPUT_SINCE_CURSOR;
+    flow->cursor_state = CURSOR_AT_REST;
     return true;
 }
 
 static void confirm(struct flow *flow) {
-    flow->flags |= FLOW_CONFIRMED;
+    if (flow->state == FLOW_ATTACHING)
+        flow_set_state(flow, FLOW_ATTACHED);
     flow->tried = 0;
 }
 
 static void on_records_down(struct flow *flow, const struct msg_records_down *down, struct bytes records) {
     confirm(flow);
-    flow->flags |= records.len > 0 ? FLOW_OUTPUT_SINCE_CURSOR : 0;
+    if (records.len > 0)
+        flow->cursor_state = CURSOR_STALE;
     if (down->then == THEN_END || down->then == THEN_CUT) {
         peer_link_leave(flow);
         if (down->then == THEN_END)
@@ -117,9 +118,11 @@ static void on_records_down(struct flow *flow, const struct msg_records_down *do
         return;
     }
     output_send(flow, records, down->then == THEN_FIN);
-    flow->flags |= down->then == THEN_FIN ? FLOW_FIN_DUE : 0;
-    if (flow->phase == PHASE_DATA && down->then == THEN_REST && stream_rest_at(flow, &down->cursor)) {
-        flow->flags &= ~(unsigned)FLOW_ASKED_TO_LEAVE;
+    if (down->then == THEN_FIN)
+        output_end(flow);
+    if (flow_at_dagent(flow) && down->then == THEN_REST && stream_rest_at(flow, &down->cursor)) {
+        if (flow->detach == DETACH_DECLINED)
+            flow->detach = DETACH_NONE;
         move_if_unfit(flow);
     }
 }

@@ -11,7 +11,7 @@ static struct client *draw_client(void) { /* one that has a session, or NULL */
     size_t first = draw(world.client_count);
     for (size_t i = 0; i < world.client_count; i++) {
         struct client *client = &world.clients[(first + i) % world.client_count];
-        if (client->flow && flow_has(client->flow, FLOW_HAS_SESSION))
+        if (client->flow && flow_has_session(client->flow))
             return client;
     }
     return NULL;

@@ -154,7 +154,7 @@ static void evens_out_sessions_at_rest_after_a_join(void **state UNUSED) {
     rig_link(D2);
     rig_wait(100);
     for (size_t i = 0; i < 20; i++)
-        if (flow_has(rig.clients[i].flow, FLOW_DETACHING))
+        if (rig.clients[i].flow->detach == DETACH_PENDING)
             answer(i, ANSWER_DETACHED);
     assert_int_equal(rig.agents[D2].channel.streams, 10);
 }

@@ -1,0 +1,155 @@
+#include "gagent/core/snapshot.h"
+
+#include "gagent/core/internal.h"
+
+/* Release 0.1.0 defined this encoding of the states, so these numbers never change. */
+enum saved_phase {
+    SAVED_PROXY_HEADER,
+    SAVED_HELLO,
+    SAVED_HANDSHAKE,
+    SAVED_WAITING,
+    SAVED_DATA,
+    SAVED_CLOSING
+};
+
+enum saved_flag {
+    SAVED_ANSWERED = 1 << 0,
+    SAVED_TLS13 = 1 << 1,
+    SAVED_HAS_SESSION = 1 << 2,
+    SAVED_HTTP1 = 1 << 3,
+    SAVED_CONFIRMED = 1 << 4,
+    SAVED_OUTPUT_SINCE_REST = 1 << 5,
+    SAVED_DETACHING = 1 << 6,
+    SAVED_ASKED_TO_LEAVE = 1 << 7,
+    SAVED_ASKED_TO_CLOSE = 1 << 8,
+    SAVED_TOLD_ENDED = 1 << 9,
+    SAVED_TOLD_GONE = 1 << 10,
+    SAVED_WRITE_FAILED = 1 << 11,
+    SAVED_FIN_DUE = 1 << 12,
+    SAVED_FIN_SENT = 1 << 13,
+    SAVED_RESET_DUE = 1 << 14,
+};
+
+struct encoding { /* of one value of an enum; the first row whose flags are all set decodes it */
+    uint8_t value, phase;
+    uint32_t flags;
+};
+
+static const struct encoding states[] = {
+    { FLOW_PROXY_HEADER, SAVED_PROXY_HEADER, 0 },
+    { FLOW_HELLO, SAVED_HELLO, 0 },
+    { FLOW_HANDSHAKE, SAVED_HANDSHAKE, SAVED_ANSWERED },
+    { FLOW_HELLO_SENT, SAVED_HANDSHAKE, 0 },
+    { FLOW_WAITING, SAVED_WAITING, SAVED_HAS_SESSION },
+    { FLOW_ATTACHED, SAVED_DATA, SAVED_HAS_SESSION | SAVED_CONFIRMED },
+    { FLOW_ATTACHING, SAVED_DATA, SAVED_HAS_SESSION },
+    { FLOW_CLOSING, SAVED_CLOSING, 0 },
+};
+
+/* The flags of each value of the smaller enums. The last value whose flags are all set is the one saved. */
+static const uint32_t detach_flags[] = {
+    [DETACH_DECLINED] = SAVED_ASKED_TO_LEAVE, [DETACH_PENDING] = SAVED_DETACHING
+};
+static const uint32_t reported_flags[] = {
+    [CLIENT_ENDED] = SAVED_TOLD_ENDED, [CLIENT_GONE] = SAVED_TOLD_GONE
+};
+static const uint32_t output_flags[] = { [OUTPUT_FIN_DUE] = SAVED_FIN_DUE,
+                                         [OUTPUT_FIN_SENT] = SAVED_FIN_DUE | SAVED_FIN_SENT,
+                                         [OUTPUT_FAILED] = SAVED_WRITE_FAILED };
+
+static uint8_t value_of(const uint32_t *flags_of_value, size_t count, uint32_t flags) {
+    uint8_t value = (uint8_t)(count - 1);
+    while (flags_of_value[value] & ~flags)
+        value--;
+    return value;
+}
+
+static void save_states(const struct flow *flow, struct msg_upgrade_flow *message) {
+    for (const struct encoding *row = states; row < states + ARRAY_LEN(states); row++) {
+        if (row->value == flow->state) {
+            message->phase = row->phase;
+            message->flags = row->flags;
+        }
+    }
+    message->flags |=
+        detach_flags[flow->detach] | reported_flags[flow->input_reported] | output_flags[flow->output_state] |
+        (flow->tls13 ? SAVED_TLS13 : 0) | (flow->protocol == PROTOCOL_HTTP1 ? SAVED_HTTP1 : 0) |
+        (flow->cursor_state != CURSOR_AT_REST ? SAVED_OUTPUT_SINCE_REST : 0) |
+        (flow->close_requested ? SAVED_ASKED_TO_CLOSE : 0) | (flow->reset_due ? SAVED_RESET_DUE : 0);
+}
+
+static bool restore_states(struct flow *flow, const struct msg_upgrade_flow *message) {
+    uint32_t flags = message->flags;
+    const struct encoding *row = states;
+    while (row->phase != message->phase || row->flags & ~flags)
+        if (++row == states + ARRAY_LEN(states))
+            return false;
+    flow->state = row->value; /* not a transition: the flow has been in this state all along */
+    flow->input = message->input;
+    flow->detach = value_of(detach_flags, ARRAY_LEN(detach_flags), flags);
+    flow->input_reported = value_of(reported_flags, ARRAY_LEN(reported_flags), flags);
+    flow->output_state = value_of(output_flags, ARRAY_LEN(output_flags), flags);
+    flow->tls13 = flags & SAVED_TLS13;
+    flow->protocol = flags & SAVED_HTTP1 ? PROTOCOL_HTTP1 : PROTOCOL_OPAQUE;
+    flow->cursor_state = flags & SAVED_OUTPUT_SINCE_REST ? CURSOR_STALE : CURSOR_AT_REST;
+    flow->close_requested = flags & SAVED_ASKED_TO_CLOSE;
+    flow->reset_due = flags & SAVED_RESET_DUE;
+    return message->input <= CLIENT_GONE;
+}
+
+void flow_save(const struct flow *flow, struct msg_upgrade_flow *message,
+               struct bytes parts[UPGRADE_MESSAGE_PARTS]) {
+    *message = (struct msg_upgrade_flow){
+        .number = flow_number(flow),
+        .link = flow->link ? (uintptr_t)flow->link->channel : 0,
+        .listener = bytes_of_text(flow->listener->name),
+        .handshake_timeout = flow->listener->handshake_timeout,
+        .idle_timeout = flow->listener->idle_timeout,
+        .stream_timeout = flow->listener->stream_timeout,
+        .client = flow->client,
+        .local = flow->local,
+        .input = flow->input,
+        .attach_kind = flow->attach_kind,
+        .id = flow->id,
+        .hagent = flow->hagent,
+        .epoch = flow->epoch,
+        .cursor = flow->cursor,
+        .kept_from = flow->kept_from,
+        .sent_until = flow->sent_until,
+        .seen_until = flow->seen_until,
+        .kept_sent = flow->kept_sent,
+        .credit = (uint32_t)flow->credit,
+        .credit_owed = flow->credit_owed,
+        .successor = flow->successor,
+        .silent_ms = flow_now_ms(flow) - flow->active_ms,
+    };
+    save_states(flow, message);
+    parts[0] = buffer_bytes(&flow->partial);
+    parts[1] = buffer_bytes(&flow->kept);
+    parts[2] = buffer_bytes(&flow->output);
+    parts[3] = buffer_bytes(&flow->replicas);
+}
+
+bool flow_restore(struct flow *flow, const struct msg_upgrade_flow *message,
+                  const struct bytes parts[UPGRADE_MESSAGE_PARTS]) {
+    if (parts[0].len > RECORD_MAX || message->kept_sent > parts[1].len || !restore_states(flow, message))
+        return false;
+    flow->client = message->client;
+    flow->local = message->local;
+    flow->attach_kind = message->attach_kind;
+    flow->id = message->id;
+    flow->hagent = message->hagent;
+    flow->epoch = message->epoch;
+    flow->cursor = message->cursor;
+    flow->kept_from = message->kept_from;
+    flow->sent_until = message->sent_until;
+    flow->seen_until = message->seen_until;
+    flow->kept_sent = message->kept_sent;
+    flow->credit = (int32_t)message->credit;
+    flow->credit_owed = message->credit_owed;
+    flow->successor = message->successor;
+    flow->active_ms = flow_now_ms(flow) - message->silent_ms; /* it may wrap; differences do not */
+    return buffer_append(&flow->partial, parts[0]) && buffer_append(&flow->kept, parts[1]) &&
+           buffer_append(&flow->output, parts[2]) && buffer_append(&flow->replicas, parts[3]) &&
+           (flow->state == FLOW_PROXY_HEADER || client_admit(flow));
+}
