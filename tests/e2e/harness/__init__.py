@@ -13,7 +13,7 @@
 | site      | config files, and what `cssl run` and a cluster have in common           |
 | instance  | `cssl run`                                                               |
 | cluster   | agents started one by one, over TCP                                      |
-| network   | hosts in network namespaces, and partitions between them                 |
+| network   | hosts in network namespaces, with delay, loss and partitions in between  |
 | origin    | an HTTP/1.1 backend that records requests; `pattern` for bodies          |
 | servers   | a scriptable TCP server, and nginx                                       |
 | dns       | a name server whose answers a test can change                            |
@@ -33,6 +33,7 @@ from .cluster import Agent, Cluster
 from .instance import Instance
 from .lab import Lab
 from .messages import Message, Stream, format_head, format_request
+from .network import Shape
 from .origin import Origin, pattern, pattern_blocks, pattern_hash
 from .pki import Authority, Identity, Pki, shared_pki
 from .ports import free_port
