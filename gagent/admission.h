@@ -11,7 +11,7 @@ void admission_free(struct admission *admission);
 void admission_configure(struct admission *admission, const struct config_cluster *cluster,
                          size_t own_descriptors);
 
-/* Each says why it refuses. `regardless` is for a connection that is open already. */
+/* A refusal is logged and counted. `regardless` admits a connection that a predecessor has admitted. */
 bool admission_enter(struct admission *admission, bool regardless);
 void admission_leave(struct admission *admission);
 uint32_t admission_count(const struct admission *admission);

@@ -125,7 +125,7 @@ bool listeners_listen(const struct listeners *listeners, struct error *error) {
 void listeners_refuse(const struct listeners *listeners) {
     for (size_t i = 0; i < listeners->count; i++)
         for (unsigned worker = 0; worker < listeners->workers; worker++)
-            if (listeners->addresses[i].address.any.sa_family != AF_UNIX) /* which could never listen again */
+            if (listeners->addresses[i].address.any.sa_family != AF_UNIX) /* it could never listen again */
                 shutdown(listeners->addresses[i].fds[worker], SHUT_RD);
 }
 

@@ -23,8 +23,8 @@ struct listeners *listeners_plan(const struct config *config, unsigned workers, 
 /* Binds the planned addresses, but shares those that `old`, which may be NULL, has bound. */
 bool listeners_bind(struct listeners *listeners, const struct listeners *old, struct error *error);
 bool listeners_listen(const struct listeners *listeners, struct error *error);
-/* Has connections refused, but keeps the addresses. */
+/* Makes the kernel refuse new connections, while the sockets stay bound. */
 void listeners_refuse(const struct listeners *listeners);
-/* Lets go of the sockets that it shares with `keeper`. Both may be NULL. */
+/* Forgets the sockets that `keeper` uses too, so that listeners_free leaves them open. Both may be NULL. */
 void listeners_unshare(struct listeners *listeners, const struct listeners *keeper);
 void listeners_free(struct listeners *listeners); /* accepts NULL */

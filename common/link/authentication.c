@@ -109,7 +109,7 @@ static bool finish_tls(struct link *link, struct error *error) {
     return ok;
 }
 
-static void greet(struct link *link) {
+static void check_role_and_send_hello(struct link *link) {
     enum role expected = link->channel.peer.role;
     if (link->certified.role != expected) {
         refuse(link, SSL_AD_ACCESS_DENIED);
@@ -144,10 +144,11 @@ void authentication_secure(struct link *link) {
     }
     link->state = LINK_HELLO;
     if (!authentication_refuse_revoked(link) && link->channel.dialled)
-        greet(link);
+        check_role_and_send_hello(link);
 }
 
-/* A GAgent owns its sessions under this number. No replica of another credential can arrive at it. */
+/* The ID under which a GAgent owns its sessions. It hashes the certified name, so a process with another
+ * node's credential cannot choose a seed that yields the same ID. */
 static uint64_t owner_id_of(const struct link *link, uint64_t seed) {
     uint8_t text[2 * NODE_NAME_SIZE + 16], digest[SHA256_DIGEST_LENGTH] = { 0 };
     struct writer out = writer_of(text, sizeof text);
@@ -173,7 +174,8 @@ static bool check_hello(struct link *link, const struct msg_hello *hello, struct
     if (certified->node[0] && certified->role != ROLE_OPERATOR && strcmp(certified->node, name) != 0)
         return error_set(error, "it calls itself %s, but its credential is %s's; give it its own", name,
                          certified->node);
-    /* Lanes run the way the traffic does: from a GAgent to the others, and from an HAgent to a DAgent. */
+    /* Workers' links are dialled in the direction of the traffic: from a GAgent to the others, and from an
+     * HAgent to a DAgent. */
     if (!link->channel.dialled && hello->link_index != LINK_INDEX_CONTROL &&
         certified->role >= link->host->self->role)
         return error_set(error, "%s %s has the wrong role to send us traffic", role_name(certified->role),
@@ -213,5 +215,5 @@ void authentication_on_frame(struct link *link, const struct frame *frame) {
     if (link->channel.dialled || link->link_index == LINK_INDEX_CONTROL)
         link_open(link);
     else
-        link->state = LINK_MOVING; /* at the end of the turn, which queueing the hello has arranged */
+        link->state = LINK_MOVING; /* the flush that our hello has scheduled moves it */
 }

@@ -4,11 +4,11 @@
 #include "common/tls/record_layer.h"
 #include "common/wire/channel.h"
 
-enum framing_kind {                 /* the numbers are on the wire */
-                    FRAMING_SEALED, /* the frames are the plaintext of TLS records */
-                    FRAMING_SPLIT, /* a frame's header and fields fill one TLS record, and its payload follows
-                                      as it is */
-                    FRAMING_PLAIN, /* the frames as they are, on a Unix socket */
+/* The numbers are on the wire. */
+enum framing_kind {
+    FRAMING_SEALED, /* the frames are the plaintext of TLS records */
+    FRAMING_SPLIT,  /* a frame's header and fields fill one TLS record, and its payload follows unsealed */
+    FRAMING_PLAIN,  /* the frames as they are, on a Unix socket */
 };
 
 struct framing {

@@ -6,7 +6,13 @@
 #include "common/tls/export.h"
 #include "common/wire/messages.h"
 
-enum link_state { LINK_CONNECTING, LINK_SECURING, LINK_HELLO, LINK_MOVING, LINK_OPEN };
+enum link_state {
+    LINK_CONNECTING, /* waits for the TCP connection */
+    LINK_SECURING,   /* in the TLS handshake */
+    LINK_HELLO,      /* waits for the peer's hello */
+    LINK_MOVING,     /* on its way from the control thread to a worker */
+    LINK_OPEN,
+};
 
 struct link {
     struct channel channel;
@@ -44,18 +50,18 @@ void link_join(struct link *link, struct link_host *host);
 void link_open(struct link *link);
 void link_fail(struct link *link, const char *format, ...) PRINTF_LIKE(2, 3);
 void link_want_write(struct link *link);
-/* Seals what is queued, so that the framing may change behind it. */
+/* Seals what is queued, so that later frames may use another framing. */
 bool link_pack(struct link *link);
 
-/* sharing.c */
+/* shared_ring.c */
 void shared_ring_begin(struct link *link);
 /* As recv, for the first bytes after shared_ring_begin has set `awaits_memory`. */
 ssize_t shared_ring_receive(struct link *link, uint8_t *room, size_t len);
-/* Takes the descriptor, whatever happens. */
+/* Owns the descriptor from here on, even if it fails. */
 bool shared_ring_map(struct link *link, int fd);
 void shared_ring_end(struct link *link);
 
-/* greeting.c: from a connected socket to a known peer. */
+/* authentication.c: from a connected socket to a known peer. */
 void authentication_secure(struct link *link);
 void authentication_on_frame(struct link *link, const struct frame *frame);
 /* Fails the link if the operator has revoked its peer. */

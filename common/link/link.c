@@ -1,4 +1,4 @@
-/* A link's socket and life: reading, one write per turn, heartbeats, and the end. */
+/* A link's socket: reading, one write per loop turn, heartbeats, and closing. */
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -95,7 +95,7 @@ static void link_end(struct link *link) {
     const char *why = link->channel.failure;
     const struct peer *peer = &link->channel.peer;
     if (link->introduced) {
-        link->state = LINK_HELLO; /* so that link_host_each passes it over */
+        link->state = LINK_HELLO; /* so that link_host_each skips it */
         link->host->handler->on_close(link->host->context, &link->channel);
         metric_add(&links_lost, peer->role != ROLE_OPERATOR);
         log_debug("link with %s %s ended: %s", role_name(peer->role), peer->name, why);
@@ -137,7 +137,7 @@ static bool send_some(struct link *link) {
                                    : sendmsg(link->fd, &(struct msghdr){ .msg_iov = vector, .msg_iovlen = 2 },
                                              MSG_NOSIGNAL);
     if (sent < 0 && !socket_should_retry(errno)) {
-        /* What the peer said before it left may still be unread, so the reader ends the link. */
+        /* The peer's last frames may still be unread, so the read path ends the link after them. */
         shutdown(link->fd, SHUT_RD);
         return false;
     }
@@ -379,7 +379,7 @@ void link_open(struct link *link) {
         link_fail(link, "this thread has %d links already", LINKS_PER_THREAD_MAX);
         return;
     }
-    if (link_is_to_self(link)) { /* the acceptor lets its hello out, and waits for the dialler to hang up */
+    if (link_is_to_self(link)) { /* the acceptor sends its hello, and waits for the dialler to close */
         link->state = LINK_HELLO;
         if (channel->dialled)
             link_fail(link, "it is this agent itself");
@@ -410,7 +410,7 @@ struct link *link_dial(struct link_host *host, const struct address *address, en
     return link;
 }
 
-/* The oldest makes room, so that those who hold connections open cannot keep a real peer out. */
+/* Closes the oldest, so that idle connections from strangers cannot keep a real peer out. */
 static void evict_unauthenticated(struct link_host *host) {
     LIST_EACH (node, &host->links) {
         struct link *link = CONTAINER_OF(node, struct link, node);
@@ -474,7 +474,7 @@ void link_host_refresh(struct link_host *host) {
 }
 
 void link_host_close_all(struct link_host *host) {
-    LIST_EACH (node, &host->links) /* first, so that nothing fails over to a link that is about to go */
+    LIST_EACH (node, &host->links) /* all fail first, so that no stream fails over among them */
         link_fail(CONTAINER_OF(node, struct link, node), "we are stopping");
     for (struct list *node; (node = list_pop(&host->links));)
         link_end(CONTAINER_OF(node, struct link, node));

@@ -8,7 +8,7 @@
 #include "common/trust/ledger.h"
 #include "common/wire/channel.h"
 
-struct link_self { /* what this process says of itself; all threads share it */
+struct link_self { /* what this process tells its peers; all threads share it */
     char name[NODE_NAME_SIZE];
     enum role role;
     uint64_t instance, owner_seed;
@@ -22,12 +22,13 @@ struct link_self { /* what this process says of itself; all threads share it */
 struct link_host {
     struct loop *loop;
     struct link_self *self;
-    struct credential *credential; /* borrowed; a new one serves links made from then on */
+    struct credential *credential; /* borrowed; replacing it affects only later links */
     const struct ledger *ledger;   /* may be NULL */
     bool seal_data;
     const struct channel_handler *handler;
     void *context;
-    /* Where an accepted link for a worker's link index goes. NULL if this host accepts no links. */
+    /* The host of the worker that serves an accepted link with that index. NULL if this host accepts no
+     * links. */
     struct link_host *(*host_for_link_index)(struct link_host *host, uint16_t link_index);
 
     struct list links;
@@ -37,8 +38,8 @@ struct link_host {
 
 struct link;
 
-/* Tells whoever dialled how the link fares. `why` is NULL once it is open and whenever the peer's duty
- * changes, or else says why it has ended. */
+/* Reports to the dialler. `why` is NULL when the link opens and whenever the peer's duty changes; otherwise
+ * the link has ended for that reason. */
 typedef void link_watcher(void *context, struct link *link, const char *why);
 
 void link_host_init(struct link_host *host);
@@ -54,7 +55,7 @@ struct link *link_dial(struct link_host *host, const struct address *address, en
                        uint16_t link_index, link_watcher *watcher, void *context, struct error *error);
 void link_watch(struct link *link, link_watcher *watcher, void *context);
 void link_unwatch(struct link *link);
-/* Takes the socket, whatever happens. */
+/* Owns the socket from here on, even if it fails. */
 void link_accept(struct link_host *host, int fd, const struct address *from);
 /* A link to the other process of an upgrade, over a socket pair and so without TLS. It takes the socket. */
 struct link *link_to_upgrade_peer(struct link_host *host, int fd, bool dialled,

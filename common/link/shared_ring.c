@@ -15,7 +15,7 @@ static bool may_share(const struct link *link) {
 }
 
 bool shared_ring_map(struct link *link, int fd) {
-    /* Unsealed, the peer could shrink it, and our next access would be fatal. */
+    /* Without F_SEAL_SHRINK the peer could truncate the file, and our next access would raise SIGBUS. */
     struct stat status;
     int seals = fcntl(fd, F_GET_SEALS);
     bool sound = seals >= 0 && seals & F_SEAL_SHRINK && fstat(fd, &status) == 0 &&
@@ -29,8 +29,8 @@ bool shared_ring_map(struct link *link, int fd) {
     link->shared = memory;
     link->shared_fd = fd;
     ring_end_init(&link->channel.ring, link->shared, link->channel.dialled);
-    /* A cipher reads its input or its output twice, and a GAgent that changed it in between could forge a
-     * tag. */
+    /* A cipher reads its input or output twice. A GAgent that changed shared memory in between could forge a
+     * tag, so the DAgent works on private copies. */
     link->channel.ring_by_copy = !link->channel.dialled;
     return true;
 }
