@@ -38,8 +38,8 @@ cssl_library(common OpenSSL::SSL PkgConfig::EVENT PkgConfig::JANSSON Threads::Th
 target_include_directories(common PUBLIC ${PROJECT_SOURCE_DIR})
 target_compile_definitions(common PUBLIC _GNU_SOURCE CSSL_VERSION="${PROJECT_VERSION}")
 # The path is absolute because link-time optimisation runs the assembler without the include folders.
-set(status_page ${PROJECT_SOURCE_DIR}/common/admin/status_page.html)
-set_source_files_properties(common/admin/metrics_endpoint.c PROPERTIES OBJECT_DEPENDS ${status_page}
+set(status_page ${PROJECT_SOURCE_DIR}/gagent/status_page.html)
+set_source_files_properties(gagent/status_page.c PROPERTIES OBJECT_DEPENDS ${status_page}
                             COMPILE_DEFINITIONS STATUS_PAGE_FILE="${status_page}")
 
 cssl_program(cssl-gagent gagent)

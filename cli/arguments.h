@@ -1,11 +1,7 @@
 /* The command line: one table of flags, from which each command takes some. */
 #pragma once
 
-#include <stdio.h>
-
-#include "common/base/error.h"
-
-enum { EXIT_USAGE = 2, OPERANDS_MAX = 3, REPEATS_MAX = 256 };
+#include "common/base/flags.h"
 
 enum flag {
     FLAG_CONFIG,
@@ -33,23 +29,11 @@ enum flag {
     FLAG_COUNT,
 };
 
-#define FLAG(name) (1U << FLAG_##name)
+_Static_assert((int)FLAG_COUNT <= FLAGS_MAX, "a set of flags has 64 bits");
 
-struct flag_value {
-    enum flag flag;
-    const char *text;
-};
-
-struct arguments {
-    const char *text[FLAG_COUNT];           /* the last value; "" for a switch; NULL if it was not given */
-    unsigned number[FLAG_COUNT];            /* of flags that take one, or their default */
-    struct flag_value repeats[REPEATS_MAX]; /* every value of the flags that may be repeated, in order */
-    size_t repeat_count;
-    const char *operands[OPERANDS_MAX];
-    size_t operand_count;
-};
+#define FLAG(name) (UINT64_C(1) << FLAG_##name)
 
 /* `words` ends with NULL, and `allowed` is a set of FLAG(). Flags and operands may come in any order. */
-bool arguments_parse(char *const *words, unsigned allowed, struct arguments *arguments, struct error *error);
-void arguments_print_flags(unsigned allowed, FILE *out);
+bool arguments_parse(char *const *words, uint64_t allowed, struct arguments *arguments, struct error *error);
+void arguments_print_flags(uint64_t allowed, FILE *out);
 const char *arguments_flag_name(enum flag flag); /* without the dashes */

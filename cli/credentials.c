@@ -1,6 +1,6 @@
 /* cssl init and cssl issue. */
+#include "cli/authority.h"
 #include "cli/commands.h"
-#include "common/trust/authority.h"
 
 bool init_command(const struct arguments *arguments, struct error *error) {
     const char *folder = arguments->operands[0];

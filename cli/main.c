@@ -8,6 +8,8 @@
 
 #include "cli/check.h"
 #include "cli/commands.h"
+#include "cli/run/metrics_server.h"
+#include "common/agent/metrics_process.h"
 #include "common/base/buffer.h"
 
 #define EVERYWHERE (FLAG(HELP) | FLAG(VERSION))
@@ -22,7 +24,7 @@ static const struct command {
     const char *name, *usage, *summary;
     command_function *run;
     size_t operands;
-    unsigned flags;
+    uint64_t flags;
 } commands[] = {
     { "run", "--listen ADDR --backend ADDR... [FLAGS]\n       cssl run -c FILE [FLAGS]",
       "Serve on this machine, with the three agents as child processes", run_command, 0, RUN_FLAGS },
@@ -122,6 +124,8 @@ int main(int argc, char **argv) {
         return print_help(find_command(argv[2]));
     if (strcmp(argv[1], "--version") == 0)
         return print_version();
+    if (strcmp(argv[1], METRICS_COMMAND) == 0)
+        return metrics_server_main(argv[2], argc > 3 ? argv[3] : NULL);
     const struct command *command = find_command(argv[1]);
     if (!command) {
         (void)fprintf(stderr, "cssl: there is no command \"%s\"; `cssl --help` lists them\n", argv[1]);

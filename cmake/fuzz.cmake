@@ -10,7 +10,7 @@ file(GLOB helpers CONFIGURE_DEPENDS tests/fuzz/*.c)
 list(FILTER helpers EXCLUDE REGEX "/fuzz_[^/]*$")
 
 set(libraries)
-foreach(folder gagent hagent dagent common)
+foreach(folder cli gagent hagent dagent common)
   if(TARGET ${folder})
     target_compile_options(${folder} PRIVATE -fsanitize=fuzzer-no-link)
     list(APPEND libraries ${folder})

@@ -2,8 +2,10 @@
 #pragma once
 
 #include "common/agent/agent.h"
+#include "gagent/auto_role.h"
 #include "gagent/core/dispatcher.h"
 #include "gagent/listeners.h"
+#include "gagent/old_supervisor.h"
 
 struct gagent { /* the control thread's */
     struct listeners *listeners;
@@ -11,6 +13,8 @@ struct gagent { /* the control thread's */
     bool has_served; /* from then on it accepts, so that a client is told at once if it cannot be served */
     bool accepting;
     size_t revocations_known;
+    struct auto_role auto_role;
+    struct old_supervisor old_supervisor;
 };
 
 struct gagent_worker {

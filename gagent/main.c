@@ -5,6 +5,7 @@
 #include "common/base/metrics.h"
 #include "gagent/admission.h"
 #include "gagent/gagent.h"
+#include "gagent/status_page.h"
 
 static struct dispatcher *dispatcher_of(const struct worker *worker) {
     return ((struct gagent_worker *)worker->state)->dispatcher;
@@ -57,6 +58,7 @@ static void stop(struct agent *agent) {
     struct gagent *gagent = agent->state;
     listeners_free(gagent->listeners);
     admission_free(gagent->admission);
+    old_supervisor_stop(&gagent->old_supervisor);
     free(gagent);
 }
 
@@ -67,6 +69,10 @@ static bool start(struct agent *agent, void *prepared, struct error *error) {
     gagent->has_served = agent->succeeds;
     for (struct revoked_node node; ledger_revoked_node(agent->ledger, gagent->revocations_known, &node);)
         gagent->revocations_known++;
+    if (!old_supervisor_start(&gagent->old_supervisor, agent, error)) {
+        stop(agent);
+        return false;
+    }
     gagent->admission = admission_new();
     if (gagent->admission ? reload(agent, agent->config, prepared, error) : error_set(error, "out of memory"))
         return true;
@@ -99,6 +105,13 @@ static void update_accepting(struct agent *agent) {
         listeners_refuse(gagent->listeners);
     }
     gagent->accepting = wanted;
+}
+
+static void tick(struct agent *agent) {
+    struct gagent *gagent = agent->state;
+    update_accepting(agent);
+    auto_role_tick(&gagent->auto_role, agent);
+    old_supervisor_tick(&gagent->old_supervisor);
 }
 
 static void revoke_in_worker(struct worker *worker, void *context) {
@@ -184,7 +197,7 @@ int main(int argc, char **argv) {
         .discard = discard,
         .start = start,
         .reload = reload,
-        .tick = update_accepting,
+        .tick = tick,
         .refresh = refresh,
         .stop = stop,
         .worker_start = worker_start,
@@ -194,6 +207,7 @@ int main(int argc, char **argv) {
         .can_serve = can_serve,
         .carrying = carrying,
         .describe = describe,
+        .serve_page = status_page_serve,
         .worker_pass = upgrade_pass_flows,
         .worker_adopt = upgrade_adopt_flow,
     };

@@ -7,8 +7,7 @@
 #define KEYS_METRIC "cssl_ticket_keys"
 
 uint32_t service_carrying(struct agent *agent UNUSED) {
-    int64_t open = handshake_stats_read().open;
-    return (uint32_t)MAX(open, 0);
+    return (uint32_t)handshake_stats_read().open;
 }
 
 static size_t ticket_key_count(const struct service *service) {

@@ -1,5 +1,7 @@
 #include "hagent/stats.h"
 
+#include <stdatomic.h>
+
 #include "common/base/metrics.h"
 #include "common/tls/state.h"
 
@@ -33,11 +35,16 @@ static const struct {
     [OUTCOME_REFUSED] = { &refused, &refused, &refused },
 };
 
+/* A drain waits for this. The gauge is a sum over threads, and so can be off while they count. */
+static _Atomic int64_t open_count;
+
 void handshake_stats_begin(void) {
+    open_count++;
     metric_add(&open_now, 1);
 }
 
 void handshake_stats_end(enum handshake_outcome outcome, uint16_t version) {
+    open_count--;
     metric_add(&open_now, -1);
     metric_add(version == TLS_VERSION_13   ? outcomes[outcome].tls13
                : version == TLS_VERSION_12 ? outcomes[outcome].tls12
@@ -64,7 +71,7 @@ struct handshake_stats handshake_stats_read(void) {
         .completed = metric_value(&ok_13) + metric_value(&ok_12),
         .resumed = metric_value(&resumptions),
         .failed = metric_value(&failed_13) + metric_value(&failed_12) + metric_value(&failed_early),
-        .open = metric_value(&open_now),
+        .open = open_count,
         .queued = metric_value(&queued_now),
     };
 }

@@ -29,6 +29,12 @@ check_layers() {
     return $status
 }
 
+# No folders include each other, directly or by way of others. A main.c stands above all of its program's folders.
+check_cycles() {
+    grep -roE '^#include "[a-z0-9_/]+/' --include='*.[ch]' --exclude=main.c "${PRODUCT[@]}" |
+        sed -E 's,/[^/]*:#include ", ,; s,/$,,' | sort -u | tsort >/dev/null
+}
+
 check_shell() {
     local scripts
     mapfile -t scripts < <(find . \( -path './build*' -o -name .git \) -prune -o -name '*.sh' -print)
@@ -37,6 +43,7 @@ check_shell() {
 
 lint_all() {
     step "Layers" check_layers
+    step "Include cycles" check_cycles
     step "clang-format" check_format
     step "ruff format" ruff format --check
     step "ruff check" ruff check

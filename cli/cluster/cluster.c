@@ -135,7 +135,7 @@ static void send_command(struct member *member, const char *command) {
     set_awaited(member, true);
 }
 
-/* An agent's words go to the operator's terminal, which must not take them for its own commands. */
+/* An agent's text goes to the operator's terminal, so it must hold no escape sequence. */
 static void blank_controls(char *text) {
     for (uint8_t *at = (uint8_t *)text; *at; at++) {
         if (at[0] == 0xc2 && at[1] >= 0x80 && at[1] < 0xa0) /* U+0080 to U+009F */

@@ -41,8 +41,7 @@ struct cluster {
          &(each)->node != &(cluster)->members;                                             \
          (each) = CONTAINER_OF((each)->node.next, struct member, node))
 
-/* Dials the members of -c FILE, swaps ledgers with them, surveys them and runs `act`, even if none answers.
- */
+/* Dials the members of -c FILE, swaps ledgers with them, gets their status and runs `act`. */
 bool cluster_command(const struct arguments *arguments,
                      bool (*act)(struct cluster *, const struct arguments *, struct error *),
                      struct error *error);

@@ -27,6 +27,12 @@ static void warn_of_member(json_t *warnings, const struct member *member) {
                               json_sprintf("%s is unreachable: %s", label.text, member->problem.text));
         return;
     }
+    const json_t *own = json_object_get(member->status, "warnings");
+    for (size_t i = 0; i < json_array_size(own); i++) {
+        const char *text, *cure;
+        if (json_unpack(json_array_get(own, i), "{ss ss}", "text", &text, "cure", &cure) == 0)
+            json_array_append_new(warnings, json_sprintf("%s: %s; %s", label.text, text, cure));
+    }
     warn_of_expiry(warnings, label.text, &member->certified);
     if (json_is_false(json_object_get(member->status, "ledger_saved")))
         json_array_append_new(warnings, json_sprintf("%s cannot store the operator's decrees; give it a "
@@ -49,7 +55,7 @@ static json_t *describe(const struct member *member) {
 
 static bool print_status(struct cluster *cluster, const struct arguments *arguments, struct error *error) {
     json_t *agents = json_array(), *warnings = json_array();
-    bool answered = false, endpoint_server = arguments->text[FLAG_WATCH];
+    bool answered = false, watching = arguments->text[FLAG_WATCH];
     EACH_MEMBER (member, cluster) {
         json_array_append_new(agents, describe(member));
         warn_of_member(warnings, member);
@@ -62,15 +68,15 @@ static bool print_status(struct cluster *cluster, const struct arguments *argume
     if (arguments->text[FLAG_JSON]) {
         (void)json_dumpf(status, stdout,
                          JSON_ENSURE_ASCII | JSON_REAL_PRECISION(JSON_REAL_DIGITS) |
-                             JSON_INDENT(endpoint_server ? 0 : 2));
+                             JSON_INDENT(watching ? 0 : 2));
         putchar('\n');
     } else {
-        if (endpoint_server)
+        if (watching)
             (void)fputs(isatty(STDOUT_FILENO) ? CLEAR_SCREEN : "\n", stdout);
         status_table_print(status, stdout);
     }
     json_decref(status);
-    return answered || endpoint_server || error_set(error, "no agent answers; is the cluster running?");
+    return answered || watching || error_set(error, "no agent answers; is the cluster running?");
 }
 
 /* Each round of --watch starts afresh, and so follows the config, DNS and agents that come back. */

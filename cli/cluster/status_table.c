@@ -9,7 +9,7 @@ struct cell {
     char text[160];
 };
 
-/* An agent's words must not be able to steer the terminal. */
+/* An agent's text goes to the operator's terminal, so it must hold no escape sequence. */
 static void print_safely(const char *text, FILE *out) {
     for (; *text; text++)
         (void)fputc(*text >= ' ' && *text <= '~' ? *text : '?', out);
@@ -70,7 +70,7 @@ static const struct column {
 static const char *const work_keys[] = { "accepted",   "moves",    "failovers",
                                          "handshakes", "sessions", "requests" };
 
-/* The titles are the row of no agent. */
+/* Without an agent, it yields the column's title. */
 static struct cell cell_of(const json_t *agent, const struct column *column) {
     const json_t *value = json_object_get(agent, column->key);
     struct cell cell;

@@ -10,7 +10,6 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "common/admin/siblings.h"
 #include "common/base/clock.h"
 
 enum { EXIT_CANNOT_RUN = 127, WORDS_MAX = 12 };
@@ -45,7 +44,7 @@ static bool compose(struct command_line *line, const struct child *child, const 
     }
     if (launch->metrics) {
         *word++ = "--metrics";
-        *word++ = child->role == ROLE_GAGENT ? launch->metrics : line->metrics.text;
+        *word++ = line->metrics.text;
     }
     *word = NULL;
     return path_format(&line->program, error, "%s/cssl-%s", launch->programs.text, role_name(child->role)) &&
@@ -63,12 +62,11 @@ static bool tie_to_parent(int lifeline) {
 }
 
 static bool set_environment(const struct child *child, const struct launch *launch) {
-    static const char *const ours_alone[] = { "WATCHDOG_USEC", "WATCHDOG_PID", SIBLINGS_VARIABLE };
+    static const char *const ours_alone[] = { "WATCHDOG_USEC", "WATCHDOG_PID" };
     for (size_t i = 0; i < ARRAY_LEN(ours_alone); i++)
         unsetenv(ours_alone[i]);
     return setenv("NOTIFY_SOCKET", launch->notify_socket, true) == 0 &&
-           setenv("STATE_DIRECTORY", run_dir_state(launch->dir, child->role).text, true) == 0 &&
-           (child->role != ROLE_GAGENT || setenv(SIBLINGS_VARIABLE, launch->sibling_metrics, true) == 0);
+           setenv("STATE_DIRECTORY", run_dir_state(launch->dir, child->role).text, true) == 0;
 }
 
 static _Noreturn void become_agent(const struct child *child, const struct launch *launch,

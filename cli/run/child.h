@@ -10,7 +10,6 @@ struct launch { /* what all children have in common */
     struct path programs;          /* their folder */
     const char *workers, *metrics; /* NULL if not given */
     const char *notify_socket;
-    const char *sibling_metrics;
 };
 
 struct child {

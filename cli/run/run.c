@@ -7,6 +7,7 @@
 #include "cli/commands.h"
 #include "cli/run/run_config.h"
 #include "cli/run/supervisor.h"
+#include "common/agent/listening.h"
 #include "common/agent/notify.h"
 #include "common/base/clock.h"
 
@@ -80,6 +81,7 @@ static void serve(struct supervisor *supervisor) {
             notify_send("READY=1\nX_CSSL_RELOAD=%s", pass_on(supervisor, SIGHUP, "reload") ? "ok" : "failed");
         } else if (supervisor->wants_upgrade) {
             supervisor->wants_upgrade = false;
+            metrics_process_stop(&supervisor->metrics); /* the next wait starts it from the new binary */
             notify_send("X_CSSL_UPGRADE=%s", pass_on(supervisor, SIGUSR2, "upgrade") ? "ok" : "failed");
         } else {
             supervisor_wait(supervisor);
@@ -128,26 +130,42 @@ static void announce(const struct config *config) {
     notify_send("READY=1");
 }
 
-static bool enrol(struct supervisor *supervisor, const struct arguments *arguments,
-                  struct buffer *sibling_metrics, struct error *error) {
+static bool add_children(struct supervisor *supervisor, const struct arguments *arguments,
+                         struct error *error) {
     struct launch *launch = &supervisor->launch;
     struct path self;
     if (!realpath("/proc/self/exe", self.text))
         return error_set(error, "cannot find this program's folder: %s; mount /proc", strerror(errno));
-    bool ok = true;
     for (size_t i = 0; i < ARRAY_LEN(start_order); i++)
         for (unsigned index = 0; index < run_config_agent_count(arguments, start_order[i]); index++)
             child_init(&supervisor->children[supervisor->count++], start_order[i], index);
-    EACH_CHILD (child, supervisor)
-        if (ok && child->role != ROLE_GAGENT)
-            ok = buffer_printf(sibling_metrics, "%s=%s\n", child->name.text,
-                               run_dir_socket(launch->dir, child->role, child->name.text, "metrics").text);
-    if (!ok || !buffer_append(sibling_metrics, bytes_of("", 1)))
-        return error_set(error, "out of memory");
-    launch->sibling_metrics = (const char *)buffer_bytes(sibling_metrics).at;
     launch->workers = arguments->text[FLAG_WORKERS];
     launch->metrics = arguments->text[FLAG_METRICS];
     return path_format(&launch->programs, error, "%s", dirname(self.text));
+}
+
+static bool list_metrics_sockets(struct supervisor *supervisor, unsigned roles) {
+    EACH_CHILD (child, supervisor)
+        if (role_in(child->role, roles) &&
+            !buffer_printf(
+                &supervisor->metrics_agents, "%s=%s\n", child->name.text,
+                run_dir_socket(supervisor->launch.dir, child->role, child->name.text, "metrics").text))
+            return false;
+    return true;
+}
+
+/* The metrics server becomes the GAgent's user, which can read no key of a site. */
+static bool open_metrics(struct supervisor *supervisor, const struct config *config, struct error *error) {
+    struct endpoint endpoint;
+    if (!supervisor->launch.metrics)
+        return true;
+    if (!list_metrics_sockets(supervisor, GAGENTS) || !list_metrics_sockets(supervisor, HAGENTS | DAGENTS) ||
+        !buffer_append(&supervisor->metrics_agents, bytes_of("", 1)))
+        return error_set(error, "out of memory");
+    supervisor->metrics_user = config->cluster.users[ROLE_GAGENT].text;
+    return (endpoint_parse(supervisor->launch.metrics, 0, NULL, &endpoint, error) &&
+            (supervisor->metrics.listener = listening_open(&endpoint, error)) >= 0) ||
+           error_prefix(error, "--metrics: ");
 }
 
 static bool supervise(struct supervisor *supervisor, const struct config *config, struct error *error) {
@@ -167,15 +185,13 @@ bool run_command(const struct arguments *arguments, struct error *error) {
     log_init("cssl");
     struct run_dir dir = { .lock = -1 };
     struct supervisor supervisor = { .launch.dir = &dir };
-    struct buffer sibling_metrics = { 0 };
     const struct config *config = NULL;
     if (supervisor_open(&supervisor, error) && run_dir_open(&dir, arguments->text[FLAG_RUN_DIR], error))
         config = run_config_create(arguments, &dir, error);
-    bool ok = config && enrol(&supervisor, arguments, &sibling_metrics, error) &&
-              supervise(&supervisor, config, error);
+    bool ok = config && add_children(&supervisor, arguments, error) &&
+              open_metrics(&supervisor, config, error) && supervise(&supervisor, config, error);
     supervisor_close(&supervisor);
     run_dir_close(&dir);
-    buffer_free(&sibling_metrics);
     config_unref(config);
     return ok;
 }

@@ -10,7 +10,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "common/trust/authority.h"
+#include "cli/authority.h"
 
 enum { INNER_PATH_MAX = 64, OPEN_FOLDERS_MAX = 8 };
 

@@ -19,7 +19,7 @@ enum {
     EARLY_DEATH_MS = 10000,
     BACK_OFF_FIRST_MS = 100,
     BACK_OFF_MAX_MS = 5000,
-    BURIAL_MS = 5000,
+    REAP_WAIT_MS = 5000,
 };
 
 static bool open_notifications(struct supervisor *supervisor) {
@@ -43,7 +43,7 @@ bool supervisor_open(struct supervisor *supervisor, struct error *error) {
     for (size_t i = 0; i < ARRAY_LEN(numbers); i++)
         sigaddset(&caught, numbers[i]);
     (void)signal(SIGCHLD, SIG_DFL); /* if it came to us ignored, there would be no exit to collect */
-    supervisor->notifications = -1;
+    supervisor->notifications = supervisor->metrics.listener = -1;
     supervisor->signals = signalfd(-1, &caught, SFD_CLOEXEC | SFD_NONBLOCK);
     return (supervisor->signals >= 0 && sigprocmask(SIG_BLOCK, &caught, NULL) == 0 &&
             prctl(PR_SET_CHILD_SUBREAPER, 1) == 0 && open_notifications(supervisor)) ||
@@ -124,7 +124,7 @@ static void on_child_exit(struct supervisor *supervisor, struct child *child, co
 static void take_exits(struct supervisor *supervisor) {
     int status;
     for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG)) > 0;) {
-        take_notifications(supervisor); /* its last words may name a successor */
+        take_notifications(supervisor); /* its last message may name a successor */
         struct child *child = find_child(supervisor, pid);
         char how[48];
         (void)snprintf(how, sizeof how,
@@ -143,7 +143,7 @@ static void take_exits(struct supervisor *supervisor) {
     }
 }
 
-static void restart_the_dead(struct supervisor *supervisor) {
+static void restart_ended(struct supervisor *supervisor) {
     EACH_CHILD (child, supervisor) {
         struct error error;
         if (child->pid != 0 || clock_monotonic_ms() < child->restart_at_ms ||
@@ -176,14 +176,18 @@ void supervisor_wait(struct supervisor *supervisor) {
     take_notifications(supervisor);
     take_exits(supervisor);
     if (supervisor->phase == SUPERVISOR_RUNNING && !supervisor->wants_stop)
-        restart_the_dead(supervisor);
+        restart_ended(supervisor);
+    metrics_process_keep_running(&supervisor->metrics, supervisor->launch.programs.text,
+                                 (const char *)supervisor->metrics_agents.data, supervisor->metrics_user);
     feed_watchdog(supervisor);
 }
 
 void supervisor_close(struct supervisor *supervisor) {
+    metrics_process_stop(&supervisor->metrics);
+    buffer_free(&supervisor->metrics_agents);
     EACH_CHILD (child, supervisor)
         child_reap(child, supervisor->launch.dir);
-    uint64_t deadline_ms = clock_monotonic_ms() + BURIAL_MS;
+    uint64_t deadline_ms = clock_monotonic_ms() + REAP_WAIT_MS;
     for (pid_t pid; (pid = waitpid(-1, NULL, WNOHANG)) >= 0 && clock_monotonic_ms() < deadline_ms;)
         if (pid == 0)
             (void)poll(NULL, 0, WAIT_MS / 10);

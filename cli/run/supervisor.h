@@ -1,8 +1,8 @@
-/* All the agents of one `cssl run`, and the one place where it waits: for signals, notifications and exits.
- */
+/* All the agents of one `cssl run`, and the one place where it waits for signals and exits. */
 #pragma once
 
 #include "cli/run/child.h"
+#include "common/agent/metrics_process.h"
 
 enum { SUPERVISOR_MAX = 1 + 64 + 64 };
 
@@ -22,6 +22,9 @@ struct supervisor {
     int signals, notifications;
     char notify_socket[sizeof(struct sockaddr_un)];
     uint64_t watchdog_at_ms;
+    struct metrics_process metrics;
+    struct buffer metrics_agents; /* the list that it is started with */
+    const char *metrics_user;
 };
 
 #define EACH_CHILD(child, supervisor)                  \

@@ -1,4 +1,4 @@
-/* Spreads the ledger: each role of a control link sends all it knows at first, and again after a change. */
+/* Spreads the ledger: each end of a control link sends all of it at first, and again after a change. */
 #pragma once
 
 #include "common/link/link.h"

@@ -21,6 +21,18 @@ bool json_frame_render(json_t *value, struct buffer *out) {
     return ok;
 }
 
+json_t *json_frame_text(const char *text) {
+    json_t *value = json_string(text);
+    char *ascii = value ? NULL : strdup(text);
+    if (!ascii)
+        return value;
+    for (char *at = ascii; *at; at++)
+        *at = (char)(*at & 0x80 ? '?' : *at);
+    value = json_string(ascii);
+    free(ascii);
+    return value;
+}
+
 json_t *json_frame_binary(struct bytes binary) {
     struct buffer scratch = { 0 };
     uint8_t *text = buffer_reserve(&scratch, (binary.len + 2) / 3 * 4 + 1);

@@ -12,6 +12,9 @@ json_t *json_frame_parse(struct bytes text);
 /* Appends the value, and drops the caller's reference to it. False if it is NULL, or without memory. */
 MUST_CHECK bool json_frame_render(json_t *value, struct buffer *out);
 
+/* As json_string, but text that is not UTF-8, such as a file name may be, has "?" for each byte above 127. */
+json_t *json_frame_text(const char *text);
+
 /* Bytes travel as a base64 string. NULL without memory. */
 json_t *json_frame_binary(struct bytes binary);
 MUST_CHECK bool json_frame_take_binary(const json_t *value, struct buffer *out);

@@ -4,14 +4,11 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "common/admin/admin.h"
 #include "common/agent/listening.h"
 #include "common/agent/process.h"
 #include "common/agent/runtime.h"
 #include "common/base/clock.h"
 #include "common/tls/record_layer.h"
-
-enum { EXIT_USAGE = 2 };
 
 struct credential *agent_load_credential(const struct agent *agent, const struct config *config,
                                          struct error *error) {
@@ -38,7 +35,8 @@ static bool open_ledger(struct agent *agent, struct error *error) {
         return error_set(error, "out of memory");
     agent->control.ledger = agent->ledger = ledger_open(path, agent->credential, error);
     free(path);
-    /* Learnt any later, an old revocation would look new, and cut every connection. */
+    /* The predecessor's statements are merged before the role starts. An old revocation that came later would
+     * look new, and close every connection. */
     struct bytes inherited = buffer_bytes(&runtime_of(agent)->upgrade.statements);
     struct error skipped;
     if (agent->ledger && !ledger_merge(agent->ledger, agent->credential, inherited, &skipped))
@@ -71,7 +69,7 @@ static bool identify(struct runtime *runtime, struct error *error) {
 }
 
 /* All that may need root. */
-static bool open_resources(struct runtime *runtime, int *metrics_fd, struct error *error) {
+static bool open_resources(struct runtime *runtime, struct error *error) {
     struct agent *agent = &runtime->agent;
     if (!(agent->config = config_load(runtime->options.config_path, error)))
         return false;
@@ -80,7 +78,8 @@ static bool open_resources(struct runtime *runtime, int *metrics_fd, struct erro
     if (!agent->credential || !open_ledger(agent, error) ||
         (runtime->link_fd = listening_open(&runtime->options.bind, error)) < 0)
         return false;
-    if (runtime->options.has_metrics && (*metrics_fd = listening_open(&runtime->options.metrics, error)) < 0)
+    if (runtime->options.has_metrics &&
+        (agent->metrics_fd = listening_open(&runtime->options.metrics, error)) < 0)
         return false;
     if (!(runtime->role_started = start_role(agent, error)))
         return false;
@@ -98,10 +97,10 @@ static bool start(struct runtime *runtime, struct error *error) {
     if (!agent->loop || !runtime->program || !lifecycle_catch_signals(runtime))
         return error_set(error, "no memory or descriptors to start with; raise the limits");
     control_init(runtime);
-    int metrics_fd = -1;
-    if (!identify(runtime, error) || !open_resources(runtime, &metrics_fd, error) ||
-        !workers_create(agent, error) || !(agent->admin = admin_new(agent, metrics_fd, error)))
+    if (!identify(runtime, error) || !open_resources(runtime, error) || !workers_create(agent, error) ||
+        !metrics_endpoint_open(runtime, error))
         return false;
+    node_role_init(agent);
     reload_init(runtime);
     successor_link(runtime);
     if (agent->succeeds && agent->role->worker_adopt && !successor_commit(runtime, error)) {
@@ -126,10 +125,10 @@ static void finish(struct runtime *runtime) { /* accepts a start that failed at 
         mesh_free(&runtime->mesh);
         link_host_close_all(&agent->control);
     }
-    admin_free(agent->admin);
     workers_free(agent);
     if (runtime->role_started)
         agent->role->stop(agent);
+    web_server_free(runtime->web_server); /* after the role, which may hold requests */
     free_event(runtime->link_listener);
     free_event(runtime->starting);
     free_event(runtime->upgrade.from_successor);
@@ -153,6 +152,7 @@ static void log_libevent(int severity, const char *message) {
 int agent_main(const struct agent_role *role, int argc, char **argv) {
     struct runtime runtime = {
         .agent.role = role,
+        .agent.metrics_fd = -1,
         .argv = argv,
         .link_fd = -1,
         .upgrade = { .successor_fd = -1,
@@ -161,7 +161,7 @@ int agent_main(const struct agent_role *role, int argc, char **argv) {
                      .passing = PTHREAD_MUTEX_INITIALIZER },
     };
     struct error error;
-    enum options_outcome outcome = options_parse(role->role, argc, argv, &runtime.options, &error);
+    enum options_outcome outcome = options_parse(role->role, argv + (argc > 0), &runtime.options, &error);
     if (outcome == OPTIONS_BAD)
         (void)fprintf(stderr, "cssl-%s: %s\n", role_name(role->role), error.text);
     if (outcome != OPTIONS_RUN)

@@ -4,11 +4,13 @@
 
 #include <jansson.h>
 
+#include "common/admin/warnings.h"
 #include "common/config/config.h"
 #include "common/link/link.h"
 #include "common/link/upgrade_message.h"
 
 struct agent;
+struct evhttp_request;
 
 struct worker { /* all of it belongs to the worker's own thread */
     struct agent *agent;
@@ -54,6 +56,12 @@ struct agent_role {
     uint32_t (*carrying)(struct agent *agent); /* the connections or handshakes that a drain waits for */
     /* Adds the role's own members to the agent's object in `cssl status --json`. */
     void (*describe)(struct agent *agent, json_t *status);
+    /* Optional: adds what hurts clients now, or soon will. It runs for every status and scrape, so it only
+     * reads what is known already. */
+    void (*warn)(struct agent *agent, struct warnings *warnings);
+    /* Optional: answers a request to the metrics address, now or later. False if the path is not the role's.
+     */
+    bool (*serve_page)(struct agent *agent, const char *path, struct evhttp_request *request);
     /* Optional: appends metrics whose labels come from the config. */
     bool (*render_metrics)(struct agent *agent, struct buffer *out);
 
@@ -84,7 +92,7 @@ struct agent { /* the control thread's; others may read what is atomic or never 
     bool ready;               /* it has settled, and serves if it can; `refresh` follows the change */
     bool succeeds;            /* this process was started by an upgrade in place */
     bool stopping;
-    struct admin *admin;
+    int metrics_fd; /* the socket of --metrics, or -1; the role's `start` may put another in its place */
 };
 
 /* The whole of a program's main. */
@@ -103,8 +111,7 @@ void agent_each_worker(struct agent *agent, void (*function)(struct worker *, vo
 /* False while a successor is starting, which has its config and duty already and would undo a change. */
 bool agent_may_change(struct agent *agent, struct error *error);
 void agent_set_duty(struct agent *agent, enum duty duty, bool on);
-/* Lets links, role and workers act on a change to the ledger. */
-void agent_ledger_changed(struct agent *agent);
+void agent_count_role_switch(void);
 /* Has every worker end what it carries. */
 void agent_cut(struct agent *agent);
 /* Reads the config again. `done`, if not NULL, is called later; `error` is NULL if the new config serves. */

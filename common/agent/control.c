@@ -1,7 +1,8 @@
-/* The control thread's links: it accepts all links, and shares its own between the admin and the role. */
+/* The control thread's links: it accepts all links, handles the ledger and commands, and passes other frames
+ * to the role. */
 #include <unistd.h>
 
-#include "common/admin/admin.h"
+#include "common/admin/gossip.h"
 #include "common/agent/runtime.h"
 #include "common/net/socket.h"
 #include "common/wire/messages.h"
@@ -11,21 +12,45 @@ static bool on_open(void *context, struct channel *channel) {
     const struct channel_handler *role = agent->role->control_links;
     if (role && !role->on_open(agent->state, channel))
         return false;
-    admin_on_open(agent->admin, channel);
+    gossip_send(channel, agent->ledger);
+    return true;
+}
+
+static bool on_ledger(struct agent *agent, const struct channel *channel, const struct frame *frame) {
+    uint64_t revision = ledger_revision(agent->ledger);
+    if (!gossip_receive(agent->ledger, agent->credential, channel, frame))
+        return false;
+    if (ledger_revision(agent->ledger) == revision)
+        return true;
+    log_info("learnt of new decrees from %s %s", role_name(channel->peer.role), channel->peer.name);
+    agent_refresh(agent);
+    node_role_follow_ledger(agent);
+    gossip_send_to_all(&agent->control, agent->ledger);
+    struct error error;
+    if (!ledger_save(agent->ledger, &error))
+        log_warning("%s, or set state_dir; until then a restart must learn the decrees from a peer",
+                    error.text);
     return true;
 }
 
 static bool on_frame(void *context, struct channel *channel, const struct frame *frame) {
     struct agent *agent = context;
     const struct channel_handler *role = agent->role->control_links;
-    if (frame->type == MSG_LEDGER || frame->type == MSG_COMMAND || frame->type == MSG_NODE_ROLE)
-        return admin_on_frame(agent->admin, channel, frame);
-    return !role || role->on_frame(agent->state, channel, frame);
+    switch (frame->type) {
+    case MSG_LEDGER:
+        return on_ledger(agent, channel, frame);
+    case MSG_COMMAND:
+        return commands_on_frame(runtime_of(agent), channel, frame);
+    case MSG_NODE_ROLE:
+        return node_role_on_order(runtime_of(agent), channel, frame);
+    default:
+        return !role || role->on_frame(agent->state, channel, frame);
+    }
 }
 
 static void on_close(void *context, struct channel *channel) {
     struct agent *agent = context;
-    admin_on_close(agent->admin, channel);
+    commands_on_close(runtime_of(agent), channel);
     if (agent->role->control_links)
         agent->role->control_links->on_close(agent->state, channel);
 }
@@ -54,7 +79,6 @@ void control_init(struct runtime *runtime) {
     struct agent *agent = &runtime->agent;
     agent->control = (struct link_host){ .loop = agent->loop,
                                          .self = &agent->self,
-
                                          .handler = &handler,
                                          .context = agent,
                                          .host_for_link_index = host_for_link_index };

@@ -2,7 +2,6 @@
 #include <malloc.h>
 #include <signal.h>
 
-#include "common/admin/admin.h"
 #include "common/agent/notify.h"
 #include "common/agent/runtime.h"
 #include "common/base/clock.h"
@@ -11,24 +10,21 @@ enum {
     STARTING_POLL_US = 5000,
     SETTLING_MAX_MS = 3000, /* peers that are slow to answer do not hold up readiness for longer */
     SERVING_WAIT_MS = 500,
-    /* Peers may send work until they have heard that we are leaving, and a successor may still want a copy.
-     */
+    /* An agent that carries nothing waits so long before it exits. Peers send work until they have heard that
+     * it is leaving, and a successor may still want a copy of its sessions. */
     STOP_QUIET_MS = 100,
     REPLACED_QUIET_MS = 800,
     REPLACED_MAX_MS = 3600 * 1000,
     LOAD_SAMPLE_US = 500 * 1000,
     TRIM_EVERY_MS = 5000,
+    SAVE_RETRY_MS = 5000,
 };
 
-static void refresh(struct agent *agent) {
+void agent_refresh(struct agent *agent) {
     link_host_refresh(&agent->control);
     if (agent->role->refresh)
         agent->role->refresh(agent);
     workers_refresh(agent);
-}
-
-void agent_ledger_changed(struct agent *agent) {
-    refresh(agent);
 }
 
 void agent_set_duty(struct agent *agent, enum duty duty, bool on) {
@@ -37,7 +33,7 @@ void agent_set_duty(struct agent *agent, enum duty duty, bool on) {
         return;
     agent->self.duty = (uint8_t)(on ? old | duty : old & ~duty);
     if (agent->self.duty != old)
-        refresh(agent);
+        agent_refresh(agent);
 }
 
 void lifecycle_leave(struct runtime *runtime, enum duty duty) {
@@ -45,7 +41,7 @@ void lifecycle_leave(struct runtime *runtime, enum duty duty) {
     agent->stopping = true;
     agent->self.duty |= duty;
     runtime->leaving_since_ms = runtime->empty_since_ms = agent->loop->scheduler.now_ms;
-    refresh(agent);
+    agent_refresh(agent);
 }
 
 static void exit_when_done(struct runtime *runtime) {
@@ -89,8 +85,8 @@ static void feed_watchdog(struct runtime *runtime) {
     if (limit_ms == 0 || now_ms < runtime->watchdog_at_ms || runtime->agent.self.duty & DUTY_REPLACED)
         return;
     runtime->watchdog_at_ms = now_ms + limit_ms / 4;
-    agent_each_worker(&runtime->agent, do_nothing,
-                      NULL); /* a worker that hangs must starve the watchdog too */
+    /* This waits for every worker, so that one which hangs also stops the notifications. */
+    agent_each_worker(&runtime->agent, do_nothing, NULL);
     notify_send("WATCHDOG=1");
 }
 
@@ -106,6 +102,15 @@ static void return_free_memory(struct runtime *runtime) {
 #endif
 }
 
+static void retry_saving_ledger(struct runtime *runtime) {
+    uint64_t now_ms = runtime->agent.loop->scheduler.now_ms;
+    if (now_ms < runtime->save_at_ms)
+        return;
+    runtime->save_at_ms = now_ms + SAVE_RETRY_MS;
+    struct error logged_before;
+    ledger_save(runtime->agent.ledger, &logged_before);
+}
+
 static void on_tick(struct timer *timer) {
     struct runtime *runtime = CONTAINER_OF(timer, struct runtime, tick);
     struct agent *agent = &runtime->agent;
@@ -115,7 +120,9 @@ static void on_tick(struct timer *timer) {
     agent->self.carrying = agent->role->carrying(agent);
     agent_set_duty(agent, DUTY_UNREADY, !agent->role->can_serve(agent));
     sample_load(runtime);
-    admin_tick(agent->admin);
+    retry_saving_ledger(runtime);
+    if (runtime->web_server)
+        web_server_tick(runtime->web_server);
     feed_watchdog(runtime);
     return_free_memory(runtime);
     if (runtime->link_listener)
@@ -151,7 +158,7 @@ static void on_starting(evutil_socket_t fd UNUSED, short what UNUSED, void *argu
     control_accept_links(runtime, true);
     agent->ready = true;
     agent_set_duty(agent, DUTY_UNREADY, !agent->role->can_serve(agent));
-    refresh(agent);
+    agent_refresh(agent);
     log_info("version " CSSL_VERSION " is up at %s with %u worker%s",
              endpoint_format(&runtime->options.bind).text, agent->self.workers,
              agent->self.workers == 1 ? "" : "s");

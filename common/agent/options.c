@@ -1,11 +1,36 @@
 #include "common/agent/options.h"
 
-#include <getopt.h>
 #include <openssl/crypto.h>
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
+
+enum {
+    OPTION_CONFIG,
+    OPTION_NAME,
+    OPTION_BIND,
+    OPTION_WORKERS,
+    OPTION_METRICS,
+    OPTION_HELP,
+    OPTION_VERSION,
+    OPTION_COUNT
+};
+
+static const struct flag_rule rules[OPTION_COUNT] = {
+    [OPTION_CONFIG] = { "config", "FILE", "the cluster's config file; `cssl check -c FILE` tests it",
+                        .letter = 'c' },
+    [OPTION_NAME] = { "name", "NAME", "this node's name (default: the host name)" },
+    [OPTION_BIND] = { "bind", "ADDR",
+                      "where other agents and `cssl` reach this one (default: all addresses)" },
+    [OPTION_WORKERS] = { "workers", "N", "threads that carry traffic (default: the usable cores)", .min = 1,
+                         .max = WORKERS_MAX },
+    [OPTION_METRICS] = { "metrics", "ADDR", "serve /metrics and /healthz there (default: off)" },
+    [OPTION_HELP] = { "help", NULL, "print this help", .letter = 'h' },
+    [OPTION_VERSION] = { "version", NULL, "print the version" },
+};
+
+static const struct flag_table table = { rules, OPTION_COUNT, UINT64_MAX, .lenient = true };
 
 static void print_help(enum role role) {
     static const char *const jobs[AGENT_ROLE_COUNT] = {
@@ -14,17 +39,13 @@ static void print_help(enum role role) {
         [ROLE_HAGENT] = "Does TLS handshakes, and pushes each session to the DAgents.",
         [ROLE_DAGENT] = "Encrypts and decrypts established sessions, and talks to the backends.",
     };
-    printf("Usage: cssl-%s -c FILE [--name NAME] [--bind ADDR] [--workers N] [--metrics ADDR]\n\n%s\n\n"
-           "  -c, --config FILE  the cluster's config file; `cssl check -c FILE` tests it\n"
-           "  --name NAME        this node's name (default: the host name)\n"
-           "  --bind ADDR        where other agents and `cssl` reach this one (default: port %u on all "
-           "addresses)\n"
-           "  --workers N        threads that carry traffic (default: the usable cores)\n"
-           "  --metrics ADDR     serve /metrics and /healthz there (default: off)\n"
-           "  --help, --version\n\n"
+    printf("Usage: cssl-%s -c FILE [--name NAME] [--bind ADDR] [--workers N] [--metrics ADDR]\n\n%s\n\n",
+           role_name(role), jobs[role]);
+    flags_print(&table, stdout);
+    printf("\nThe default port of --bind is %u.\n"
            "SIGHUP reloads, SIGUSR2 upgrades in place, SIGTERM stops gracefully, and a second SIGTERM at "
            "once.\n",
-           role_name(role), jobs[role], role_default_port(role));
+           role_default_port(role));
 }
 
 static uint16_t usable_cores(void) {
@@ -43,67 +64,41 @@ static bool set_name(struct options *options, const char *name, struct error *er
     return bytes_to_text(bytes_of_text(name), options->name, sizeof options->name);
 }
 
-static bool set_workers(struct options *options, const char *text, struct error *error) {
-    char *end;
-    long count = strtol(text, &end, 10);
-    options->workers = (uint16_t)count;
-    return (!*end && count >= 1 && count <= WORKERS_MAX) ||
-           error_set(error, "--workers is \"%s\"; give a number from 1 to %d", text, WORKERS_MAX);
-}
-
-static bool apply(enum role role, int letter, const char *word, struct options *options,
+static bool apply(enum role role, const struct arguments *arguments, struct options *options,
                   struct error *error) {
-    switch (letter) {
-    case 'c':
-        options->config_path = optarg;
-        return true;
-    case 'n':
-        return set_name(options, optarg, error);
-    case 'b':
-        return endpoint_parse(optarg, role_default_port(role), NULL, &options->bind, error) ||
-               error_prefix(error, "--bind: ");
-    case 'w':
-        return set_workers(options, optarg, error);
-    case 'm':
-        options->has_metrics = true;
-        return endpoint_parse(optarg, 0, NULL, &options->metrics, error) ||
-               error_prefix(error, "--metrics: ");
-    case ':':
-        return error_set(error, "%s needs a value; see --help", word);
-    default:
-        return error_set(error, "unknown option %s; see --help", word);
-    }
-}
-
-static bool complete(struct options *options, const char *extra, struct error *error) {
-    if (extra)
-        return error_set(error, "unexpected argument \"%s\"; see --help", extra);
-    if (!options->config_path)
+    const char *const *text = arguments->text;
+    if (arguments->operand_count > 0)
+        return error_set(error, "unexpected argument \"%s\"; see --help", arguments->operands[0]);
+    if (!text[OPTION_CONFIG])
         return error_set(error, "no config file; give one with -c FILE, or see --help");
+    *options = (struct options){
+        .config_path = text[OPTION_CONFIG],
+        .has_metrics = text[OPTION_METRICS],
+        .workers = text[OPTION_WORKERS] ? (uint16_t)arguments->number[OPTION_WORKERS] : usable_cores(),
+    };
+    if (!endpoint_parse(text[OPTION_BIND] ? text[OPTION_BIND] : "*", role_default_port(role), NULL,
+                        &options->bind, error))
+        return error_prefix(error, "--bind: ");
+    if (options->has_metrics && !endpoint_parse(text[OPTION_METRICS], 0, NULL, &options->metrics, error))
+        return error_prefix(error, "--metrics: ");
     char host[256] = { 0 };
     gethostname(host, sizeof host - 1);
-    return options->name[0] || set_name(options, host, error);
+    return set_name(options, text[OPTION_NAME] ? text[OPTION_NAME] : host, error);
 }
 
-enum options_outcome options_parse(enum role role, int argc, char **argv, struct options *options,
+enum options_outcome options_parse(enum role role, char *const *words, struct options *options,
                                    struct error *error) {
-    static const struct option known[] = {
-        { "config", required_argument, NULL, 'c' },  { "name", required_argument, NULL, 'n' },
-        { "bind", required_argument, NULL, 'b' },    { "workers", required_argument, NULL, 'w' },
-        { "metrics", required_argument, NULL, 'm' }, { "help", no_argument, NULL, 'h' },
-        { "version", no_argument, NULL, 'V' },       { 0 },
-    };
-    *options = (struct options){ .workers = usable_cores() };
-    endpoint_parse("*", role_default_port(role), NULL, &options->bind, error);
-    for (int letter; (letter = getopt_long(argc, argv, "+:c:h", known, NULL)) != -1;) {
-        if (letter == 'h')
-            print_help(role);
-        if (letter == 'V')
-            printf("cssl-%s " CSSL_VERSION " (%s)\n", role_name(role), OpenSSL_version(OPENSSL_VERSION));
-        if (letter == 'h' || letter == 'V')
-            return OPTIONS_DONE;
-        if (!apply(role, letter, argv[optind - 1], options, error))
-            return OPTIONS_BAD;
+    struct arguments arguments;
+    struct error fault;
+    if (!flags_parse(&table, words, &arguments, &fault)) {
+        error_set(error, "%s; see --help", fault.text);
+        return OPTIONS_BAD;
     }
-    return complete(options, argv[optind], error) ? OPTIONS_RUN : OPTIONS_BAD;
+    if (arguments.text[OPTION_HELP])
+        print_help(role);
+    else if (arguments.text[OPTION_VERSION])
+        printf("cssl-%s " CSSL_VERSION " (%s)\n", role_name(role), OpenSSL_version(OPENSSL_VERSION));
+    else
+        return apply(role, &arguments, options, error) ? OPTIONS_RUN : OPTIONS_BAD;
+    return OPTIONS_DONE;
 }

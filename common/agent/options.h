@@ -1,6 +1,7 @@
 /* An agent's command line. */
 #pragma once
 
+#include "common/base/flags.h"
 #include "common/base/role.h"
 #include "common/net/address.h"
 
@@ -17,5 +18,5 @@ struct options {
 enum options_outcome { OPTIONS_RUN, OPTIONS_DONE, OPTIONS_BAD };
 
 /* Prints the help and the version itself, which is OPTIONS_DONE. */
-enum options_outcome options_parse(enum role role, int argc, char **argv, struct options *options,
+enum options_outcome options_parse(enum role role, char *const *words, struct options *options,
                                    struct error *error);

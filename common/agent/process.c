@@ -26,8 +26,9 @@ void process_harden(void) {
     (void)signal(SIGXFSZ, SIG_IGN);
 }
 
-/* Or the new user could type into root's shell, with TIOCSTI; see ioctl_tty(2). Logging to the terminal and
- * Ctrl-C go on working. A session's leader shares its terminal with no shell, and would hang it up. */
+/* With a controlling terminal, the new user could type into root's shell, with TIOCSTI; see ioctl_tty(2).
+ * Logging to the terminal and Ctrl-C go on working. A session's leader shares its terminal with no shell, and
+ * would hang it up. */
 static void leave_terminal(void) {
     int fd = getsid(0) == getpid() ? -1 : open("/dev/tty", O_RDONLY | O_NONBLOCK | O_CLOEXEC);
     if (fd < 0)

@@ -11,8 +11,8 @@ struct caller {
 
 struct load {
     struct runtime *runtime;
-    bool
-        only_if_stale; /* keeps the config, so that renewing a certificate never applies a half-edited file */
+    /* The config is kept, so that renewing a certificate never applies a half-edited file. */
+    bool only_if_stale;
     bool unchanged, ok;
     const struct config *config;
     struct credential *credential;
@@ -57,12 +57,12 @@ static bool apply(struct load *load) {
 
 static void report(struct load *load) {
     struct reload_state *state = &load->runtime->reload;
-    uint64_t complaint = load->ok ? 0 : node_name_hash(load->error.text);
+    uint64_t failure = load->ok ? 0 : node_name_hash(load->error.text);
     if (load->ok)
         log_info("%s", load->only_if_stale ? "loaded the changed certificate files" : "reloaded the config");
-    else if (!load->only_if_stale || complaint != state->complaint)
+    else if (!load->only_if_stale || failure != state->logged_failure)
         log_error("reload failed, and the old config goes on serving: %s", load->error.text);
-    state->complaint = complaint;
+    state->logged_failure = failure;
     for (struct list *node; (node = list_pop(&state->served));) {
         struct caller *caller = CONTAINER_OF(node, struct caller, node);
         caller->done(caller->context, load->ok ? NULL : &load->error);

@@ -3,6 +3,7 @@
 
 #include <pthread.h>
 
+#include "common/admin/web_server.h"
 #include "common/agent/agent.h"
 #include "common/agent/options.h"
 #include "common/link/mesh.h"
@@ -18,7 +19,7 @@ struct reload_state {
     struct list waiting, served; /* callers of agent_reload: for the next run, and for the one under way */
     bool wanted, running;
     struct timer poll;
-    uint64_t complaint; /* a hash of the last failure to load changed files */
+    uint64_t logged_failure; /* a hash of the last failure to load changed files */
 };
 
 struct upgrade_state {
@@ -32,7 +33,13 @@ struct upgrade_state {
     struct buffer statements; /* the predecessor's ledger, if it could not store it */
 };
 
-enum { SIGNAL_COUNT = 4 };
+struct requester { /* an operator's command that is still to be answered */
+    bool waiting;
+    struct channel *channel; /* NULL if the operator has left */
+    uint32_t number;
+};
+
+enum { SIGNAL_COUNT = 4, RELOADS_AWAITED_MAX = 16 };
 
 struct runtime {
     struct agent agent;
@@ -46,7 +53,11 @@ struct runtime {
     struct timer tick;
     struct reload_state reload;
     struct upgrade_state upgrade;
-    uint64_t leaving_since_ms, empty_since_ms, watchdog_at_ms, trim_at_ms; /* by the scheduler */
+    struct requester reloads[RELOADS_AWAITED_MAX];
+    struct web_server *web_server; /* NULL without --metrics */
+    char leader[NODE_NAME_SIZE];   /* the GAgent whose orders a node in `auto` follows */
+    uint64_t leader_until_ms;
+    uint64_t leaving_since_ms, empty_since_ms, watchdog_at_ms, trim_at_ms, save_at_ms; /* by the scheduler */
     uint64_t sampled_wall_us, sampled_cpu_us;
     bool hurried; /* to exit, by a second signal */
     bool role_started;
@@ -70,6 +81,18 @@ void control_init(struct runtime *runtime);
 void control_follow_config(struct agent *agent);
 void control_accept_links(struct runtime *runtime, bool on);
 
+/* commands.c; false if the message is malformed. */
+bool commands_on_frame(struct runtime *runtime, struct channel *channel, const struct frame *frame);
+void commands_on_close(struct runtime *runtime, const struct channel *channel);
+
+/* node_role.c */
+void node_role_init(struct agent *agent);
+void node_role_follow_ledger(struct agent *agent);
+bool node_role_on_order(struct runtime *runtime, const struct channel *channel, const struct frame *frame);
+
+/* metrics_endpoint.c */
+bool metrics_endpoint_open(struct runtime *runtime, struct error *error);
+
 /* workers.c */
 bool workers_create(struct agent *agent, struct error *error);
 bool workers_run(struct agent *agent, struct error *error);
@@ -85,11 +108,11 @@ void members_free(struct members *members);
 /* reload.c */
 void reload_init(struct runtime *runtime);
 
-/* upgrade.c, the old process. */
+/* upgrade_predecessor.c: the old process. */
 void upgrade_start(struct runtime *runtime);
 void upgrade_abandon(struct runtime *runtime, const char *why);
 
-/* takeover.c, the new one. */
+/* upgrade_successor.c: the new process. */
 #define UPGRADE_VARIABLE "CSSL_UPGRADE"
 bool successor_begin(struct runtime *runtime, struct error *error);
 void successor_link(struct runtime *runtime);
@@ -100,4 +123,6 @@ MUST_CHECK bool upgrade_expect_step(int socket_fd, enum upgrade_step step);
 /* lifecycle.c: from readiness to the exit. */
 bool lifecycle_begin(struct runtime *runtime, struct error *error);
 bool lifecycle_catch_signals(struct runtime *runtime);
+/* Lets links, role and workers act on a change of the duty or the ledger. */
+void agent_refresh(struct agent *agent);
 void lifecycle_leave(struct runtime *runtime, enum duty duty);

@@ -1,5 +1,4 @@
-/* The old process's half of an upgrade in place. Until it sends STEP_COMMIT, any failure leaves it serving.
- */
+/* The old process's half of an upgrade in place. Any failure before STEP_COMMIT leaves it serving. */
 #include <errno.h>
 #include <openssl/rand.h>
 #include <signal.h>
@@ -9,7 +8,6 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "common/admin/admin.h"
 #include "common/agent/listening.h"
 #include "common/agent/notify.h"
 #include "common/agent/runtime.h"
@@ -85,7 +83,8 @@ static void retire(struct runtime *runtime) {
     control_accept_links(runtime, false);
     close(runtime->link_fd);
     runtime->link_fd = -1;
-    admin_retire(agent->admin);
+    if (runtime->web_server)
+        web_server_stop_accepting(runtime->web_server);
     lifecycle_leave(runtime, DUTY_REPLACED);
 }
 

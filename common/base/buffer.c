@@ -70,7 +70,8 @@ uint8_t *buffer_reserve(struct buffer *buffer, size_t len) {
     size_t used = buffer_len(buffer);
     if (len > CAPACITY_MAX - used)
         return NULL;
-    /* Sliding only when it frees as much as it moves keeps the cost per byte constant. */
+    /* The contents move to the front only if that frees as many bytes as it copies, which keeps the cost per
+     * byte constant. */
     if (buffer->data && used + len <= buffer->capacity && used <= buffer->start) {
         memcpy(buffer->data, buffer->data + buffer->start, used);
         if (buffer->secret)

@@ -79,7 +79,7 @@ static inline uint64_t take_number(struct reader *in, size_t width) { /* big-end
     return value;
 }
 
-/* After an overrun nothing more is written. A writer without memory only measures. */
+/* After an overrun nothing more is written. A writer that is given no buffer only counts the bytes. */
 struct writer {
     uint8_t *at;
     size_t len, size;

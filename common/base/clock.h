@@ -1,4 +1,5 @@
-/* Clocks for shells and for measuring. Protocol logic takes its time from a scheduler instead. */
+/* Clocks for code that does I/O, and for measuring. Protocol logic takes its time from a scheduler instead.
+ */
 #pragma once
 
 #include <stdint.h>

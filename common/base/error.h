@@ -1,4 +1,5 @@
-/* A failure on its way to whoever reports it. The text names the object, the fault and the cure. */
+/* An error message that is passed up to the caller who reports it. The text names the object, the fault and
+ * the cure. */
 #pragma once
 
 #include "common/base/util.h"

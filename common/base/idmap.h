@@ -1,4 +1,4 @@
-/* An intrusive hash table for 64-bit keys that no stranger chooses. All zeroes is an empty table. */
+/* An intrusive hash table for 64-bit keys that a client cannot choose. All zeroes is an empty table. */
 #pragma once
 
 #include "common/base/util.h"
@@ -20,5 +20,5 @@ MUST_CHECK bool idmap_insert(struct idmap *map, struct idmap_node *node);
 void idmap_remove(struct idmap *map, struct idmap_node *node);
 /* `visit` may remove the node that it is given, but may neither remove another nor insert. */
 void idmap_each(const struct idmap *map, void (*visit)(struct idmap_node *, void *), void *context);
-/* Frees the buckets; the nodes are their owners'. */
+/* Frees the buckets; the caller frees the nodes. */
 void idmap_free(struct idmap *map);

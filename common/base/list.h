@@ -45,7 +45,7 @@ static inline struct list *list_pop(struct list *head) { /* the first node, or N
     return node;
 }
 
-/* Moves every node to the new head `to`, so that a pass over them ends even if they rejoin `from`. */
+/* Moves every node to the new head `to`, so that a loop over them ends even if it adds to `from`. */
 static inline void list_take_all(struct list *to, struct list *from) {
     list_init(to);
     if (list_empty(from))

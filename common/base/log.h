@@ -1,4 +1,4 @@
-/* The error log: one line per event on standard error. Any thread may log, and none waits for it. */
+/* The error log: one line per event on standard error. Any thread may log, and never blocks on a full log. */
 #pragma once
 
 #include <inttypes.h>

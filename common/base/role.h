@@ -1,4 +1,4 @@
-/* The parts that a member of the cluster can play. The numbers are on the wire. */
+/* The roles of the cluster's members. The numbers are on the wire. */
 #pragma once
 
 #include "common/base/util.h"

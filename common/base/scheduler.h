@@ -1,5 +1,4 @@
-/* One thread's timers and end-of-turn deferred callbacks. It reads no clock: an event loop or a test drives
- * it. */
+/* One thread's timers and end-of-turn deferred callbacks. It reads no clock; a loop or a test drives it. */
 #pragma once
 
 #include "common/base/list.h"
@@ -34,8 +33,8 @@ void scheduler_run_deferred(struct scheduler *scheduler);
 
 /* Arms the timer, or moves it if it is armed. */
 void timer_set(struct scheduler *scheduler, struct timer *timer, uint64_t delay_ms);
-/* Arms it for the next multiple of the period, which is whole ticks. So all that recurs on a machine costs
- * it one wake-up. */
+/* Arms it for the next multiple of the period, which is whole ticks. Periodic timers of all threads and
+ * processes then fire together, and wake the machine once. */
 void timer_repeat(struct scheduler *scheduler, struct timer *timer, uint64_t period_ms);
 
 static inline void timer_cancel(struct timer *timer) {

@@ -102,15 +102,6 @@ void channel_commit(struct channel *channel, uint8_t type, size_t fields_len, si
     channel->wake(channel);
 }
 
-void channel_send(struct channel *channel, const struct frame *frame) {
-    uint8_t *room = channel_reserve(channel, frame->type, frame->fields.len, frame->payload.len);
-    if (!room)
-        return;
-    bytes_copy(channel_reserved_fields(channel), frame->fields);
-    bytes_copy(room, frame->payload);
-    channel_commit(channel, frame->type, frame->fields.len, frame->payload.len);
-}
-
 void channel_fail(struct channel *channel, const char *reason) {
     if (channel->failure)
         return;

@@ -106,9 +106,6 @@ static inline uint8_t *channel_reserved_fields(const struct channel *channel) {
     return channel->out.data + channel->out.end + FRAME_HEADER_LEN;
 }
 
-/* Sends fields that are already encoded. */
-void channel_send(struct channel *channel, const struct frame *frame);
-
 /* Ends the channel at the end of the turn. `reason` is constant text. */
 void channel_fail(struct channel *channel, const char *reason);
 

@@ -2,7 +2,7 @@
  */
 #include <stdlib.h>
 
-#include "common/admin/exposition.h"
+#include "cli/run/exposition.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     const struct exposition parts[] = { { "g1", bytes_of(data, size) }, { "h1", bytes_of(data, size / 2) } };

@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "common/trust/authority.h"
+#include "cli/authority.h"
 #include "common/trust/ledger.h"
 
 static struct credential *credential;

@@ -46,6 +46,15 @@ static void admits_by_role_and_skips_what_it_does_not_know(void **state UNUSED) 
     }
 }
 
+static void channel_send(struct channel *channel, const struct frame *frame) {
+    uint8_t *room = channel_reserve(channel, frame->type, frame->fields.len, frame->payload.len);
+    if (!room)
+        return;
+    bytes_copy(channel_reserved_fields(channel), frame->fields);
+    bytes_copy(room, frame->payload);
+    channel_commit(channel, frame->type, frame->fields.len, frame->payload.len);
+}
+
 static void sends_nothing_to_a_role_that_may_not_have_it(void **state UNUSED) {
     for (unsigned type = 0; type <= UINT8_MAX; type++) {
         for (enum role to = 0; to < ROLE_COUNT; to++) {

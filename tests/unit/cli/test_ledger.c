@@ -4,9 +4,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "common/trust/authority.h"
+#include "cli/authority.h"
 #include "common/trust/ledger.h"
-#include "tests/unit/common/ledger_format_1.h"
+#include "tests/unit/cli/ledger_format_1.h"
 
 static char root[] = "/tmp/cssl-ledger-XXXXXX";
 static struct credential *boss, *agent, *unauthenticated;

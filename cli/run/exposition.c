@@ -1,4 +1,4 @@
-#include "common/admin/exposition.h"
+#include "cli/run/exposition.h"
 
 #include <stdlib.h>
 

@@ -17,12 +17,11 @@ struct role_node {
     uint64_t name_hash;
     bool automatic;
     struct role_agent agents[POOL_COUNT];
-    enum node_role
-        node_role; /* the result: NODE_HANDSHAKE, NODE_DATA, NODE_BOTH, or NODE_AUTO for no order */
+    enum node_role node_role; /* the result, or NODE_AUTO for no order */
 };
 
-struct auto_role_policy { /* all zeroes at first. The nodes remember their roles, so any GAgent can take over.
-                           */
+/* All zeroes at first. The nodes remember their own roles, so any GAgent can take over. */
+struct auto_role_policy {
     uint32_t pressure_ms[POOL_COUNT]; /* how long the pool has needed one more node */
     uint64_t switching;               /* the node that is changing roles, while `switch_left_ms` is not 0 */
     enum node_role switching_to;

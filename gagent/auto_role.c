@@ -1,9 +1,8 @@
-#include "common/admin/auto_role.h"
+#include "gagent/auto_role.h"
 
-#include "common/base/metrics.h"
 #include "common/wire/messages.h"
 
-enum { NODES_MAX = 512, ORDERS_EVERY_MS = 1000, LEADER_SILENCE_MS = 3000 };
+enum { NODES_MAX = 512, ORDERS_EVERY_MS = 1000 };
 
 struct survey {
     const struct agent *agent;
@@ -12,56 +11,6 @@ struct survey {
     const char *names[NODES_MAX];
     size_t count;
 };
-
-DEFINE_COUNTER(switches, "cssl_role_turns_total", "",
-               "Times that this GAgent gave a node in auto a new side.")
-
-/* NODE_AUTO is a node that has not been given a role yet. */
-static bool stands_by(enum role role, enum node_role node_role) {
-    return (role == ROLE_HAGENT && (node_role == NODE_DATA || node_role == NODE_AUTO)) ||
-           (role == ROLE_DAGENT && (node_role == NODE_HANDSHAKE || node_role == NODE_AUTO));
-}
-
-static void play(struct agent *agent, enum node_role node_role) {
-    bool standby = stands_by(agent->self.role, node_role);
-    if (standby == ((agent->self.duty & DUTY_STANDBY) != 0))
-        return;
-    log_info("%s: this node now plays %s", standby ? "standing by" : "taking work",
-             node_role_name(node_role));
-    agent_set_duty(agent, DUTY_STANDBY, standby);
-}
-
-static enum node_role own_role(const struct agent *agent) {
-    return ledger_node_role(agent->ledger, agent->self.name);
-}
-
-void auto_role_init(struct auto_role *auto_role, struct agent *agent) {
-    *auto_role = (struct auto_role){ .agent = agent };
-    bool has_role = agent->succeeds && own_role(agent) == NODE_AUTO; /* its predecessor's */
-    if (!has_role && stands_by(agent->self.role, own_role(agent)))
-        agent->self.duty |= DUTY_STANDBY; /* not agent_set_duty: the role has not started */
-}
-
-void auto_role_follow_ledger(struct auto_role *auto_role) {
-    if (own_role(auto_role->agent) != NODE_AUTO)
-        play(auto_role->agent, own_role(auto_role->agent));
-}
-
-bool auto_role_on_message(struct auto_role *auto_role, const struct channel *channel,
-                          const struct frame *frame) {
-    struct msg_node_role node_role;
-    if (!msg_node_role_decode(frame->fields, &node_role))
-        return false;
-    /* Two GAgents that cannot see each other both give orders. */
-    uint64_t now_ms = auto_role->agent->loop->scheduler.now_ms;
-    if (now_ms < auto_role->leader_until_ms && strcmp(channel->peer.name, auto_role->leader) > 0)
-        return true;
-    memcpy(auto_role->leader, channel->peer.name, sizeof auto_role->leader);
-    auto_role->leader_until_ms = now_ms + LEADER_SILENCE_MS;
-    if (own_role(auto_role->agent) == NODE_AUTO && node_role.role < NODE_AUTO)
-        play(auto_role->agent, node_role.role);
-    return true;
-}
 
 static struct role_node *find_node(struct survey *survey, const struct peer *peer) {
     for (size_t i = 0; i < survey->count; i++)
@@ -104,9 +53,8 @@ static void send_order(struct channel *channel, void *context) {
         msg_node_role_send(channel, &(struct msg_node_role){ .role = (uint8_t)node->node_role }, NO_PAYLOAD);
 }
 
-void auto_role_tick(struct auto_role *auto_role) {
-    struct agent *agent = auto_role->agent;
-    if (agent->self.role != ROLE_GAGENT || ledger_revision(agent->ledger) == 0)
+void auto_role_tick(struct auto_role *auto_role, struct agent *agent) {
+    if (ledger_revision(agent->ledger) == 0)
         return;
     struct survey survey = { .agent = agent };
     link_host_each(&agent->control, survey_peer, &survey);
@@ -118,7 +66,7 @@ void auto_role_tick(struct auto_role *auto_role) {
         auto_role_decide(&auto_role->policy, survey.nodes, survey.count, AGENT_TICK_MS,
                          agent->config->cluster.auto_role_delay);
     if (switched) {
-        metric_add(&switches, 1);
+        agent_count_role_switch();
         log_info("node %s is to play %s", survey.names[switched - survey.nodes],
                  node_role_name(switched->node_role));
     }

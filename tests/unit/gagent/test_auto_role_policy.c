@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "common/admin/auto_role_policy.h"
+#include "gagent/auto_role_policy.h"
 
 enum { NODES_MAX = 8, STEP_MS = 100, DELAY_MS = 1000 };
 

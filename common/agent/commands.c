@@ -1,7 +1,8 @@
-#include "common/admin/commands.h"
-
+/* Carries out the operator's commands. A command is {"command": NAME}, and its reply has "error" if it
+ * failed. The table of messages has already made sure that the sender holds the operator's credential. */
 #include "common/admin/json_frame.h"
-#include "common/admin/report.h"
+#include "common/agent/report.h"
+#include "common/agent/runtime.h"
 #include "common/base/metrics.h"
 #include "common/wire/messages.h"
 
@@ -17,60 +18,56 @@ static void reply(struct requester requester, json_t *answer) {
 }
 
 static void refuse(struct requester requester, const char *why) {
-    struct error safe = { 0 }; /* a config's line may hold any bytes, but JSON only UTF-8 */
-    for (size_t i = 0; why[i] && i < sizeof safe.text - 1; i++)
-        safe.text[i] = (char)(why[i] & 0x80 ? '?' : why[i]);
-    json_t *text = json_string(why);
-    reply(requester, json_pack("{so}", "error", text ? text : json_string(safe.text)));
+    reply(requester, json_pack("{so}", "error", json_frame_text(why)));
 }
 
-static void run_status(struct commands *commands, struct requester requester) {
-    reply(requester, report_status(commands->agent));
+static void run_status(struct runtime *runtime, struct requester requester) {
+    reply(requester, report_status(&runtime->agent, AUDIENCE_OPERATOR));
 }
 
-static void run_ledger(struct commands *commands, struct requester requester) {
+static void run_ledger(struct runtime *runtime, struct requester requester) {
     struct buffer statements = { 0 };
-    bool whole = ledger_export(commands->agent->ledger, &statements);
+    bool whole = ledger_export(runtime->agent.ledger, &statements);
     reply(requester,
           whole ? json_pack("{so}", "ledger", json_frame_binary(buffer_bytes(&statements))) : NULL);
     buffer_free(&statements);
 }
 
-static bool refuse_if_upgrading(struct commands *commands, struct requester requester) {
+static bool refuse_if_upgrading(struct runtime *runtime, struct requester requester) {
     struct error error;
-    if (agent_may_change(commands->agent, &error))
+    if (agent_may_change(&runtime->agent, &error))
         return false;
     refuse(requester, error.text);
     return true;
 }
 
-static void run_drain(struct commands *commands, struct requester requester) {
-    if (refuse_if_upgrading(commands, requester))
+static void run_drain(struct runtime *runtime, struct requester requester) {
+    if (refuse_if_upgrading(runtime, requester))
         return;
     log_info("draining, on the operator's command");
-    agent_set_duty(commands->agent, DUTY_DRAINING, true);
+    agent_set_duty(&runtime->agent, DUTY_DRAINING, true);
     reply(requester, json_object());
 }
 
-static void run_undrain(struct commands *commands, struct requester requester) {
-    if (refuse_if_upgrading(commands, requester))
+static void run_undrain(struct runtime *runtime, struct requester requester) {
+    if (refuse_if_upgrading(runtime, requester))
         return;
-    if (commands->agent->stopping) {
+    if (runtime->agent.stopping) {
         refuse(requester, "it is stopping; start it again instead");
         return;
     }
     log_info("no longer draining, on the operator's command");
-    agent_set_duty(commands->agent, DUTY_DRAINING, false);
+    agent_set_duty(&runtime->agent, DUTY_DRAINING, false);
     reply(requester, json_object());
 }
 
-static void run_cut(struct commands *commands, struct requester requester) {
-    if (!(commands->agent->self.duty & DUTY_DRAINING)) {
+static void run_cut(struct runtime *runtime, struct requester requester) {
+    if (!(runtime->agent.self.duty & DUTY_DRAINING)) {
         refuse(requester, "it is not draining");
         return;
     }
     log_warning("the drain's time is up; cutting what is left");
-    agent_cut(commands->agent);
+    agent_cut(&runtime->agent);
     reply(requester, json_object());
 }
 
@@ -83,11 +80,11 @@ static void on_reloaded(void *context, const struct error *error) {
     *requester = (struct requester){ 0 };
 }
 
-static void run_reload(struct commands *commands, struct requester requester) {
+static void run_reload(struct runtime *runtime, struct requester requester) {
     for (size_t i = 0; i < RELOADS_AWAITED_MAX; i++) {
-        if (!commands->reloads[i].waiting) {
-            commands->reloads[i] = requester;
-            agent_reload(commands->agent, on_reloaded, &commands->reloads[i]);
+        if (!runtime->reloads[i].waiting) {
+            runtime->reloads[i] = requester;
+            agent_reload(&runtime->agent, on_reloaded, &runtime->reloads[i]);
             return;
         }
     }
@@ -97,13 +94,13 @@ static void run_reload(struct commands *commands, struct requester requester) {
 
 static const struct admin_command {
     const char *name;
-    void (*run)(struct commands *, struct requester);
+    void (*run)(struct runtime *, struct requester);
 } table[] = {
     { "status", run_status },   { "ledger", run_ledger }, { "drain", run_drain },
     { "undrain", run_undrain }, { "cut", run_cut },       { "reload", run_reload },
 };
 
-bool commands_on_frame(struct commands *commands, struct channel *channel, const struct frame *frame) {
+bool commands_on_frame(struct runtime *runtime, struct channel *channel, const struct frame *frame) {
     struct msg_command message;
     json_t *request = msg_command_decode(frame->fields, &message) ? json_frame_parse(frame->payload) : NULL;
     const char *name = json_string_value(json_object_get(request, "command"));
@@ -117,14 +114,14 @@ bool commands_on_frame(struct commands *commands, struct channel *channel, const
         return false;
     struct requester requester = { true, channel, message.number };
     if (command)
-        command->run(commands, requester);
+        command->run(runtime, requester);
     else
         refuse(requester, "this release does not know the command; upgrade the agent");
     return true;
 }
 
-void commands_on_close(struct commands *commands, const struct channel *channel) {
+void commands_on_close(struct runtime *runtime, const struct channel *channel) {
     for (size_t i = 0; i < RELOADS_AWAITED_MAX; i++)
-        if (commands->reloads[i].channel == channel)
-            commands->reloads[i].channel = NULL;
+        if (runtime->reloads[i].channel == channel)
+            runtime->reloads[i].channel = NULL;
 }

@@ -1,4 +1,4 @@
-#include "common/admin/report.h"
+#include "common/agent/report.h"
 
 #include <unistd.h>
 
@@ -64,12 +64,19 @@ static json_t *missing_members(const struct agent *agent) {
     return missing;
 }
 
-json_t *report_status(struct agent *agent) {
+static void gather_warnings(struct agent *agent, struct warnings *warnings) {
+    if (agent->role->warn)
+        agent->role->warn(agent, warnings);
+}
+
+json_t *report_status(struct agent *agent, enum audience audience) {
+    struct warnings warnings = { .audience = audience, .list = json_array() };
+    gather_warnings(agent, &warnings);
     const struct certified *certified = credential_certified(agent->credential);
     json_t *peers = missing_members(agent);
     link_host_each(&agent->control, describe_peer, peers);
     /* clang-format off */
-    json_t *status = json_pack("{ss ss si ss ss ss ss so sI si sI s{sb sI} sI sb so}",
+    json_t *status = json_pack("{ss ss si ss ss ss ss so sI si sI s{sb sI} sI sb so so}",
         "name", agent->self.name,
         "role", role_name(agent->self.role),
         "pid", (int)getpid(),
@@ -84,7 +91,8 @@ json_t *report_status(struct agent *agent) {
         "credential", "shared", !certified->node[0], "expires", (json_int_t)certified->expires,
         "ticket_epoch", (json_int_t)ledger_ticket_epoch(agent->ledger),
         "ledger_saved", ledger_saved(agent->ledger),
-        "peers", peers);
+        "peers", peers,
+        "warnings", warnings_finish(&warnings));
     /* clang-format on */
     if (status)
         agent->role->describe(agent, status);
@@ -114,6 +122,8 @@ static bool render_peers(const struct agent *agent, struct buffer *out) {
 
 bool report_metrics(struct agent *agent, struct buffer *out) {
     const struct link_self *self = &agent->self;
+    struct warnings warnings = { 0 };
+    gather_warnings(agent, &warnings);
     return metrics_render_heading(out, METRIC_GAUGE, "cssl_agent_info", "Who this agent is; always 1.") &&
            buffer_printf(out, "cssl_agent_info{name=\"%s\",role=\"%s\",version=\"%s\"} 1\n", self->name,
                          role_name(self->role), CSSL_VERSION) &&
@@ -131,6 +141,6 @@ bool report_metrics(struct agent *agent, struct buffer *out) {
                         (double)credential_certified(agent->credential)->expires) &&
            render_gauge(out, "cssl_ledger_saved", "1 if every decree that it knows is on its disk.",
                         ledger_saved(agent->ledger)) &&
-           render_peers(agent, out) && metrics_render(out) &&
+           render_peers(agent, out) && warnings_render_metric(&warnings, out) && metrics_render(out) &&
            (!agent->role->render_metrics || agent->role->render_metrics(agent, out));
 }

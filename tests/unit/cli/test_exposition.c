@@ -1,6 +1,6 @@
 #include "tests/unit/support/unit.h"
 
-#include "common/admin/exposition.h"
+#include "cli/run/exposition.h"
 
 static void families_are_grouped_and_samples_labelled(void **state UNUSED) {
     static const struct {

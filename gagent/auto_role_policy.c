@@ -1,7 +1,7 @@
-#include "common/admin/auto_role_policy.h"
+#include "gagent/auto_role_policy.h"
 
-/* A pool gets a node only if it is half as busy again as the other pool would then be, plus this much. The
- * same load can therefore never ask for the node back. */
+/* A pool gets a node only if its load is over 1.5 times what the other pool's would then be, plus this
+ * margin. An unchanged load therefore never moves the node back. */
 enum { MARGIN_PERMILLE = 50 };
 
 struct usage {
@@ -28,7 +28,7 @@ static enum node_role current_role(const struct role_node *node) {
     return on_duty(node, POOL_DATA) ? NODE_DATA : NODE_AUTO;
 }
 
-/* Of a pool that has other workers than the node's. */
+/* The pool must have workers besides those of the node. */
 static uint64_t load_without(const struct usage *usage, const struct role_node *node, enum role_pool pool) {
     return usage[pool].work / (usage[pool].workers - workers_of(node, pool));
 }
@@ -105,7 +105,8 @@ const struct role_node *auto_role_decide(struct auto_role_policy *policy, struct
         if (node->automatic && required_role(usage, node) != node->node_role)
             return begin_switch(policy, node, required_role(usage, node));
     for (enum role_pool pool = 0; pool < POOL_COUNT; pool++) {
-        /* Pressure drains as slowly as it builds, so one quiet reading does not start the delay again. */
+        /* The time counts down as slowly as it counts up, so that one low reading does not restart the delay.
+         */
         struct role_node *candidate = find_candidate(usage, nodes, count, pool);
         uint32_t *pressure = &policy->pressure_ms[pool];
         *pressure = candidate ? *pressure + elapsed_ms : *pressure - MIN(*pressure, elapsed_ms);

@@ -1,4 +1,4 @@
-#include "common/trust/authority.h"
+#include "cli/authority.h"
 
 #include <inttypes.h>
 #include <stdio.h>
