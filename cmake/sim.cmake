@@ -20,14 +20,14 @@ if(CSSL_SANITIZE MATCHES thread) # it has one thread
   return()
 elseif(CSSL_SANITIZE)
   add_test(NAME sim_schedules COMMAND cssl-sim run 400)
-  add_test(NAME sim_starved COMMAND cssl-sim starve 1 2)
+  add_test(NAME sim_out_of_memory COMMAND cssl-sim oom 1 2)
   return()
 endif()
 add_test(NAME sim_schedules COMMAND cssl-sim run 2000)
-add_test(NAME sim_starved COMMAND cssl-sim starve 1 2 3)
+add_test(NAME sim_out_of_memory COMMAND cssl-sim oom 1 2 3)
 
-# The linker takes the changed copy of `source` in place of the library's. `verdict` is what the run must report.
-function(sim_mutant name source old new verdict)
+# The linker takes the changed copy of `source` in place of the library's. `violation` is what the run must report.
+function(sim_mutant name source old new violation)
   set(change ${PROJECT_BINARY_DIR}/mutants/${name})
   file(CONFIGURE OUTPUT ${change}.old CONTENT "@old@" @ONLY)
   file(CONFIGURE OUTPUT ${change}.new CONTENT "@new@" @ONLY)
@@ -39,7 +39,7 @@ function(sim_mutant name source old new verdict)
   target_compile_options(sim_without_${name} PRIVATE -w)
   target_link_options(sim_without_${name} PRIVATE -s)
   add_test(NAME sim_without_${name} COMMAND sim_without_${name} run 10000)
-  set_tests_properties(sim_without_${name} PROPERTIES PASS_REGULAR_EXPRESSION "seed [0-9]+ at .*(${verdict})")
+  set_tests_properties(sim_without_${name} PROPERTIES PASS_REGULAR_EXPRESSION "seed [0-9]+ at .*(${violation})")
 endfunction()
 
 # The GAgent's fences.

@@ -39,11 +39,11 @@ struct upstream *upstream_open(struct backend_worker *backend_worker, const stru
                                    .handler = handler,
                                    .owner = owner,
                                    .client = &world.clients[request->client.port] };
-    upstream->breaks_at = one_in(60) ? draw(4 * KIB) : SIZE_MAX;
-    upstream->wakes_ms = one_in(3) ? world.now_ms + draw(DELAY_MAX_MS) : 0;
+    upstream->breaks_at = one_in(60) ? random_below(4 * KIB) : SIZE_MAX;
+    upstream->wakes_ms = one_in(3) ? world.now_ms + random_below(DELAY_MAX_MS) : 0;
     upstream->slow = one_in(3);
     upstream->answers_at_end = one_in(3);
-    list_append(&world.backend_worker, &upstream->member);
+    list_append(&world.upstreams, &upstream->member);
     if (upstream->client->tcp)
         begin_request(upstream, 0);
     return upstream;
@@ -81,7 +81,7 @@ static bool has_all(const struct upstream *upstream) {
 
 void upstream_shut(struct upstream *upstream) {
     upstream->shut = true;
-    if (!has_all(upstream) || (upstream->client->tcp && !upstream->client->said_close))
+    if (!has_all(upstream) || (upstream->client->tcp && !upstream->client->sent_close))
         violation("the backend is shown a cut of client %u as a clean end", upstream->client->index);
 }
 
@@ -111,15 +111,15 @@ static void connect_to_server(void *argument) {
     upstream->handler->on_connected(upstream->owner);
 }
 
-static void dawdle(struct upstream *upstream) {
+static void maybe_delay(struct upstream *upstream) {
     if (one_in(12))
-        upstream->wakes_ms = world.now_ms + draw(DELAY_MAX_MS / 4);
+        upstream->wakes_ms = world.now_ms + random_below(DELAY_MAX_MS / 4);
 }
 
 static void drain(void *argument) {
     struct upstream *upstream = argument;
-    dawdle(upstream);
-    upstream->backlog -= draw_piece(MIN(upstream->backlog, 128 * KIB));
+    maybe_delay(upstream);
+    upstream->backlog -= random_piece(MIN(upstream->backlog, 128 * KIB));
     if (upstream->backlog == 0)
         upstream->handler->on_drained(upstream->owner);
 }
@@ -137,13 +137,13 @@ static void answer(void *argument) {
         return;
     if (breaks || rest.len == 0) {
         upstream->ended = true;
-        upstream->client->excused |= breaks;
+        upstream->client->may_fail |= breaks;
         upstream->handler->on_end(upstream->owner, breaks ? UPSTREAM_RESET : UPSTREAM_CLOSED);
         return;
     }
-    size_t len = draw_piece(MIN(MIN(rest.len, room), UPSTREAM_READ_MAX));
+    size_t len = random_piece(MIN(MIN(rest.len, room), UPSTREAM_READ_MAX));
     upstream->sent += len;
-    dawdle(upstream);
+    maybe_delay(upstream);
     upstream->handler->on_data(upstream->owner, bytes_first(rest, len));
 }
 
@@ -154,7 +154,7 @@ static bool may_answer(const struct upstream *upstream) {
 }
 
 void backend_offer(void) {
-    LIST_EACH (member, &world.backend_worker) {
+    LIST_EACH (member, &world.upstreams) {
         struct upstream *upstream = CONTAINER_OF(member, struct upstream, member);
         if (world.now_ms < upstream->wakes_ms)
             continue;

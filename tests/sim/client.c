@@ -5,19 +5,19 @@
 #include "tests/sim/sim.h"
 #include "tests/unit/support/libssl_peer.h"
 
-enum { THINK_MAX_MS = 2500, NAP_MAX_MS = 500, SEND_BUFFER = 64 * 1024, BODY_STRIDE = 61 };
+enum { THINK_MAX_MS = 2500, PAUSE_MAX_MS = 500, SEND_BUFFER = 64 * 1024, BODY_STRIDE = 61 };
 
 static const char *const suites[] = { "TLS_AES_128_GCM_SHA256", "TLS_AES_256_GCM_SHA384",
                                       "TLS_CHACHA20_POLY1305_SHA256", "ECDHE-ECDSA-AES128-GCM-SHA256",
                                       "ECDHE-ECDSA-CHACHA20-POLY1305" };
 static SSL_CTX *contexts[ARRAY_LEN(suites)];
-static uint8_t noise[BODY_MAX + 2 * CLIENTS_MAX * REQUESTS_MAX * BODY_STRIDE];
+static uint8_t random_bytes[BODY_MAX + 2 * CLIENTS_MAX * REQUESTS_MAX * BODY_STRIDE];
 
 void clients_prepare(void) {
     for (size_t i = 0; i < ARRAY_LEN(suites); i++)
         contexts[i] = libssl_context(suites[i]);
-    for (size_t i = 0; i < sizeof noise; i++)
-        noise[i] = (uint8_t)hash_mix(i);
+    for (size_t i = 0; i < sizeof random_bytes; i++)
+        random_bytes[i] = (uint8_t)hash_mix(i);
 }
 
 void clients_release(void) {
@@ -27,58 +27,58 @@ void clients_release(void) {
 
 const uint8_t *body_of(const struct client *client, const struct request *request, bool down) {
     size_t number = client->index * REQUESTS_MAX + (size_t)(request - client->requests);
-    return noise + (2 * number + down) * BODY_STRIDE;
+    return random_bytes + (2 * number + down) * BODY_STRIDE;
 }
 
-static size_t draw_size(bool heavy) {
+static size_t random_size(bool heavy) {
     if (heavy)
-        return draw(BODY_MAX);
-    return draw(one_in(14) && !world.short_of_memory ? 300 * KIB : one_in(4) ? 40 * KIB : 2 * KIB);
+        return random_below(BODY_MAX);
+    return random_below(one_in(14) && !world.short_of_memory ? 300 * KIB : one_in(4) ? 40 * KIB : 2 * KIB);
 }
 
 static void plan(struct client *client, bool heavy) {
     client->gagent = &world.nodes[FIRST_GAGENT + one_in(8)];
-    client->ssl = libssl_peer_new(contexts[draw(ARRAY_LEN(suites))], false);
-    client->host = heavy ? 0 : (uint8_t)draw(256);
+    client->ssl = libssl_peer_new(contexts[random_below(ARRAY_LEN(suites))], false);
+    client->host = heavy ? 0 : (uint8_t)random_below(256);
     client->tcp = one_in(6);
     client->pipelines = one_in(4);
     client->updates_left = one_in(3) ? 6 : 0;
-    client->naps_left = one_in(3) ? 5 : 0;
-    client->capacity = (size_t)(heavy ? 32768 : 1024) << draw(8);
-    client->ending = one_in(2) ? ENDS_AFTER_REPLY : (enum ending)draw(ENDINGS);
+    client->read_pauses_left = one_in(3) ? 5 : 0;
+    client->capacity = (size_t)(heavy ? 32768 : 1024) << random_below(8);
+    client->ending = one_in(2) ? ENDS_AFTER_REPLY : (enum ending)random_below(ENDINGS);
     if (client->tcp && client->ending != ENDS_BY_LEAVING)
         client->ending = ENDS_BY_HALF_CLOSE;
-    client->writes_at_ms = heavy || one_in(2) ? 0 : draw(THINK_MAX_MS);
-    client->request_count = client->tcp || heavy ? 1 : 1 + (unsigned)draw(REQUESTS_MAX);
+    client->writes_at_ms = heavy || one_in(2) ? 0 : random_below(THINK_MAX_MS);
+    client->request_count = client->tcp || heavy ? 1 : 1 + (unsigned)random_below(REQUESTS_MAX);
     for (struct request *request = client->requests; request < client->requests + REQUESTS_MAX; request++) {
         request->unsafe = client->tcp || one_in(2);
-        request->up = request->unsafe ? draw_size(heavy) : 0;
-        request->down = draw_size(heavy);
+        request->up = request->unsafe ? random_size(heavy) : 0;
+        request->down = random_size(heavy);
     }
 }
 
 void clients_plan(void) {
-    bool heavy = one_in(40) && !world.short_of_memory, crowd = one_in(50) && !world.short_of_memory;
+    bool heavy = one_in(40) && !world.short_of_memory, many = one_in(50) && !world.short_of_memory;
     if (heavy) /* all on one link, so that it fills */
         world.settings.balance = AGENTS_SOURCE;
-    world.client_count = crowd ? CLIENTS_MAX : heavy ? 6 : 1 + (unsigned)draw(4);
+    world.client_count = many ? CLIENTS_MAX : heavy ? 6 : 1 + (unsigned)random_below(4);
     for (unsigned i = 0; i < world.client_count; i++) {
         world.clients[i] = (struct client){ .index = i };
-        plan(&world.clients[i], heavy && !crowd);
+        plan(&world.clients[i], heavy && !many);
     }
 }
 
-static void be_cut(struct client *client, const char *how) {
+static void on_cut(struct client *client, const char *how) {
     trace("client %u ends by %s", client->index, how);
-    if (!client->excused)
+    if (!client->may_fail)
         violation("client %u is lost without cause, by %s", client->index, how);
-    sights[SAW_CLIENT_CUT]++;
+    coverage[SAW_CLIENT_CUT]++;
     client->closed = client->aborted = true;
 }
 
-static void say_close(struct client *client) {
+static void send_close_notify(struct client *client) {
     SSL_shutdown(client->ssl);
-    client->said_close = true;
+    client->sent_close = true;
     client->closed = client->ending == ENDS_BY_LEAVING;
 }
 
@@ -87,7 +87,7 @@ static void update_key(struct client *client) {
         return;
     client->updates_left--;
     client->settled_after = client->written + 1 + (client->sent > 0);
-    sights[SAW_KEY_UPDATE]++;
+    coverage[SAW_KEY_UPDATE]++;
     trace("client %u updates its key", client->index);
     SSL_key_update(client->ssl, one_in(2) ? SSL_KEY_UPDATE_REQUESTED : SSL_KEY_UPDATE_NOT_REQUESTED);
     SSL_do_handshake(client->ssl);
@@ -106,18 +106,19 @@ static size_t serialize_head(const struct client *client, char head[HEAD_MAX]) {
 
 static void think(struct client *client) {
     if (one_in(client->pipelines ? 4 : 1) && !one_in(3))
-        client->writes_at_ms = world.now_ms + draw(THINK_MAX_MS);
+        client->writes_at_ms = world.now_ms + random_below(THINK_MAX_MS);
 }
 
 static void write_some(void *argument) {
     struct client *client = argument;
     if (client->written == client->request_count) {
-        say_close(client);
+        send_close_notify(client);
         return;
     }
     update_key(client);
     if (client->sent == 0 && client->settled_after > client->written && one_in(2)) {
-        client->writes_at_ms = world.now_ms + draw(NAP_MAX_MS); /* so that an update also travels alone */
+        client->writes_at_ms =
+            world.now_ms + random_below(PAUSE_MAX_MS); /* so that an update also travels alone */
         return;
     }
     const struct request *request = &client->requests[client->written];
@@ -127,7 +128,7 @@ static void write_some(void *argument) {
         client->sent < head_len
             ? bytes_after(bytes_of(head, head_len), client->sent)
             : bytes_after(bytes_of(body_of(client, request, false), request->up), client->sent - head_len);
-    size_t len = draw_piece(MIN(rest.len, SEND_BUFFER));
+    size_t len = random_piece(MIN(rest.len, SEND_BUFFER));
     if (len > 0 && SSL_write(client->ssl, rest.at, (int)len) != (int)len)
         violation("client %u cannot write: %s", client->index, error_openssl_reason());
     client->sent += len;
@@ -140,7 +141,7 @@ static void write_some(void *argument) {
 }
 
 static bool wants_to_write(const struct client *client) {
-    if (client->said_close || client->refused || world.now_ms < client->writes_at_ms ||
+    if (client->sent_close || client->refused || world.now_ms < client->writes_at_ms ||
         !SSL_is_init_finished(client->ssl) || BIO_ctrl_pending(SSL_get_wbio(client->ssl)) >= SEND_BUFFER)
         return false;
     bool answered = client->answered == client->written;
@@ -151,13 +152,13 @@ static bool wants_to_write(const struct client *client) {
 }
 
 /* A request that cannot be replayed gets 502: one that is not safe, or one that the GAgent has not kept. */
-static void be_refused(struct client *client) {
-    bool due = client->disturbed && (client->requests[client->answered].unsafe || client->pipelines) &&
+static void on_refused(struct client *client) {
+    bool due = client->interrupted && (client->requests[client->answered].unsafe || client->pipelines) &&
                strncmp(client->head, "HTTP/1.1 502", 12) == 0;
-    if (!due && !client->excused)
+    if (!due && !client->may_fail)
         violation("client %u is refused without cause: %.12s", client->index, client->head);
-    sights[SAW_REFUSED_502] += due && !client->excused;
-    client->refused = client->excused = true;
+    coverage[SAW_REFUSED_502] += due && !client->may_fail;
+    client->refused = client->may_fail = true;
 }
 
 static void take_head(struct client *client, struct reader *in) {
@@ -170,7 +171,7 @@ static void take_head(struct client *client, struct reader *in) {
     client->head_len = 0;
     client->in_body = strncmp(client->head, "HTTP/1.1 200", 12) == 0;
     if (!client->in_body)
-        be_refused(client);
+        on_refused(client);
 }
 
 static void take_plaintext(struct client *client, struct bytes plaintext) {
@@ -195,17 +196,17 @@ static void take_plaintext(struct client *client, struct bytes plaintext) {
     }
 }
 
-static void hear_close(struct client *client) {
-    client->heard_close = true;
+static void on_close_notify(struct client *client) {
+    client->received_close = true;
     if (client->tcp ? client->received < client->requests[0].down : client->in_body || client->head_len > 0)
         violation("client %u is shown a cut as a clean end", client->index);
     if (client->tcp)
         return;
-    if (client->answered < client->request_count && !client->excused)
+    if (client->answered < client->request_count && !client->may_fail)
         violation("client %u is lost without cause, by close_notify", client->index);
     if (client->answered == client->request_count) {
-        sights[SAW_CLIENT_SERVED]++;
-        sights[SAW_SURVIVED_IN_REQUEST] += client->disturbed;
+        coverage[SAW_CLIENT_SERVED]++;
+        coverage[SAW_SURVIVED_IN_REQUEST] += client->interrupted;
     }
     client->closed = true;
 }
@@ -217,9 +218,9 @@ static void read_all(struct client *client) {
         take_plaintext(client, bytes_of(piece, len));
     int outcome = SSL_get_error(client->ssl, 0);
     if (outcome == SSL_ERROR_ZERO_RETURN)
-        hear_close(client);
+        on_close_notify(client);
     else if (outcome != SSL_ERROR_WANT_READ && ERR_GET_REASON(ERR_peek_error()) > SSL_AD_REASON_OFFSET)
-        be_cut(client, "a fatal alert");
+        on_cut(client, "a fatal alert");
     else if (outcome != SSL_ERROR_WANT_READ)
         violation("client %u gets a corrupt stream: %s", client->index, error_openssl_reason());
     ERR_clear_error();
@@ -227,26 +228,27 @@ static void read_all(struct client *client) {
 
 static void read_some(void *argument) {
     struct client *client = argument;
-    if (client->naps_left > 0 && one_in(3)) {
-        client->naps_left--;
-        client->reads_at_ms = world.now_ms + draw(NAP_MAX_MS);
+    if (client->read_pauses_left > 0 && one_in(3)) {
+        client->read_pauses_left--;
+        client->reads_at_ms = world.now_ms + random_below(PAUSE_MAX_MS);
         return;
     }
-    if (!client->heard_close && !(client->server_reset && one_in(2))) /* a reset may destroy what is unread */
+    if (!client->received_close &&
+        !(client->server_reset && one_in(2))) /* a reset may destroy what is unread */
         read_all(client);
     if (client->closed)
         return;
     if (client->server_reset)
-        be_cut(client, "a reset");
-    else if (client->server_fin && !client->heard_close && client->handed_over)
+        on_cut(client, "a reset");
+    else if (client->server_fin && !client->received_close && client->handed_over)
         violation("client %u is shown a cut as a clean end: a FIN without an alert", client->index);
-    else if (client->server_fin && !client->heard_close)
-        be_cut(client, "a FIN in the handshake");
+    else if (client->server_fin && !client->received_close)
+        on_cut(client, "a FIN in the handshake");
 }
 
 static void close_socket(void *client) {
     ((struct client *)client)->closed = true;
-    sights[SAW_CLIENT_SERVED]++;
+    coverage[SAW_CLIENT_SERVED]++;
 }
 
 void clients_offer(void) {
@@ -254,16 +256,16 @@ void clients_offer(void) {
         socket_offer(client);
         if (!client->connected || client->closed)
             continue;
-        bool news =
-            client->server_reset || SSL_in_before(client->ssl) ||
-            (!client->heard_close && (client->server_fin || BIO_ctrl_pending(SSL_get_rbio(client->ssl)) > 0));
-        if (news && world.now_ms >= client->reads_at_ms)
+        bool readable = client->server_reset || SSL_in_before(client->ssl) ||
+                        (!client->received_close &&
+                         (client->server_fin || BIO_ctrl_pending(SSL_get_rbio(client->ssl)) > 0));
+        if (readable && world.now_ms >= client->reads_at_ms)
             offer(NULL, read_some, client);
         if (wants_to_write(client))
             offer(NULL, write_some, client);
-        if (client->heard_close && client->said_close)
+        if (client->received_close && client->sent_close)
             offer(NULL, close_socket, client);
-        else if (client->heard_close && !client->flow) /* a write would bring a reset */
+        else if (client->received_close && !client->flow) /* a write would bring a reset */
             client->server_reset = true;
     }
 }
@@ -275,9 +277,9 @@ bool clients_done(void) {
     return true;
 }
 
-void clients_judge(void) {
+void clients_check_delivery(void) {
     for (struct client *client = world.clients; client < world.clients + world.client_count; client++) {
-        for (unsigned i = 0; i < client->request_count && !client->excused; i++)
+        for (unsigned i = 0; i < client->request_count && !client->may_fail; i++)
             if (!client->requests[i].delivered)
                 violation("client %u is lost without cause: request %u never arrived", client->index, i);
         SSL_free(client->ssl);

@@ -1,14 +1,14 @@
 /* What goes wrong, and which clients the design then allows to fail. */
 #include "tests/sim/sim.h"
 
-enum { OUTAGE_MAX_MS = 3500, RECOVERY_MS = 2500, ROGUE_STREAM = 7 };
+enum { OUTAGE_MAX_MS = 3500, RECOVERY_MS = 2500, FORGED_STREAM = 7 };
 
-static struct node *draw_node(size_t first, size_t end) {
-    return &world.nodes[first + draw(end - first)];
+static struct node *random_node(size_t first, size_t end) {
+    return &world.nodes[first + random_below(end - first)];
 }
 
-static struct client *draw_client(void) { /* one that has a session, or NULL */
-    size_t first = draw(world.client_count);
+static struct client *random_client(void) { /* one that has a session, or NULL */
+    size_t first = random_below(world.client_count);
     for (size_t i = 0; i < world.client_count; i++) {
         struct client *client = &world.clients[(first + i) % world.client_count];
         if (client->flow && flow_has_session(client->flow))
@@ -23,37 +23,37 @@ static struct end *gagent_end_of(const struct client *client) {
 }
 
 /* Mostly a DAgent, and of those mostly one that has work. */
-static struct node *draw_victim(void) {
-    struct end *end = gagent_end_of(draw_client());
+static struct node *random_target(void) {
+    struct end *end = gagent_end_of(random_client());
     if (one_in(6))
-        return one_in(5) ? draw_node(FIRST_GAGENT, FIRST_HAGENT) : draw_node(FIRST_HAGENT, FIRST_DAGENT);
-    return end && !one_in(4) ? end->other->node : draw_node(FIRST_DAGENT, NODES);
+        return one_in(5) ? random_node(FIRST_GAGENT, FIRST_HAGENT) : random_node(FIRST_HAGENT, FIRST_DAGENT);
+    return end && !one_in(4) ? end->other->node : random_node(FIRST_DAGENT, NODES);
 }
 
 static uint64_t begin_outage(const struct node *node, const char *what) {
-    uint64_t duration_ms = one_in(3) ? draw(200) : draw(OUTAGE_MAX_MS);
+    uint64_t duration_ms = one_in(3) ? random_below(200) : random_below(OUTAGE_MAX_MS);
     uint64_t over_ms = world.now_ms + duration_ms + RECOVERY_MS;
     trace("FAULT: %s %s for %" PRIu64 " ms", node->self.name, what, duration_ms);
-    world.calm_ms = MAX(world.calm_ms, over_ms);
+    world.recovered_ms = MAX(world.recovered_ms, over_ms);
     if (node->self.role == ROLE_HAGENT)
         world.handshakes_safe_ms = MAX(world.handshakes_safe_ms, over_ms);
-    if (!world.anchor)
+    if (!world.survivor)
         world.all_safe_ms = MAX(world.all_safe_ms, over_ms);
-    witness_excuse();
+    monitor_mark_may_fail();
     return duration_ms;
 }
 
-static void excuse_clients_of(const struct node *node) {
+static void let_clients_fail(const struct node *node) {
     for (size_t i = 0; i < world.client_count; i++)
-        world.clients[i].excused |= world.clients[i].gagent == node;
+        world.clients[i].may_fail |= world.clients[i].gagent == node;
 }
 
 static void crash(struct node *node) {
     for (size_t i = 0; i < world.client_count; i++) /* in another outage, a push can be held up for long */
-        world.clients[i].doubtful |=
-            node->self.role == ROLE_HAGENT && world.now_ms < world.calm_ms && world.clients[i].connected;
+        world.clients[i].push_in_doubt |=
+            node->self.role == ROLE_HAGENT && world.now_ms < world.recovered_ms && world.clients[i].connected;
     node->start_ms = world.now_ms + begin_outage(node, "is down");
-    excuse_clients_of(node);
+    let_clients_fail(node);
     node_stop(node);
 }
 
@@ -65,14 +65,14 @@ static void freeze(struct node *node) {
 static void drain(struct node *node) {
     node->duty_ends_ms = world.now_ms + begin_outage(node, "wants no work");
     node->self.duty = node->self.role == ROLE_GAGENT || !one_in(4) ? DUTY_DRAINING : DUTY_STANDBY;
-    excuse_clients_of(node);
+    let_clients_fail(node);
 }
 
-static struct end *draw_link(struct node *node) {
-    struct node *peer = one_in(4) ? draw_node(FIRST_HAGENT, NODES) : &world.nodes[FIRST_GAGENT];
-    if (node->self.role == ROLE_GAGENT || (peer == world.anchor && node->self.role != ROLE_DAGENT))
+static struct end *random_link(struct node *node) {
+    struct node *peer = one_in(4) ? random_node(FIRST_HAGENT, NODES) : &world.nodes[FIRST_GAGENT];
+    if (node->self.role == ROLE_GAGENT || (peer == world.survivor && node->self.role != ROLE_DAGENT))
         return NULL;
-    struct end *end = gagent_end_of(draw_client());
+    struct end *end = gagent_end_of(random_client());
     if (!end || end->node != peer || end->other->node != node)
         end = end_between(peer, node);
     return end && end->other->open ? end : NULL;
@@ -84,7 +84,7 @@ static uint64_t begin_link_outage(const struct end *end, const char *what) {
 }
 
 static void partition(struct node *node) {
-    struct end *end = draw_link(node);
+    struct end *end = random_link(node);
     if (end && end->silent_ms == 0 && end->other->silent_ms == 0) {
         end->held_until_ms = world.now_ms + begin_link_outage(end, "is cut off");
         end->other->held_until_ms = one_in(2) ? end->held_until_ms : 0;
@@ -92,59 +92,60 @@ static void partition(struct node *node) {
 }
 
 static void give_up_link(struct node *node) {
-    struct end *end = draw_link(node);
+    struct end *end = random_link(node);
     if (!end)
         return;
-    uint64_t unnoticed_ms = begin_link_outage(end, "does not hear of its end");
+    uint64_t unnoticed_ms = begin_link_outage(end, "does not on_sign_of_life of its end");
     end = one_in(5) ? end->other : end;
     end_give_up(end, unnoticed_ms);
     if (one_in(2)) /* what is on its way comes late */
-        end->other->held_until_ms = world.now_ms + draw(unnoticed_ms + 1);
+        end->other->held_until_ms = world.now_ms + random_below(unnoticed_ms + 1);
 }
 
-/* Were it let in, it would seal close_notify at the sequence number that the true writer uses next. */
-static void attach_as_rogue(struct end *end, const struct flow *flow, uint32_t epoch) {
-    uint64_t stream = ROGUE_STREAM + world.serial++;
+/* If the DAgent accepted this, it would seal close_notify at the sequence number that the true writer uses
+ * next. */
+static void forge_attach(struct end *end, const struct flow *flow, uint32_t epoch) {
+    uint64_t stream = FORGED_STREAM + world.serial++;
     struct msg_attach attach = {
         .stream = stream, .id = flow->id, .epoch = epoch, .cursor = flow->cursor, .movable = true
     };
     msg_attach_send(&end->channel, &attach, NO_PAYLOAD);
     msg_request_send(&end->channel, &(struct msg_request){ stream, REQUEST_CLOSE, 0 }, NO_PAYLOAD);
-    sights[SAW_ROGUE]++;
+    coverage[SAW_FORGED_FRAME]++;
 }
 
-static void intrude(struct node *node UNUSED) {
-    struct client *client = draw_client();
-    if (!client || witness_is_young(client))
+static void forge_claim(struct node *node UNUSED) {
+    struct client *client = random_client();
+    if (!client || monitor_session_is_new(client))
         return;
-    struct node *intruder = &world.nodes[FIRST_GAGENT + (client->gagent == world.nodes)];
-    trace("FAULT: %s lays claim to client %u", intruder->self.name, client->index);
+    struct node *forger = &world.nodes[FIRST_GAGENT + (client->gagent == world.nodes)];
+    trace("FAULT: %s forges a claim to client %u", forger->self.name, client->index);
     struct msg_release release = { bytes_of(&client->flow->id, SESSION_ID_LEN) };
     bool attaches = one_in(2);
     for (struct node *dagent = world.nodes + FIRST_DAGENT; dagent < world.nodes + NODES; dagent++) {
-        struct end *end = end_between(intruder, dagent);
+        struct end *end = end_between(forger, dagent);
         if (end && attaches)
-            attach_as_rogue(end, client->flow, client->flow->epoch + 1);
+            forge_attach(end, client->flow, client->flow->epoch + 1);
         /* A DAgent that lacks the session cannot know its owner, and would keep the tombstone. */
-        else if (end && (dagent == world.anchor || world.now_ms >= world.calm_ms))
+        else if (end && (dagent == world.survivor || world.now_ms >= world.recovered_ms))
             msg_release_send(&end->channel, &release, NO_PAYLOAD);
     }
 }
 
 static void repeat_old_attach(struct node *node UNUSED) {
-    struct client *client = draw_client();
+    struct client *client = random_client();
     for (size_t i = FIRST_DAGENT; client && i < NODES; i++) {
         struct end *end = end_between(client->gagent, &world.nodes[i]);
         if (end && end->channel.peer.instance == client->served_by) {
             trace("FAULT: an old attach of client %u comes again", client->index);
-            attach_as_rogue(end, client->flow, client->served_epoch);
+            forge_attach(end, client->flow, client->served_epoch);
         }
     }
 }
 
-static void speak_out_of_turn(struct node *node) {
+static void write_unattached(struct node *node) {
     static const uint8_t record[RECORD_HEADER_LEN + 32] = { CONTENT_APPLICATION_DATA, 3, 3, 0, 32 };
-    struct client *client = draw_client();
+    struct client *client = random_client();
     struct end *end = client && node->self.role == ROLE_DAGENT ? end_between(client->gagent, node) : NULL;
     if (!end || !end->other->open || end == gagent_end_of(client) || end->channel.failure)
         return;
@@ -155,18 +156,18 @@ static void speak_out_of_turn(struct node *node) {
     struct frame frame = { MSG_RECORDS_DOWN, bytes_of(fields, out.len),
                            .payload = bytes_of(record, sizeof record) };
     end->handler->on_frame(end->context, &end->channel, &frame);
-    sights[SAW_ROGUE]++;
+    coverage[SAW_FORGED_FRAME]++;
 }
 
 static void abort_client(struct node *node UNUSED) {
-    struct client *client = &world.clients[draw(world.client_count)];
+    struct client *client = &world.clients[random_below(world.client_count)];
     if (client->connected && !client->closed) {
         trace("FAULT: client %u resets its connection", client->index);
-        client->closed = client->aborted = client->excused = true;
+        client->closed = client->aborted = client->may_fail = true;
     }
 }
 
-void fault_strike(void) {
+void fault_inject(void) {
     static void (*const faults[])(struct node *) = {
         crash,
         crash,
@@ -176,37 +177,38 @@ void fault_strike(void) {
         drain,
         drain,
         partition,
-        intrude,
-        intrude,
+        forge_claim,
+        forge_claim,
         abort_client,
         give_up_link,
         give_up_link,
         give_up_link,
         repeat_old_attach,
         repeat_old_attach,
-        speak_out_of_turn,
+        write_unattached,
     };
     if (world.faults_left == 0)
         return;
-    struct node *node = draw_victim();
-    if (node == world.anchor || !node_runs(node))
+    struct node *node = random_target();
+    if (node == world.survivor || !node_runs(node))
         return;
     world.faults_left--;
-    faults[draw(ARRAY_LEN(faults))](node);
+    faults[random_below(ARRAY_LEN(faults))](node);
 }
 
-/* After a calm spell every DAgent must hold every session, if need be from a copy, so any can be the anchor.
- * One that has lost a client in mid-request may rightly refuse it, though, and so may its copies. */
-static void move_anchor(void) {
-    world.anchor = draw_node(FIRST_DAGENT, NODES);
-    trace("the anchor is %s", world.anchor->self.name);
+/* Once the cluster has recovered, every DAgent must hold every session, if need be from a copy, so any can be
+ * the survivor. One that has lost a client in mid-request may rightly refuse it, though, and so may its
+ * copies. */
+static void change_survivor(void) {
+    world.survivor = random_node(FIRST_DAGENT, NODES);
+    trace("the survivor is %s", world.survivor->self.name);
     for (size_t i = 0; i < world.client_count; i++)
-        world.clients[i].excused |= world.clients[i].disturbed || world.clients[i].doubtful;
+        world.clients[i].may_fail |= world.clients[i].interrupted || world.clients[i].push_in_doubt;
 }
 
 static void check_standby_copies(void) {
-    struct client *client = draw_client();
-    if (!client || client->excused || client->doubtful || witness_is_young(client))
+    struct client *client = random_client();
+    if (!client || client->may_fail || client->push_in_doubt || monitor_session_is_new(client))
         return;
     for (struct node *node = world.nodes + FIRST_DAGENT; node < world.nodes + NODES; node++)
         if (node->up && !table_renew(node->table, client->flow->id, 0)) /* not the owner, so it only looks */
@@ -214,10 +216,10 @@ static void check_standby_copies(void) {
 }
 
 void faults_tick(void) {
-    if (world.anchor && world.now_ms >= world.calm_ms)
+    if (world.survivor && world.now_ms >= world.recovered_ms)
         check_standby_copies();
-    if (world.anchor && world.faults_left > 0 && world.now_ms >= world.calm_ms && one_in(10))
-        move_anchor();
+    if (world.survivor && world.faults_left > 0 && world.now_ms >= world.recovered_ms && one_in(10))
+        change_survivor();
     if (one_in(16))
-        fault_strike();
+        fault_inject();
 }

@@ -10,33 +10,33 @@ static struct link *link_at(struct list *node) {
     return CONTAINER_OF(node, struct link, node);
 }
 
-static void stay_asleep(struct channel *channel UNUSED) { /* every step looks at every channel */
+static void ignore_wake(struct channel *channel UNUSED) { /* every step looks at every channel */
 }
 
 static void close_end(void *argument) {
     struct end *end = argument;
     trace("%s closes its link with %s: %s", end->node->self.name, end->channel.peer.name,
           end->channel.failure);
-    witness_on_close(end);
+    monitor_on_close(end);
     end->open = false;
     end->handler->on_close(end->context, &end->channel);
     buffer_free(&end->channel.out);
     if (end->channel.dialled)
-        *end->redial_ms = world.now_ms + (one_in(2) ? 0 : draw(REDIAL_MAX_MS));
+        *end->redial_ms = world.now_ms + (one_in(2) ? 0 : random_below(REDIAL_MAX_MS));
 }
 
-static void doom(struct end *end, const char *reason) {
-    end->doomed = end->doomed || !end->channel.failure;
+static void inject_failure(struct end *end, const char *reason) {
+    end->failure_injected = end->failure_injected || !end->channel.failure;
     channel_fail(&end->channel, reason);
 }
 
 void end_give_up(struct end *end, uint64_t unnoticed_ms) {
-    doom(end, "the schedule gives it up");
-    end->other->hears_eof_ms = world.now_ms + unnoticed_ms;
+    inject_failure(end, "the schedule gives it up");
+    end->other->eof_ms = world.now_ms + unnoticed_ms;
 }
 
-static void hear_eof(void *end) {
-    doom(end, "it closed the link");
+static void on_eof(void *end) {
+    inject_failure(end, "it closed the link");
 }
 
 void links_crash(struct node *node) {
@@ -45,9 +45,9 @@ void links_crash(struct node *node) {
             struct end *ends = link_at(member)->ends, *end = &ends[ends[1].node == node], *other = end->other;
             if (end->node != node || !end->open)
                 continue;
-            doom(end, "its process ends");
+            inject_failure(end, "its process ends");
             if (pass == 0) /* the kernel may not have taken all */
-                other->wire->length = other->arrived + draw_piece(other->wire->length - other->arrived);
+                other->wire->length = other->arrived + random_piece(other->wire->length - other->arrived);
             else
                 close_end(end);
         }
@@ -60,19 +60,19 @@ static void transmit(void *argument) {
     if (to->taken == to->wire->length) {
         to->taken = to->arrived = to->wire->length = 0;
         if (to->held_until_ms <= world.now_ms && one_in(buffer_len(&channel->out) > WINDOW / 2 ? 2 : 24))
-            to->held_until_ms = world.now_ms + draw(DELAY_MAX_MS);
+            to->held_until_ms = world.now_ms + random_below(DELAY_MAX_MS);
     }
     struct bytes all = buffer_bytes(&channel->out), rest = all;
     for (struct frame frame;
          all.len - rest.len < world.link_capacity && frame_take(&rest, &frame) == FRAME_WHOLE;)
-        witness_on_wire(end, &frame);
+        monitor_on_wire(end, &frame);
     size_t at = to->wire->length, len = all.len - rest.len;
     if (len == 0 || !BUF_MEM_grow(to->wire, at + len))
         violation("%s has queued part of a frame", end->node->self.name);
     memcpy(to->wire->data + at, all.at, len);
     buffer_consume(&channel->out, len);
     if (channel->was_congested && buffer_len(&channel->out) < CHANNEL_CONGESTED_AT / 2) {
-        sights[SAW_CONGESTION]++;
+        coverage[SAW_CONGESTION]++;
         channel->was_congested = false;
         if (end->handler->on_drained)
             end->handler->on_drained(end->context, channel);
@@ -84,7 +84,7 @@ static void report_peer_change(struct end *end) {
         end->handler->on_peer_change(end->context, &end->channel);
 }
 
-static void hear(struct end *end) {
+static void on_sign_of_life(struct end *end) {
     end->silent_ms = 0;
     if (end->channel.peer.suspect) {
         end->channel.peer.suspect = false;
@@ -94,13 +94,13 @@ static void hear(struct end *end) {
 
 static void receive(void *argument) {
     struct end *end = argument;
-    end->arrived += draw_piece(end->wire->length - end->arrived);
-    hear(end);
+    end->arrived += random_piece(end->wire->length - end->arrived);
+    on_sign_of_life(end);
     struct bytes input = bytes_of(end->wire->data + end->taken, end->arrived - end->taken);
     for (struct frame frame; !end->channel.failure && frame_take(&input, &frame) == FRAME_WHOLE;) {
         end->taken = end->arrived - input.len;
-        sights[SAW_LATE_FRAME] += !end->other->open;
-        witness_on_arrival(end, &frame);
+        coverage[SAW_LATE_FRAME] += !end->other->open;
+        monitor_on_arrival(end, &frame);
         if (channel_admit(&end->channel, end->node->self.role, &frame) &&
             !end->handler->on_frame(end->context, &end->channel, &frame))
             violation("%s takes message %u for malformed", end->node->self.name, frame.type);
@@ -120,8 +120,8 @@ static void offer_end(struct end *end) {
         return;
     if (end->arrived < end->wire->length)
         offer(end->node, receive, end);
-    else if (!other->open && end->hears_eof_ms <= world.now_ms)
-        offer(end->node, hear_eof, end);
+    else if (!other->open && end->eof_ms <= world.now_ms)
+        offer(end->node, on_eof, end);
 }
 
 void links_offer(void) {
@@ -131,7 +131,7 @@ void links_offer(void) {
                 offer_end(&link_at(node)->ends[i]);
 }
 
-static void connector(struct node *from, struct node *to, uint64_t *redial_ms) {
+static void dial(struct node *from, struct node *to, uint64_t *redial_ms) {
     struct link *link = OPENSSL_zalloc(sizeof *link);
     struct node *nodes[] = { from, to };
     bool exposed = from->self.role == ROLE_GAGENT && to->self.role == ROLE_DAGENT &&
@@ -141,7 +141,7 @@ static void connector(struct node *from, struct node *to, uint64_t *redial_ms) {
         struct end *end = &link->ends[i];
         *end = (struct end){ .node = nodes[i], .other = &link->ends[!i], .wire = BUF_MEM_new() };
         end->channel = (struct channel){
-            .peer = nodes[!i]->self, .dialled = i == 0, .records_exposed = exposed, .wake = stay_asleep
+            .peer = nodes[!i]->self, .dialled = i == 0, .records_exposed = exposed, .wake = ignore_wake
         };
         node_serve(end->node, end);
         end->open = end->handler->on_open(end->context, &end->channel);
@@ -150,11 +150,11 @@ static void connector(struct node *from, struct node *to, uint64_t *redial_ms) {
     *redial_ms = link->ends[0].open ? UINT64_MAX : 0;
 }
 
-static void beat(struct end *end) {
+static void check_heartbeat(struct end *end) {
     const struct node *peer = end->other->node;
     struct channel *channel = &end->channel;
     if (end->other->open && node_runs(peer) && end->held_until_ms <= world.now_ms) {
-        hear(end);
+        on_sign_of_life(end);
         if (channel->peer.duty != peer->self.duty) {
             channel->peer.duty = peer->self.duty;
             report_peer_change(end);
@@ -163,7 +163,7 @@ static void beat(struct end *end) {
     }
     end->silent_ms += SCHEDULER_TICK_MS;
     if (end->silent_ms > (channel->dialled && !channel->indispensable ? DEAD_MS : ABANDONED_MS)) {
-        doom(end, "it is silent");
+        inject_failure(end, "it is silent");
     } else if (end->silent_ms > SUSPECT_MS && !channel->peer.suspect) {
         channel->peer.suspect = true;
         report_peer_change(end);
@@ -190,7 +190,7 @@ void links_tick(void) {
         struct end *ends = link_at(node)->ends;
         for (size_t i = 0; i < 2; i++)
             if (ends[i].open && !ends[i].channel.failure && node_runs(ends[i].node))
-                beat(&ends[i]);
+                check_heartbeat(&ends[i]);
         if (!ends[0].open && !ends[1].open)
             link_free(link_at(node));
     }
@@ -199,7 +199,7 @@ void links_tick(void) {
             for (unsigned link_index = 0; link_index < links_between(from, to); link_index++)
                 if (world.redial_ms[from][to][link_index] <= world.now_ms && node_runs(&world.nodes[from]) &&
                     node_runs(&world.nodes[to]))
-                    connector(&world.nodes[from], &world.nodes[to], &world.redial_ms[from][to][link_index]);
+                    dial(&world.nodes[from], &world.nodes[to], &world.redial_ms[from][to][link_index]);
 }
 
 struct end *end_between(const struct node *node, const struct node *peer) {

@@ -14,7 +14,7 @@
 static const char usage[] =
     "usage: cssl-sim run COUNT [FIRST]   so many schedules, from seed FIRST (1)\n"
     "       cssl-sim seed SEED           one schedule, with a trace\n"
-    "       cssl-sim starve SEED...      each again for every allocation, failing it\n";
+    "       cssl-sim oom SEED...         each again for every allocation, failing it\n";
 
 static void name_seed(void) {
     fprintf(stderr, "the crash came in seed %" PRIu64 "\n", world.seed);
@@ -48,8 +48,8 @@ static bool run(uint64_t count, uint64_t first) {
     for (uint64_t seed = first; seed < first + count; seed++)
         world_run(seed);
     bool covered = show("schedules", count);
-#define AS_SHOW(NAME, text) covered &= show(text, sights[SAW_##NAME]);
-    SIGHTS(AS_SHOW)
+#define AS_SHOW(NAME, text) covered &= show(text, coverage[SAW_##NAME]);
+    COVERAGE_POINTS(AS_SHOW)
 #undef AS_SHOW
     for (size_t i = 0; i < ARRAY_LEN(metrics); i++)
         covered &= show(metrics[i], (uint64_t)metrics_total(metrics[i]));
@@ -58,18 +58,18 @@ static bool run(uint64_t count, uint64_t first) {
     return covered;
 }
 
-static bool starve(uint64_t seed) {
+static bool fail_allocations(uint64_t seed) {
     unsigned successes = 0;
     world.short_of_memory = true;
-    for (bool struck = true; struck; successes += struck) {
+    for (bool failed = true; failed; successes += failed) {
         allocation_fail_after(successes);
         world_run(seed);
-        struck = allocation_fail_stop();
+        failed = allocation_fail_stop();
     }
     return show("allocations failed in turn", successes);
 }
 
-static int obey(const char *command, int count, char **numbers) {
+static int run_command(const char *command, int count, char **numbers) {
     bool ok = true;
     if (strcmp(command, "run") == 0 && count <= 2) {
         ok = run(strtoull(numbers[0], NULL, 10), count == 2 ? strtoull(numbers[1], NULL, 10) : 1);
@@ -77,9 +77,9 @@ static int obey(const char *command, int count, char **numbers) {
         world.tracing = true;
         log_threshold = LEVEL_DEBUG;
         world_run(strtoull(numbers[0], NULL, 10));
-    } else if (strcmp(command, "starve") == 0) {
+    } else if (strcmp(command, "oom") == 0) {
         for (int i = 0; i < count; i++)
-            ok &= starve(strtoull(numbers[i], NULL, 10));
+            ok &= fail_allocations(strtoull(numbers[i], NULL, 10));
     } else {
         fputs(usage, stderr);
         return 2;
@@ -92,7 +92,7 @@ int main(int argc, char **argv) {
     name_seed_on_crash();
     nodes_prepare();
     clients_prepare();
-    int status = obey(argc > 2 ? argv[1] : "", argc - 2, argv + 2);
+    int status = run_command(argc > 2 ? argv[1] : "", argc - 2, argv + 2);
     clients_release();
     nodes_release();
     buffer_cache_clear();

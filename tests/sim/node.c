@@ -66,7 +66,7 @@ static bool start_dagent(struct node *node) {
 }
 
 static bool start_gagent(struct node *node) {
-    node->dispatcher = dispatcher_new(&node->scheduler, &world.settings, draw(UINT64_MAX));
+    node->dispatcher = dispatcher_new(&node->scheduler, &world.settings, random_below(UINT64_MAX));
     for (size_t i = 0; node->dispatcher && i < ARRAY_LEN(node->listeners); i++) {
         const struct config_listener *listener = &world.config->listeners[i];
         struct listener_settings *settings = node->listeners[i] =
@@ -93,8 +93,8 @@ static void start(struct node *node) {
     static bool (*const starters[])(struct node *) = { start_gagent, start_hagent, start_dagent };
     trace("%s starts", node->self.name);
     scheduler_init(&node->scheduler);
-    node->self.instance = draw(UINT64_MAX);
-    node->self.owner_id = draw(UINT64_MAX);
+    node->self.instance = random_below(UINT64_MAX);
+    node->self.owner_id = random_below(UINT64_MAX);
     node->self.duty = 0;
     node->up = true;
     if (!starters[node->self.role](node))
@@ -129,7 +129,7 @@ void node_stop(struct node *node) {
     for (size_t i = 0; i < SCHEDULER_SLOTS; i++)
         pending = pending || !list_empty(&node->scheduler.slots[i]);
     if (pending)
-        violation("%s leaves a timer or a chore behind", node->self.name);
+        violation("%s leaves a timer or a deferred call behind", node->self.name);
 }
 
 void node_serve(struct node *node, struct end *end) {
@@ -144,7 +144,7 @@ void node_serve(struct node *node, struct end *end) {
         end->context = &node->replication;
     } else {
         end->handler = &dagent_worker_channels;
-        end->context = node->workers[draw(WORKERS)];
+        end->context = node->workers[random_below(WORKERS)];
     }
 }
 
@@ -173,7 +173,7 @@ static void run_handshake_step(void *node) {
 
 static void recheck(void *argument) {
     struct node *node = argument;
-    size_t i = draw(WORKERS);
+    size_t i = random_below(WORKERS);
     if (node->recheck_due[i]) {
         node->recheck_due[i] = false;
         dagent_worker_recheck(node->workers[i]);

@@ -32,10 +32,10 @@ struct end { /* of a link */
     struct end *other;
     const struct channel_handler *handler;
     void *context;
-    bool open, doomed; /* doomed: the schedule has failed it, and no core */
-    BUF_MEM *wire;     /* towards this end */
+    bool open, failure_injected; /* by the schedule, not by a core */
+    BUF_MEM *wire;               /* towards this end */
     size_t taken, arrived;
-    uint64_t held_until_ms, hears_eof_ms, silent_ms;
+    uint64_t held_until_ms, eof_ms, silent_ms;
     uint64_t *redial_ms; /* at the dialler */
 };
 
@@ -68,7 +68,7 @@ struct client {
     bool tcp, pipelines;
     enum ending ending;
     struct request requests[REQUESTS_MAX];
-    unsigned request_count, naps_left, updates_left;
+    unsigned request_count, read_pauses_left, updates_left;
     size_t capacity; /* of its socket */
     uint8_t host;    /* the end of its address */
 
@@ -77,16 +77,16 @@ struct client {
     unsigned written, answered, settled_after; /* a KeyUpdate may be in flight until so many are answered */
     size_t sent, received, head_len;           /* of the current request and response */
     char head[HEAD_MAX];
-    bool in_body, refused, said_close, heard_close;
+    bool in_body, refused, sent_close, received_close;
 
     /* Its TCP connection. */
     struct flow *flow; /* NULL before the accept and after the GAgent's close */
     bool connected, closed, aborted, server_fin, server_reset, readable, writable;
 
-    /* What the witness knows. */
-    bool excused;   /* something has happened that the design lets fail it */
-    bool disturbed; /* it has lost a DAgent in mid-request */
-    bool doubtful;  /* a push of its session may have died with an HAgent */
+    /* What the monitor knows. */
+    bool may_fail;      /* something has happened that the design lets fail it */
+    bool interrupted;   /* it has lost a DAgent in mid-request */
+    bool push_in_doubt; /* a push of its session may have died with an HAgent */
     bool output_since_cursor, handed_over;
     uint64_t handed_over_ms, served_by;
     uint32_t served_epoch;
@@ -103,11 +103,11 @@ struct world {
     struct node nodes[NODES];
     struct node *acting;
     /* NULL, or a DAgent that the schedule spares, so that every session has somewhere to go. */
-    struct node *anchor;
+    struct node *survivor;
     unsigned faults_left, steps_per_fault;
-    uint64_t calm_ms, handshakes_safe_ms, all_safe_ms;
+    uint64_t recovered_ms, handshakes_safe_ms, all_safe_ms;
     uint64_t redial_ms[NODES][NODES][LINKS_PER_PEER_MAX]; /* UINT64_MAX while the dialler has its link */
-    struct list links, backend_worker;
+    struct list links, upstreams;
     struct client clients[CLIENTS_MAX];
     unsigned client_count, serial;
 };
@@ -115,39 +115,39 @@ struct world {
 extern struct world world;
 
 /* clang-format off */
-#define SIGHTS(X) \
+#define COVERAGE_POINTS(X) \
     X(CLIENT_SERVED, "clients served in full") X(CLIENT_CUT, "clients visibly cut") \
     X(SURVIVED_AT_REST, "links lost at rest") X(SURVIVED_IN_REQUEST, "clients served after a replay") \
     X(REFUSED_502, "requests answered 502") X(KEY_UPDATE, "key updates") X(CONGESTION, "congested links") \
-    X(SUPERSEDED, "links superseded") X(LATE_FRAME, "frames delivered late") X(ROGUE, "rogue frames") \
+    X(SUPERSEDED, "links superseded") X(LATE_FRAME, "frames delivered late") X(FORGED_FRAME, "forged frames") \
     X(EXPOSED_RECORD, "exposed records")
 /* clang-format on */
 
-enum sight { /* what the schedules must bring about, or they prove nothing */
+enum coverage_point { /* what the schedules must bring about, or they prove nothing */
 #define AS_ENUM(NAME, text) SAW_##NAME,
-             SIGHTS(AS_ENUM)
+                      COVERAGE_POINTS(AS_ENUM)
 #undef AS_ENUM
-                 SIGHT_COUNT
+                          COVERAGE_POINT_COUNT
 };
 
-extern uint64_t sights[SIGHT_COUNT];
+extern uint64_t coverage[COVERAGE_POINT_COUNT];
 
 /* world.c */
 void world_run(uint64_t seed);
-uint64_t draw(uint64_t below);
+uint64_t random_below(uint64_t below);
 /* Mostly all of it, and otherwise 1 to `len`. */
-size_t draw_piece(size_t len);
+size_t random_piece(size_t len);
 /* Says that `act` could happen now, in the process of `node` unless that is NULL. */
 void offer(struct node *node, void (*act)(void *), void *argument);
 void trace(const char *format, ...) PRINTF_LIKE(1, 2);
 _Noreturn void violation(const char *format, ...) PRINTF_LIKE(1, 2);
 
 static inline bool one_in(uint64_t count) {
-    return draw(count) == 0;
+    return random_below(count) == 0;
 }
 
 /* faults.c */
-void fault_strike(void);
+void fault_inject(void);
 void faults_tick(void);
 
 /* node.c */
@@ -180,7 +180,7 @@ void clients_release(void);
 void clients_plan(void);
 void clients_offer(void);
 bool clients_done(void);
-void clients_judge(void);
+void clients_check_delivery(void);
 /* The bytes of a request's body, or of its response's. */
 const uint8_t *body_of(const struct client *client, const struct request *request, bool down);
 
@@ -190,10 +190,10 @@ void socket_offer(struct client *client);
 /* backend.c */
 void backend_offer(void);
 
-/* witness.c */
-void witness_begin(void);
-void witness_on_wire(const struct end *from, const struct frame *frame);
-void witness_on_arrival(const struct end *to, const struct frame *frame);
-void witness_on_close(const struct end *end);
-void witness_excuse(void);
-bool witness_is_young(const struct client *client);
+/* monitor.c */
+void monitor_reset(void);
+void monitor_on_wire(const struct end *from, const struct frame *frame);
+void monitor_on_arrival(const struct end *to, const struct frame *frame);
+void monitor_on_close(const struct end *end);
+void monitor_mark_may_fail(void);
+bool monitor_session_is_new(const struct client *client);

@@ -25,7 +25,7 @@ ssize_t client_write(struct flow *flow, struct bytes output, bool more UNUSED) {
         violation("client %u is written to behind a FIN", client->index);
     if (client->closed)
         return -1;
-    size_t len = draw_piece(MIN(output.len, room(client)));
+    size_t len = random_piece(MIN(output.len, room(client)));
     return len > 0 ? BIO_write(SSL_get_rbio(client->ssl), output.at, (int)len) : 0;
 }
 
@@ -62,7 +62,7 @@ static void accept_client(void *argument) {
     struct socket *socket = calloc(1, sizeof *socket);
     client->connected = true;
     client->server_reset = !socket;
-    witness_excuse();
+    monitor_mark_may_fail();
     if (!socket)
         return;
     socket->client = client;
@@ -78,7 +78,7 @@ static void accept_client(void *argument) {
 static void on_readable(void *argument) {
     struct client *client = argument;
     struct input_room input = flow_input_room(client->flow);
-    size_t len = draw_piece(MIN(input.len, unread(client)));
+    size_t len = random_piece(MIN(input.len, unread(client)));
     if (input.len == 0)
         flow_advance(client->flow);
     else if (len == 0 || (client->aborted && one_in(2)))
@@ -96,7 +96,7 @@ void socket_offer(struct client *client) {
         offer(client->gagent, accept_client, client);
     if (!client->flow)
         return;
-    if (client->readable && (client->closed || client->said_close || unread(client) > 0))
+    if (client->readable && (client->closed || client->sent_close || unread(client) > 0))
         offer(client->gagent, on_readable, client);
     if (client->writable && (client->closed || room(client) > 0))
         offer(client->gagent, on_writable, client);

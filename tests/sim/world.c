@@ -9,7 +9,7 @@
 enum { OFFERS_MAX = 1024, STEPS_PER_TICK_MAX = 1000000, CLIENTS_DONE_MS = 90000, CLEARED_MS = 60000 };
 
 struct world world;
-uint64_t sights[SIGHT_COUNT];
+uint64_t coverage[COVERAGE_POINT_COUNT];
 
 static struct offer {
     struct node *node;
@@ -18,22 +18,22 @@ static struct offer {
 } offers[OFFERS_MAX];
 static size_t offer_count;
 
-uint64_t draw(uint64_t below) {
+uint64_t random_below(uint64_t below) {
     world.random += UINT64_C(0x9e3779b97f4a7c15);
     return hash_mix(world.random) % below;
 }
 
-size_t draw_piece(size_t len) {
+size_t random_piece(size_t len) {
     if (len == 0 || !one_in(4))
         return len;
-    return 1 + draw(one_in(2) ? len : MIN(len, 16));
+    return 1 + random_below(one_in(2) ? len : MIN(len, 16));
 }
 
-/* Session IDs decide the order of a table's copy, so they too must follow from the seed. */
+/* Session IDs decide the order of a table's copy, so they too must track_frame from the seed. */
 int __wrap_RAND_bytes(unsigned char *out, int len);
 int __wrap_RAND_bytes(unsigned char *out, int len) {
     for (int i = 0; i < len; i++)
-        out[i] = (unsigned char)draw(256);
+        out[i] = (unsigned char)random_below(256);
     return 1;
 }
 
@@ -58,7 +58,7 @@ void violation(const char *format, ...) {
     va_start(arguments, format);
     report(format, arguments);
     va_end(arguments);
-    fprintf(stderr, "to see it happen: cssl-sim %s %" PRIu64 "\n", world.short_of_memory ? "starve" : "seed",
+    fprintf(stderr, "to see it happen: cssl-sim %s %" PRIu64 "\n", world.short_of_memory ? "oom" : "seed",
             world.seed);
     _exit(1);
 }
@@ -76,7 +76,7 @@ static bool step(void) {
     backend_offer();
     if (offer_count == 0)
         return false;
-    struct offer chosen = offers[draw(offer_count)];
+    struct offer chosen = offers[random_below(offer_count)];
     world.acting = chosen.node;
     chosen.act(chosen.argument);
     if (chosen.node && !one_in(4)) /* otherwise more events share the turn */
@@ -89,8 +89,8 @@ static void run_tick(void) {
         if (steps == STEPS_PER_TICK_MAX)
             violation("the cluster spins");
         if (one_in(world.steps_per_fault))
-            fault_strike();
-        witness_excuse();
+            fault_inject();
+        monitor_mark_may_fail();
     }
     world.now_ms += SCHEDULER_TICK_MS;
     faults_tick();
@@ -101,28 +101,28 @@ static void run_tick(void) {
 static void plan(uint64_t seed) {
     world.seed = seed;
     world.random = hash_mix(seed);
-    world.now_ms = world.calm_ms = world.handshakes_safe_ms = world.all_safe_ms = 0;
+    world.now_ms = world.recovered_ms = world.handshakes_safe_ms = world.all_safe_ms = 0;
     world.serial = 0;
     memset(world.redial_ms, 0, sizeof world.redial_ms);
     list_init(&world.links);
-    list_init(&world.backend_worker);
-    world.anchor = one_in(4) ? NULL : &world.nodes[FIRST_DAGENT + draw(NODES - FIRST_DAGENT)];
-    world.exposed = one_in(3) ? (unsigned)(one_in(2) ? ~0U : draw(1U << NODES)) : 0;
-    world.link_capacity = (size_t)4096 << draw(9);
-    world.links_per_peer = 1 + (unsigned)draw(LINKS_PER_PEER_MAX);
-    world.faults_left = (unsigned)draw(13);
-    world.steps_per_fault = 20U << draw(6);
-    nodes_plan(world.anchor || one_in(2));
-    world.settings = (struct dispatcher_settings){ .balance = (enum agent_balance)draw(3),
+    list_init(&world.upstreams);
+    world.survivor = one_in(4) ? NULL : &world.nodes[FIRST_DAGENT + random_below(NODES - FIRST_DAGENT)];
+    world.exposed = one_in(3) ? (unsigned)(one_in(2) ? ~0U : random_below(1U << NODES)) : 0;
+    world.link_capacity = (size_t)4096 << random_below(9);
+    world.links_per_peer = 1 + (unsigned)random_below(LINKS_PER_PEER_MAX);
+    world.faults_left = (unsigned)random_below(13);
+    world.steps_per_fault = 20U << random_below(6);
+    nodes_plan(world.survivor || one_in(2));
+    world.settings = (struct dispatcher_settings){ .balance = (enum agent_balance)random_below(3),
                                                    .session_lease = world.config->cluster.session_lease,
                                                    .buffered_max = world.config->cluster.max_buffered };
-    if (!world.anchor && one_in(8)) {
+    if (!world.survivor && one_in(8)) {
         world.settings.buffered_max = 64 * KIB;
         world.all_safe_ms = UINT64_MAX;
     }
     if (world.short_of_memory)
         world.all_safe_ms = UINT64_MAX;
-    witness_begin();
+    monitor_reset();
     clients_plan();
 }
 
@@ -130,7 +130,7 @@ static bool cleared(void) {
     for (size_t i = 0; i < NODES; i++)
         if (!node_idle(&world.nodes[i]))
             return false;
-    return list_empty(&world.backend_worker);
+    return list_empty(&world.upstreams);
 }
 
 static void check_gauges(void) {
@@ -156,7 +156,7 @@ void world_run(uint64_t seed) {
         if (world.now_ms > deadline_ms)
             violation("the tables do not return to empty");
     check_gauges();
-    clients_judge();
+    clients_check_delivery();
     for (size_t i = 0; i < NODES; i++)
         node_stop(&world.nodes[i]);
     links_free();
