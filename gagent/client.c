@@ -1,4 +1,4 @@
-/* A client's socket: the shell round a flow. */
+/* A client's socket: the I/O around a flow. */
 #include "gagent/core/client.h"
 
 #include <stdlib.h>
@@ -25,6 +25,12 @@ static struct client *client_of(const struct flow *flow) {
 
 int client_socket(const struct flow *flow) {
     return client_of(flow)->fd;
+}
+
+/* While this is on, the kernel resets the client if the process dies. A FIN would look like the clean end of
+ * a close-delimited response to a client that does not insist on close_notify. */
+static void set_reset_on_close(int fd, bool on) {
+    (void)setsockopt(fd, SOL_SOCKET, SO_LINGER, &(struct linger){ .l_onoff = on }, sizeof(struct linger));
 }
 
 static void on_readable(evutil_socket_t fd, short what UNUSED, void *argument) {
@@ -87,10 +93,9 @@ void client_close(struct flow *flow, bool reset) {
     event_del(&client->readable);
     if (client->writable)
         event_free(client->writable);
-    if (reset)
-        socket_reset(client->fd);
-    else
-        close(client->fd);
+    if (!reset)
+        set_reset_on_close(client->fd, false);
+    close(client->fd);
     admission_leave_address(client->owner->admission, client->address);
     admission_leave(client->owner->admission);
     free(client);
@@ -101,12 +106,13 @@ static struct flow *client_new(struct gagent_worker *self, struct listener_setti
     struct client *client = calloc(1, sizeof *client);
     if (!client || !admission_enter(self->admission, inherited)) {
         free(client);
-        if (inherited) /* its predecessor may yet go on with it */
+        if (inherited) /* if the upgrade fails, the predecessor goes on serving it */
             close(fd);
         else
             socket_reset(fd);
         return NULL;
     }
+    set_reset_on_close(fd, true);
     client->owner = self;
     client->fd = fd;
     client->inherited = inherited;

@@ -6,6 +6,8 @@
 #include "common/tls/export.h"
 #include "common/wire/messages.h"
 
+enum { BEAT_MS = 250 };
+
 enum link_state {
     LINK_CONNECTING, /* waits for the TCP connection */
     LINK_SECURING,   /* in the TLS handshake */
@@ -28,12 +30,16 @@ struct link {
     struct deferred flush;
     struct timer beat;
     unsigned silent_beats, unused_beats;
+    unsigned excused_beats; /* of the silent ones, those in which no other peer of its role answered either */
+    uint64_t read_at_ms;
+    bool given_up;        /* it ends with a reset, so that the kernel does not deliver its queue late */
     bool unauthenticated; /* counted in the host's `unauthenticated` */
     bool introduced;      /* the handler has accepted the channel */
     link_watcher *watcher;
     void *watcher_context;
     struct ring_pair *shared; /* or NULL */
     int shared_fd;
+    uint64_t trimmed_at; /* the position in the ring when its pages were last given back */
     bool awaits_memory;
     struct buffer ring_copy;
     SSL *ssl; /* only while securing */
@@ -53,12 +59,21 @@ void link_want_write(struct link *link);
 /* Seals what is queued, so that later frames may use another framing. */
 bool link_pack(struct link *link);
 
+/* heartbeat.c */
+void heartbeat_send(struct link *link);
+void heartbeat_on_timer(struct timer *timer);
+bool heartbeat_on_frame(struct link *link, const struct frame *frame);
+/* Any byte shows that the peer is alive. */
+void heartbeat_note_input(struct link *link);
+
 /* shared_ring.c */
 void shared_ring_begin(struct link *link);
 /* As recv, for the first bytes after shared_ring_begin has set `awaits_memory`. */
 ssize_t shared_ring_receive(struct link *link, uint8_t *room, size_t len);
 /* Owns the descriptor from here on, even if it fails. */
 bool shared_ring_map(struct link *link, int fd);
+/* Gives the pages of our direction back to the kernel, if the peer has read all. */
+void shared_ring_trim(struct link *link);
 void shared_ring_end(struct link *link);
 
 /* authentication.c: from a connected socket to a known peer. */

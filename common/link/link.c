@@ -1,25 +1,28 @@
-/* A link's socket: reading, one write per loop turn, heartbeats, and closing. */
+/* A link's socket: reading, one write per loop turn, and closing. */
+#include <netinet/tcp.h>
+#include <poll.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "common/base/clock.h"
 #include "common/base/log.h"
 #include "common/base/metrics.h"
 #include "common/link/internal.h"
 #include "common/net/socket.h"
 
+#ifndef TCP_RTO_MAX_MS
+#define TCP_RTO_MAX_MS 44
+#endif
+
 enum {
-    BEAT_MS = 250,
-    SUSPECT_AFTER_BEATS = 4,
-    DEAD_AFTER_BEATS = 8,
-    /* The side that dialled decides on failover; the other only has to clean up. */
-    ABANDONED_AFTER_BEATS = 60,
-    UNAUTHENTICATED_BEATS = 20,
-    RETIRED_UNUSED_BEATS = 4,
     UNAUTHENTICATED_MAX = 256,
     LINKS_PER_THREAD_MAX = 4096,
-    SOCKET_BUFFER = 4 << 20,
+    UNIX_SOCKET_BUFFER = 4 << 20,
+    KERNEL_QUEUE_MAX = 128 * 1024,
+    RETRANSMIT_PAUSE_MAX_MS = 1000,
+    STALL_MS = 3 * BEAT_MS,
 };
 
 DEFINE_COUNTER(links_refused, "cssl_links_refused_total", "",
@@ -86,7 +89,10 @@ void link_free(struct link *link) {
     buffer_free(&link->ring_copy);
     framing_free(&link->framing);
     buffer_free(&link->channel.out);
-    close(link->fd);
+    if (link->given_up)
+        socket_reset(link->fd);
+    else
+        close(link->fd);
     OPENSSL_cleanse(link, sizeof *link);
     free(link);
 }
@@ -184,35 +190,13 @@ static void wake(struct channel *channel) {
     deferred_schedule(&link->host->loop->scheduler, &link->flush);
 }
 
-static void report_peer_change(struct link *link) {
-    if (link->watcher)
-        link->watcher(link->watcher_context, link, NULL);
-    if (link->host->handler->on_peer_change)
-        link->host->handler->on_peer_change(link->host->context, &link->channel);
-}
-
-static bool on_heartbeat(struct link *link, const struct frame *frame) {
-    struct msg_heartbeat heartbeat;
-    if (!msg_heartbeat_decode(frame->fields, &heartbeat))
-        return false;
-    struct peer *peer = &link->channel.peer;
-    bool changed = peer->duty != heartbeat.duty;
-    peer->duty = heartbeat.duty;
-    peer->features = heartbeat.features;
-    peer->busy_permille = MIN(heartbeat.busy_permille, 1000);
-    peer->carrying = heartbeat.carrying;
-    if (changed)
-        report_peer_change(link);
-    return true;
-}
-
 static void deliver(struct link *link, const struct frame *frame) {
     struct link_host *host = link->host;
     if (link->state == LINK_HELLO)
         authentication_on_frame(link, frame);
     else if (!channel_admit(&link->channel, host->self->role, frame))
         return;
-    else if (!(frame->type == MSG_HEARTBEAT ? on_heartbeat(link, frame)
+    else if (!(frame->type == MSG_HEARTBEAT ? heartbeat_on_frame(link, frame)
                                             : host->handler->on_frame(host->context, &link->channel, frame)))
         link_fail(link, "it sent a malformed message of type %u", frame->type);
 }
@@ -261,7 +245,22 @@ static void deliver_all(struct link *link) {
     }
 }
 
+/* A DAgent that wakes from a stall may find requests in its socket that the GAgent has since answered with
+ * 502 or sent elsewhere. The kernel delivers those before it reports the close, so ask about the close first.
+ */
+static bool closed_during_stall(struct link *link) {
+    if (link->state != LINK_OPEN || link->channel.peer.role != ROLE_GAGENT || link->channel.dialled)
+        return false;
+    uint64_t now_ms = clock_monotonic_ms(), last_ms = link->read_at_ms;
+    link->read_at_ms = now_ms;
+    return now_ms - last_ms > STALL_MS && poll(&(struct pollfd){ link->fd, POLLRDHUP, 0 }, 1, 0) > 0;
+}
+
 static void receive(struct link *link) {
+    if (closed_during_stall(link)) {
+        link_fail(link, "it gave the link up while we were stalled");
+        return;
+    }
     size_t room_len;
     uint8_t *room = framing_room(&link->framing, &room_len);
     ssize_t got = !room                 ? -1
@@ -274,11 +273,7 @@ static void receive(struct link *link) {
     }
     buffer_commit(&link->framing.wire_in, (size_t)got);
     if (link->state == LINK_OPEN)
-        link->silent_beats = 0;
-    if (link->channel.peer.suspect) {
-        link->channel.peer.suspect = false;
-        report_peer_change(link);
-    }
+        heartbeat_note_input(link);
     deliver_all(link);
 }
 
@@ -302,35 +297,20 @@ static void on_socket(evutil_socket_t fd, short what, void *argument) {
         receive(link);
 }
 
-static void send_heartbeat(struct link *link) {
-    const struct link_self *self = link->host->self;
-    struct msg_heartbeat heartbeat = { self->duty, self->busy_permille, self->carrying, FEATURES_OWN };
-    msg_heartbeat_send(&link->channel, &heartbeat, NO_PAYLOAD);
+static void set_option(const struct link *link, int level, int name, int value) {
+    (void)setsockopt(link->fd, level, name, &value, sizeof value);
 }
 
-static unsigned timeout_in_beats(const struct link *link) {
-    if (link->state != LINK_OPEN)
-        return link->channel.dialled ? DEAD_AFTER_BEATS : UNAUTHENTICATED_BEATS;
-    bool decides = link->channel.dialled && !link->channel.indispensable && !link->channel.peer.upgrade_peer;
-    return decides ? DEAD_AFTER_BEATS : ABANDONED_AFTER_BEATS;
-}
-
-static void on_beat(struct timer *timer) {
-    struct link *link = CONTAINER_OF(timer, struct link, beat);
-    struct channel *channel = &link->channel;
-    timer_repeat(&link->host->loop->scheduler, timer, BEAT_MS);
-    if (++link->silent_beats > timeout_in_beats(link))
-        link_fail(link, "no answer for %u ms", (link->silent_beats - 1) * BEAT_MS);
-    if (link->state != LINK_OPEN)
+static void tune_socket(const struct link *link) {
+    if (link->address.any.sa_family == AF_UNIX) { /* TCP sizes its buffers by itself */
+        set_option(link, SOL_SOCKET, SO_SNDBUF, UNIX_SOCKET_BUFFER);
         return;
-    send_heartbeat(link);
-    if (link->silent_beats > SUSPECT_AFTER_BEATS && !channel->peer.suspect) {
-        channel->peer.suspect = true;
-        report_peer_change(link);
     }
-    link->unused_beats = channel->retired && channel->streams == 0 ? link->unused_beats + 1 : 0;
-    if (link->unused_beats > RETIRED_UNUSED_BEATS)
-        link_fail(link, "it is retired");
+    /* What the kernel has taken can no longer be overtaken, so it gets little beyond what is in flight. */
+    set_option(link, IPPROTO_TCP, TCP_NOTSENT_LOWAT, KERNEL_QUEUE_MAX);
+    /* From Linux 6.15 on. Otherwise the pauses between retransmissions double, and a link may need as long
+     * to recover as the outage lasted. */
+    set_option(link, IPPROTO_TCP, TCP_RTO_MAX_MS, RETRANSMIT_PAUSE_MAX_MS);
 }
 
 struct link *link_new(int fd, const struct address *address, enum link_state state) {
@@ -345,9 +325,8 @@ struct link *link_new(int fd, const struct address *address, enum link_state sta
     link->link_index = LINK_INDEX_CONTROL;
     link->channel.wake = wake;
     link->flush.run = flush;
-    link->beat.fire = on_beat;
-    if (address->any.sa_family == AF_UNIX) /* TCP sizes its buffers by itself */
-        (void)setsockopt(fd, SOL_SOCKET, SO_SNDBUF, &(int){ SOCKET_BUFFER }, sizeof(int));
+    link->beat.fire = heartbeat_on_timer;
+    tune_socket(link);
     return link;
 }
 
@@ -385,7 +364,7 @@ void link_open(struct link *link) {
             link_fail(link, "it is this agent itself");
         return;
     }
-    send_heartbeat(link); /* the duty may have changed since the hello */
+    heartbeat_send(link); /* the duty may have changed since the hello */
     link->introduced = host->handler->on_open(host->context, channel);
     if (!link->introduced)
         link_fail(link, "this agent has no use for it, or no memory");
@@ -466,7 +445,7 @@ void link_host_each(const struct link_host *host, void (*visit)(struct channel *
 
 static void refresh(struct channel *channel, void *context UNUSED) {
     if (!authentication_refuse_revoked(link_of(channel)))
-        send_heartbeat(link_of(channel));
+        heartbeat_send(link_of(channel));
 }
 
 void link_host_refresh(struct link_host *host) {

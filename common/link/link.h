@@ -8,6 +8,9 @@
 #include "common/trust/ledger.h"
 #include "common/wire/channel.h"
 
+/* How long peers keep the links and sessions of a GAgent whose process is paused, as in an upgrade. */
+enum { GAGENT_PAUSE_MAX_MS = 120 * 1000 };
+
 struct link_self { /* what this process tells its peers; all threads share it */
     char name[NODE_NAME_SIZE];
     enum role role;

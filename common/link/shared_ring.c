@@ -42,6 +42,16 @@ void shared_ring_end(struct link *link) {
     close(link->shared_fd);
 }
 
+void shared_ring_trim(struct link *link) {
+    const struct ring_end *ring = &link->channel.ring;
+    if (!link->shared || ring->written == link->trimmed_at || !ring_is_empty(ring))
+        return;
+    link->trimmed_at = ring->written;
+    (void)madvise(ring->out->bytes, RING_SIZE, MADV_REMOVE);
+    buffer_free(&link->ring_copy);
+    buffer_trim(&link->channel.out);
+}
+
 void shared_ring_begin(struct link *link) {
     if (!may_share(link))
         return;

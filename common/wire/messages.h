@@ -17,6 +17,7 @@ enum { PROTOCOL_VERSION = 1, PROTOCOL_VERSION_OLDEST = 1 };
  * its upgrade. */
 enum feature {
     FEATURE_CHECKPOINTS = 1 << 0, /* a GAgent keeps a protocol's sealed state, and a DAgent resumes from it */
+    FEATURE_ADAPTIVE_WINDOWS = 1 << 8, /* credit may exceed WINDOW, and may be revoked */
     FEATURES_OWN = 0,
 };
 
@@ -34,6 +35,8 @@ enum feature {
     X(command,           COMMAND,            4,      OPERATORS, AGENTS) \
     X(reply,             REPLY,              5,      AGENTS,    OPERATORS) \
     X(node_role,         NODE_ROLE,          6,      GAGENTS,   HAGENTS | DAGENTS) \
+    X(bulk_order,        BULK_ORDER,         12,     GAGENTS | DAGENTS, GAGENTS | DAGENTS) \
+    X(bulk_wait,         BULK_WAIT,          13,     GAGENTS | DAGENTS, GAGENTS | DAGENTS) \
     X(handshake_begin,   HANDSHAKE_BEGIN,    16,     GAGENTS,   HAGENTS) \
     X(handshake_up,      HANDSHAKE_UP,       17,     GAGENTS,   HAGENTS) \
     X(handshake_abort,   HANDSHAKE_ABORT,    18,     GAGENTS,   HAGENTS) \
@@ -52,14 +55,25 @@ enum feature {
     X(records_up,        RECORDS_UP,         49,     GAGENTS,   DAGENTS) \
     X(request,           REQUEST,            50,     GAGENTS,   DAGENTS) \
     X(credit,            CREDIT,             51,     GAGENTS | DAGENTS, GAGENTS | DAGENTS) \
+    X(revoke_credit,     REVOKE_CREDIT,      60,     GAGENTS | DAGENTS, GAGENTS | DAGENTS) \
     X(records_down,      RECORDS_DOWN,       52,     DAGENTS,   GAGENTS) \
     X(answer,            ANSWER,             53,     DAGENTS,   GAGENTS)
 
-/* Opens every link, in both directions. `link_index` picks the acceptor's thread. */
+/* Opens every link, in both directions. `link_index` picks the acceptor's thread. `bulk_of`: 0, or the
+ * acceptor's `link_id` of the link whose bulk link this is. */
 #define HELLO_FIELDS(X) \
     X(u16, version) X(u16, oldest_version) X(u8, role) X(blob, name) X(u64, instance) X(u64, owner_seed) \
-    X(u16, workers) X(u16, link_index) X(u8, framing) X(u8, duty) X(optional_u32, features)
-#define HEARTBEAT_FIELDS(X) X(u8, duty) X(u16, busy_permille) X(u32, carrying) X(optional_u32, features)
+    X(u16, workers) X(u16, link_index) X(u8, framing) X(u8, duty) X(optional_u32, features) \
+    X(optional_u64, bulk_of)
+/* `link_id`: the sender's number for this link if it accepts a bulk link for it, or 0. `clock_us`: the sender's clock.
+ * `echo_us`: the last `clock_us` that it has received, plus the time since, which yields the round trip. */
+#define HEARTBEAT_FIELDS(X) \
+    X(u8, duty) X(u16, busy_permille) X(u32, carrying) X(optional_u32, features) \
+    X(optional_u64, link_id) X(optional_u64, clock_us) X(optional_u64, echo_us)
+/* These two keep a stream's frames in order across a link and its bulk link; see bulk.h. The first travels on the main
+ * link. `delivered`: how many frames of the bulk link its sender has taken. */
+#define BULK_ORDER_FIELDS(X) X(u64, mark) X(u64, delivered)
+#define BULK_WAIT_FIELDS(X) X(u64, mark)
 /* Payload: statements that the operator signed. */
 #define LEDGER_FIELDS(X) X(u8, format)
 /* Payload of both: a JSON object. */
@@ -76,9 +90,11 @@ enum feature {
 /* Payload: records. `tls13`: from now on, application-data records may belong to the handshake. */
 #define HANDSHAKE_DOWN_FIELDS(X) X(u64, stream) X(flag, tls13)
 /* The paper's MSG_SSL_ID. Payload: the last records. `consumed` counts bytes from the stream's first.
- * `replicas`: 64-bit hashes of DAgents' names, or none for all. `movable`: the session will speak HTTP/1. */
+ * `replicas`: 64-bit hashes of DAgents' names, or none for all. `movable`: the session will speak HTTP/1.
+ * `pushed_to`: the hashes of the DAgents that the HAgent could reach with the session, or none if unknown. */
 #define HANDSHAKE_DONE_FIELDS(X) \
-    X(u64, stream) X(session_id, id) X(u32, consumed) X(cursor, cursor) X(blob, replicas) X(flag, movable)
+    X(u64, stream) X(session_id, id) X(u32, consumed) X(cursor, cursor) X(blob, replicas) X(flag, movable) \
+    X(optional_blob, pushed_to)
 /* Payload: records, such as an alert. `retry`: nothing was answered, and another HAgent may do better. */
 #define HANDSHAKE_FAILED_FIELDS(X) X(u64, stream) X(flag, retry)
 /* Times are relative, so that clocks need not agree. `maker`: the hash of that HAgent's name. */
@@ -113,6 +129,8 @@ enum feature {
 /* `successor`: with REQUEST_DETACH, the instance at which the GAgent could attach a relay, or 0. */
 #define REQUEST_FIELDS(X) X(u64, stream) X(u8, kind) X(u64, successor)
 #define CREDIT_FIELDS(X) X(u64, stream) X(u32, bytes)
+/* Takes credit back, because the window has shrunk. */
+#define REVOKE_CREDIT_FIELDS(X) X(u64, stream) X(u32, bytes)
 /* Payload: records. The cursor is where the session stands behind them. */
 #define RECORDS_DOWN_FIELDS(X) X(u64, stream) X(u8, then) X(cursor, cursor)
 #define ANSWER_FIELDS(X) X(u64, stream) X(u8, kind) X(cursor, cursor)

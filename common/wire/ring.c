@@ -6,11 +6,19 @@ void ring_end_init(struct ring_end *end, struct ring_pair *pair, bool dialler) {
     end->in->is_read = true;
 }
 
+static uint64_t oldest_unreleased(const struct ring_end *end) {
+    uint64_t released = atomic_load_explicit(&end->out->released, memory_order_acquire);
+    return MIN(MAX(released, end->skipped_to), end->written);
+}
+
+bool ring_is_empty(const struct ring_end *end) {
+    return oldest_unreleased(end) == end->written;
+}
+
 uint8_t *ring_reserve(struct ring_end *end, size_t len) {
     if (!end->out || !end->out->is_read)
         return NULL;
-    uint64_t oldest = MIN(
-        MAX(atomic_load_explicit(&end->out->released, memory_order_acquire), end->skipped_to), end->written);
+    uint64_t oldest = oldest_unreleased(end);
     uint64_t next_lap = (end->written + RING_SIZE - 1) / RING_SIZE * RING_SIZE;
     if (oldest == end->written) /* an empty ring starts over, in memory that is still in the cache */
         oldest = end->skipped_to = end->written = next_lap;

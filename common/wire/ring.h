@@ -29,6 +29,8 @@ struct ring_end { /* all zeroes if there is no shared memory */
 
 void ring_end_init(struct ring_end *end, struct ring_pair *pair, bool dialler);
 
+/* Whether the peer has released all that we have written. */
+bool ring_is_empty(const struct ring_end *end);
 /* Room for `len` bytes in one piece, or NULL. */
 uint8_t *ring_reserve(struct ring_end *end, size_t len);
 /* Takes `len` bytes of that room, and writes their place for the peer. */
