@@ -24,8 +24,9 @@ dev_deploy() {
 dev_openssl() {
     local prefix=$PWD/build/conda
     command -v micromamba >/dev/null || fail "this needs micromamba; see https://mamba.readthedocs.io"
-    install_packages "${BUILD_PACKAGES[@]}" "${TEST_PACKAGES[@]}"
+    install_packages "${BUILD_PACKAGES[@]}" "${UNIT_PACKAGES[@]}" "${TEST_PACKAGES[@]}"
     install_python
+    [[ -n ${CSSL_RELEASE:-} ]] || build_release build/release
     say "Installing conda-forge's newest OpenSSL into build/conda"
     micromamba create -y -q -p "$prefix" --override-channels -c conda-forge openssl
     "$prefix/bin/openssl" version

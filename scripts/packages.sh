@@ -5,6 +5,7 @@
 BUILD_PACKAGES=(gcc libc6-dev cmake ninja-build 'pkgconf|pkg-config'
     libssl-dev libevent-dev libjansson-dev libnghttp2-dev)
 DEMO_PACKAGES=(curl wrk nginx iproute2)
+UNIT_PACKAGES=(libcmocka-dev spin)
 FUZZ_PACKAGES=(libcmocka-dev clang 'libclang-rt-dev|clang' llvm)
 TEST_PACKAGES=(libcmocka-dev curl openssl gnutls-bin wrk httperf nginx haproxy nghttp2-client chromium
     'promtool|prometheus' iproute2 nftables libfaketime libnginx-mod-stream systemd man-db)

@@ -1,0 +1,23 @@
+# The Promela models of tests/model. Each must hold, and must fail as soon as one of its fences is taken out.
+if(CSSL_SANITIZE) # none of our C code is involved
+  return()
+endif()
+
+# The fences after NONCES guard against a nonce that is seen twice, and those after REQUESTS against a repeated request.
+function(spin_model name)
+  cmake_parse_arguments(fences "" "" "NONCES;REQUESTS" ${ARGN})
+  set(check ${PROJECT_SOURCE_DIR}/tests/model/check.sh ${PROJECT_SOURCE_DIR}/tests/model/${name}.pml)
+  add_test(NAME sim_model_${name} COMMAND ${check})
+  foreach(fence ${fences_NONCES})
+    add_test(NAME sim_model_without_${fence} COMMAND ${check} ${fence} seen)
+  endforeach()
+  foreach(fence ${fences_REQUESTS})
+    add_test(NAME sim_model_without_${fence} COMMAND ${check} ${fence} executed)
+  endforeach()
+endfunction()
+
+spin_model(failover
+           NONCES output_fence link_fence whole_frames exposure_fence stop_at_detach
+                  first_record_sealed update_after_loss confirmed_generation update_stays_owed
+           REQUESTS replay_mark lasting_mark replay_fence open_streams)
+spin_model(sole_replica NONCES write_fence REQUESTS read_fence claim_fence)
