@@ -1,12 +1,10 @@
 #include "dagent/http1/body_reader.h"
 
-#include "common/base/metrics.h"
 #include "dagent/proxy/syntax.h"
 
-DEFINE_LIMIT_COUNTER(too_long_lines, "chunk_line")
-
-struct body_reader body_reader_of(enum body_framing framing, uint64_t length, uint32_t trailers_limit) {
-    struct body_reader reader = { .trailers.limit = trailers_limit, .phase = BODY_DONE };
+struct body_reader body_reader_of(enum body_framing framing, uint64_t length, uint32_t trailers_limit,
+                                  enum sender sender) {
+    struct body_reader reader = { .trailers.limit = trailers_limit, .phase = BODY_DONE, .sender = sender };
     if (framing == FRAMING_STREAM) {
         reader.phase = CHUNK_SIZE;
     } else if (framing == FRAMING_CLOSE) {
@@ -35,23 +33,21 @@ static enum parse_result read_chunk_size(struct body_reader *reader, struct byte
     const uint8_t *end = in->len > 0 ? memchr(in->at, '\n', MIN(in->len, CHUNK_LINE_MAX)) : NULL;
     if (!end && in->len < CHUNK_LINE_MAX)
         return PARSE_NEED_MORE;
-    if (!end) {
-        metric_add(&too_long_lines, 1);
-        return PARSE_MALFORMED;
-    }
+    if (!end)
+        return PARSE_CHUNK_LINE_TOO_LONG;
     if (end == in->at || end[-1] != '\r')
-        return PARSE_MALFORMED;
+        return PARSE_BAD_CHUNK;
     struct bytes line = bytes_of(in->at, (size_t)(end - 1 - in->at));
     uint64_t size = 0;
     size_t digits = 0;
     for (; digits < line.len && char_hex_value(line.at[digits]) >= 0; digits++) {
         if (size > INT64_MAX / 16)
-            return PARSE_MALFORMED;
+            return PARSE_BAD_CHUNK;
         size = size * 16 + (uint64_t)char_hex_value(line.at[digits]);
     }
     struct bytes extensions = blanks_trim(bytes_after(line, digits));
     if (digits == 0 || (extensions.len > 0 && extensions.at[0] != ';') || span_value(line) < line.len)
-        return PARSE_MALFORMED;
+        return PARSE_BAD_CHUNK;
     *in = bytes_after(*in, line.len + 2);
     reader->left = size;
     reader->phase = size > 0 ? CHUNK_DATA : CHUNK_TRAILERS;
@@ -61,7 +57,7 @@ static enum parse_result read_chunk_size(struct body_reader *reader, struct byte
 static enum parse_result read_chunk_end(struct body_reader *reader, struct bytes *in) {
     struct bytes end = bytes_first(*in, 2);
     if (!bytes_equal(end, bytes_first(BYTES_LITERAL("\r\n"), end.len)))
-        return PARSE_MALFORMED;
+        return PARSE_BAD_CHUNK;
     if (end.len < 2)
         return PARSE_NEED_MORE;
     *in = bytes_after(*in, 2);
@@ -71,7 +67,7 @@ static enum parse_result read_chunk_end(struct body_reader *reader, struct bytes
 
 static enum parse_result read_trailers(struct body_reader *reader, struct bytes *in, struct fields *trailers,
                                        struct body *body) {
-    enum parse_result result = trailers_parse(in, &reader->trailers, trailers);
+    enum parse_result result = trailers_parse(in, &reader->trailers, reader->sender, trailers);
     if (result == PARSE_OK) {
         reader->phase = BODY_DONE;
         body->trailers = trailers->count > 0 ? trailers : NULL;

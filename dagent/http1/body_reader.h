@@ -3,7 +3,7 @@
 
 #include "dagent/http1/parser.h"
 
-enum { CHUNK_LINE_MAX = 1024 };
+enum { CHUNK_LINE_MAX = 4096 };
 
 enum body_phase {
     BODY_DONE,
@@ -19,12 +19,14 @@ struct body_reader {
     uint64_t left; /* of the body, or of the current chunk */
     struct head_search trailers;
     enum body_phase phase;
+    enum sender sender;
 };
 
-struct body_reader body_reader_of(enum body_framing framing, uint64_t length, uint32_t trailers_limit);
+struct body_reader body_reader_of(enum body_framing framing, uint64_t length, uint32_t trailers_limit,
+                                  enum sender sender);
 
-/* Takes the next stretch off the front of `in`. PARSE_OK: it is the last, or more of `in` can be read at
- * once. PARSE_NEED_MORE: what is left of `in` must be offered again, with more behind it. Both may yield
+/* Takes the next piece off the front of `in`. PARSE_OK: it is the last, or more of `in` can be read at
+ * once. PARSE_NEED_MORE: what is left of `in` must be offered again, with more after it. Both may yield
  * content. */
 enum parse_result body_read(struct body_reader *reader, struct bytes *in, struct fields *trailers,
                             struct body *body);

@@ -10,7 +10,7 @@
 
 enum {
     WAITING_INPUT_MAX = 16 * 1024, /* with more pipelined input than this, the client gets no credit */
-    READ_MIN = 16 * 1024,          /* rather overdraw the client stream than read crumbs from the backend */
+    READ_MIN = 16 * 1024, /* it is cheaper to pass the client's room a little than to make smaller reads */
 };
 
 enum reading { READING_HEAD, READING_BODY, READING_DONE, READING_FAILED };
@@ -25,19 +25,17 @@ struct http1_connection { /* all that an idle connection costs */
     bool input_ended, paused, closed;
 };
 
-struct transaction { /* one request's turn on the connection */
-    struct exchange exchange;
+struct transaction { /* one request and its response */
+    struct exchange *exchange;
+    const struct exchange_progress *progress;
     struct http1_connection *client;
     struct timer timer; /* for the head; and once the client is gone, for the requests that it left waiting */
     struct head_search search;
     struct body_reader reader;
     enum reading reading;
-    bool replayed, keep_alive, chunked;
+    enum http_version version;
+    bool replayed, keep_alive, chunked, offers_upgrade;
 };
-
-static struct transaction *transaction_of(struct exchange *exchange) {
-    return CONTAINER_OF(exchange, struct transaction, exchange);
-}
 
 static struct scheduler *client_scheduler(const struct http1_connection *client) {
     return client_stream_context(client->stream)->scheduler;
@@ -64,7 +62,7 @@ static void client_end_transaction(struct http1_connection *client, enum outcome
         return;
     client->transaction = NULL;
     timer_cancel(&transaction->timer);
-    exchange_end(&transaction->exchange, otherwise);
+    exchange_end(transaction->exchange, otherwise);
     free(transaction);
 }
 
@@ -109,19 +107,17 @@ static enum write_end transaction_after_response(struct transaction *transaction
 
 static void transaction_serialize_head(struct transaction *transaction, struct serializer *out,
                                        const struct response *head) {
-    const struct exchange *exchange = &transaction->exchange;
-    transaction->chunked = head->framing == FRAMING_STREAM && exchange->version == HTTP_11;
-    bool ends_by_close =
-        head->framing == FRAMING_CLOSE || (head->framing == FRAMING_STREAM && !transaction->chunked);
-    if (ends_by_close || outcomes[exchange->outcome].closes ||
-        (transaction->reading != READING_DONE && exchange->request_unwanted))
+    transaction->chunked = head->framing == FRAMING_STREAM && transaction->version == HTTP_11;
+    bool ends_by_close = head->framing == FRAMING_STREAM && !transaction->chunked;
+    if (ends_by_close || outcomes[transaction->progress->outcome].closes ||
+        (transaction->reading != READING_DONE && transaction->progress->request_unwanted))
         transaction->keep_alive = false;
-    enum persistence kept = exchange->version == HTTP_10 ? PERSIST_KEEP_ALIVE : PERSIST_UNSAID;
+    enum persistence kept = transaction->version == HTTP_10 ? PERSIST_KEEP_ALIVE : PERSIST_UNSAID;
     serialize_response(out, head, transaction->chunked, transaction->keep_alive ? kept : PERSIST_CLOSE);
 }
 
-static void on_response(struct exchange *exchange, const struct response *head, const struct body *body) {
-    struct transaction *transaction = transaction_of(exchange);
+static void on_response(void *owner, const struct response *head, const struct body *body) {
+    struct transaction *transaction = owner;
     struct http1_connection *client = transaction->client;
     struct serializer out;
     serializer_init(&out);
@@ -132,7 +128,7 @@ static void on_response(struct exchange *exchange, const struct response *head, 
         client_write(client, &out, WRITE_MORE);
         return;
     }
-    bool upload_goes_on = transaction->reading == READING_BODY && !exchange->request_unwanted;
+    bool upload_goes_on = transaction->reading == READING_BODY && !transaction->progress->request_unwanted;
     if (transaction->reading == READING_BODY && !upload_goes_on)
         transaction->keep_alive = false;
     enum write_end then = upload_goes_on ? WRITE_MORE : transaction_after_response(transaction);
@@ -149,18 +145,19 @@ static void on_response(struct exchange *exchange, const struct response *head, 
         deferred_schedule(client_scheduler(client), &client->advance);
 }
 
-static void on_interim(struct exchange *exchange, const struct response *head) {
-    if (exchange->version == HTTP_10) /* RFC 9110, 15.2 */
+static void on_interim(void *owner, const struct response *head) {
+    struct transaction *transaction = owner;
+    if (transaction->version == HTTP_10) /* RFC 9110, 15.2 */
         return;
     struct serializer out;
     serializer_init(&out);
     serialize_response(&out, head, false, PERSIST_UNSAID);
-    client_write(transaction_of(exchange)->client, &out, WRITE_MORE);
+    client_write(transaction->client, &out, WRITE_MORE);
 }
 
-static void on_switch(struct exchange *exchange, const struct response *head, struct bytes rest,
+static void on_switch(void *owner, const struct response *head, struct bytes rest,
                       struct upstream *upstream) {
-    struct http1_connection *client = transaction_of(exchange)->client;
+    struct http1_connection *client = ((struct transaction *)owner)->client;
     struct body first;
     body_clear(&first, false);
     body_add(&first, rest);
@@ -173,7 +170,8 @@ static void on_switch(struct exchange *exchange, const struct response *head, st
     if (early.len > 0)
         upstream_write(upstream, &early, 1);
     const enum input_end *input_end = client->input_ended ? &client->input_end : NULL;
-    if (!client->closed && relay_take_over(client->stream, upstream, exchange->backend, input_end)) {
+    if (!client->closed && relay_take_over(client->stream, upstream,
+                                           exchange_backend(client->transaction->exchange), input_end)) {
         client_free(client);
         return;
     }
@@ -181,17 +179,17 @@ static void on_switch(struct exchange *exchange, const struct response *head, st
     client_close(client, false);
 }
 
-static size_t on_exchange_room(struct exchange *exchange) {
-    return client_room(transaction_of(exchange)->client);
+static size_t on_exchange_room(void *owner) {
+    return client_room(((struct transaction *)owner)->client);
 }
 
-static void on_drained(struct exchange *exchange) {
-    struct http1_connection *client = transaction_of(exchange)->client;
+static void on_drained(void *owner) {
+    struct http1_connection *client = ((struct transaction *)owner)->client;
     deferred_schedule(client_scheduler(client), &client->advance);
 }
 
-static void on_cut(struct exchange *exchange) {
-    client_close(transaction_of(exchange)->client, false);
+static void on_cut(void *owner, enum reset_code code UNUSED) {
+    client_close(((struct transaction *)owner)->client, false);
 }
 
 static const struct front http1_front = { .room = on_exchange_room,
@@ -201,12 +199,16 @@ static const struct front http1_front = { .room = on_exchange_room,
                                           .on_drained = on_drained,
                                           .on_cut = on_cut };
 
-static void transaction_fail(struct transaction *transaction, enum outcome outcome) {
+static void transaction_stop_reading(struct transaction *transaction) {
     transaction->reading = READING_FAILED;
     timer_cancel(&transaction->timer);
-    exchange_fail(&transaction->exchange, outcome);
-    if (transaction->exchange.response_done)
+    if (transaction->progress->response_done)
         client_close(transaction->client, true);
+}
+
+static void transaction_fail(struct transaction *transaction, enum outcome outcome) {
+    exchange_fail(transaction->exchange, outcome);
+    transaction_stop_reading(transaction);
 }
 
 static void on_transaction_timeout(struct timer *timer) {
@@ -220,29 +222,33 @@ static void on_transaction_timeout(struct timer *timer) {
 static void transaction_start_timer(struct transaction *transaction) {
     if (!timer_armed(&transaction->timer))
         timer_set(client_scheduler(transaction->client), &transaction->timer,
-                  listener_limits(transaction->exchange.listener)->header_timeout);
+                  exchange_limits(transaction->exchange)->header_timeout);
 }
 
 static bool client_begin_transaction(struct http1_connection *client, bool replayed) {
-    struct transaction *transaction = client->transaction = malloc(sizeof *transaction);
-    if (!transaction) {
+    struct transaction *transaction = malloc(sizeof *transaction);
+    struct exchange *exchange = transaction ? exchange_new(client->stream, &http1_front, transaction) : NULL;
+    if (!exchange) {
+        free(transaction);
         client_close(client, false);
         return false;
     }
-    exchange_init(&transaction->exchange, client->stream, &http1_front);
-    transaction->client = client;
-    transaction->timer = (struct timer){ .fire = on_transaction_timeout };
-    transaction->search.limit = (uint32_t)listener_limits(transaction->exchange.listener)->max_header_size;
-    transaction->search.scanned = 0;
-    transaction->reading = READING_HEAD;
-    transaction->replayed = replayed;
-    transaction->keep_alive = transaction->chunked = false;
+    *transaction = (struct transaction){ .exchange = exchange,
+                                         .progress = exchange_progress(exchange),
+                                         .client = client,
+                                         .timer.fire = on_transaction_timeout,
+                                         .search.limit = (uint32_t)exchange_limits(exchange)->max_header_size,
+                                         .reading = READING_HEAD,
+                                         .version = HTTP_11,
+                                         .replayed = replayed };
+    client->transaction = transaction;
     return true;
 }
 
 /* Each of the readers says whether there may be more to read in `in`. */
 static bool transaction_read_head(struct transaction *transaction, struct bytes *in) {
-    struct fields fields, trailers;
+    LOCAL_FIELDS(fields);
+    LOCAL_FIELDS(trailers);
     struct request request = { .fields = &fields };
     enum parse_result result = request_parse(in, &transaction->search, &request);
     if (result == PARSE_NEED_MORE) {
@@ -250,35 +256,42 @@ static bool transaction_read_head(struct transaction *transaction, struct bytes 
         return false;
     }
     timer_cancel(&transaction->timer);
+    transaction->version = request.version;
     struct body body;
     if (result == PARSE_OK) {
-        transaction->reader = body_reader_of(request.framing, request.length, transaction->search.limit);
+        transaction->reader =
+            body_reader_of(request.framing, request.length, transaction->search.limit, FROM_CLIENT);
         result = body_read(&transaction->reader, in, &trailers, &body);
     }
-    if (result > PARSE_NEED_MORE || (transaction->replayed && !method_is_safe(request.method))) {
-        transaction->reading = READING_FAILED;
-        exchange_refuse(&transaction->exchange, &request,
-                        result > PARSE_NEED_MORE ? outcome_of_refusal(result) : OUTCOME_NOT_REPEATED);
+    if (result > PARSE_NEED_MORE) {
+        exchange_refuse(transaction->exchange, &request, result);
+        transaction_stop_reading(transaction);
         return true;
     }
     transaction->keep_alive = request.keep_alive;
+    transaction->offers_upgrade = request.upgrade.len > 0;
     transaction->reading = body.last ? READING_DONE : READING_BODY;
-    exchange_start(&transaction->exchange, &request, &body);
+    if (transaction->replayed) /* a lost DAgent may have passed the tunnel's first bytes on */
+        request.replay = transaction->offers_upgrade && in->len > transaction->client->fresh_len
+                             ? REPLAY_FORBIDDEN
+                             : REPLAY_IF_SAFE;
+    exchange_start(transaction->exchange, &request, &body);
     return result == PARSE_OK;
 }
 
 static bool transaction_read_body(struct transaction *transaction, struct bytes *in) {
-    struct fields trailers;
+    LOCAL_FIELDS(trailers);
     struct body body;
     enum parse_result result = body_read(&transaction->reader, in, &trailers, &body);
     if (result > PARSE_NEED_MORE) {
-        transaction_fail(transaction, outcome_of_refusal(result));
+        exchange_refuse(transaction->exchange, NULL, result);
+        transaction_stop_reading(transaction);
         return true;
     }
-    exchange_send(&transaction->exchange, &body);
+    exchange_send(transaction->exchange, &body);
     if (body.last)
         transaction->reading = READING_DONE;
-    if (body.last && transaction->exchange.response_done) {
+    if (body.last && transaction->progress->response_done) {
         struct http1_connection *client = transaction->client;
         if (!transaction->keep_alive)
             client_close(client, true);
@@ -303,19 +316,23 @@ static bool client_read(struct http1_connection *client, struct bytes *in) {
         *in = (struct bytes){ 0 };
         return false;
     default:
+        if (client->transaction->offers_upgrade && client->transaction->progress->status == 0 &&
+            in->len > client->fresh_len)
+            transaction_fail(client->transaction, OUTCOME_NOT_REPEATED); /* as in transaction_read_head */
         return false;
     }
 }
 
 static void transaction_on_input_end(struct transaction *transaction) {
     struct http1_connection *client = transaction->client;
+    exchange_input_ended(transaction->exchange);
     if (transaction->reading == READING_HEAD || transaction->reading == READING_BODY)
         transaction_fail(transaction, OUTCOME_REQUEST_CUT);
     if (!client_is_gone(client))
         return;
     if (transaction->reading == READING_DONE && buffer_len(&client->unparsed) > 0) {
         transaction_start_timer(transaction);
-        exchange_resume(&transaction->exchange);
+        exchange_resume(transaction->exchange);
     } else {
         client_close(client, false);
     }
@@ -326,7 +343,7 @@ static void client_update(struct http1_connection *client) {
     struct transaction *transaction = client->transaction;
     size_t waiting = buffer_len(&client->unparsed);
     if (transaction && transaction->reading == READING_BODY)
-        client_pause(client, exchange_congested(&transaction->exchange));
+        client_pause(client, exchange_congested(transaction->exchange));
     else
         client_pause(client,
                      waiting > WAITING_INPUT_MAX && !(transaction && transaction->reading == READING_HEAD));
@@ -335,8 +352,8 @@ static void client_update(struct http1_connection *client) {
             client_close(client, !client_is_gone(client));
         else
             client_stream_write(client->stream, NULL, 0, WRITE_REST);
-    } else if (transaction && transaction->reading == READING_BODY && transaction->exchange.response_done &&
-               transaction->exchange.request_unwanted) {
+    } else if (transaction && transaction->reading == READING_BODY && transaction->progress->response_done &&
+               transaction->progress->request_unwanted) {
         client_close(client, true);
     } else if (transaction && client->input_ended) {
         transaction_on_input_end(transaction);
@@ -377,7 +394,7 @@ static void on_input_end(void *state, enum input_end end) {
 static void on_room(void *state) {
     struct http1_connection *client = state;
     if (client->transaction)
-        exchange_resume(&client->transaction->exchange);
+        exchange_resume(client->transaction->exchange);
     else
         deferred_schedule(client_scheduler(client), &client->advance);
 }
@@ -407,5 +424,5 @@ void http1_answer_lost_request(struct client_stream *stream) {
     if (!client)
         client_stream_finish(stream, false);
     else if (client_begin_transaction(client, true))
-        exchange_fail_now(&client->transaction->exchange, OUTCOME_NOT_REPEATED);
+        exchange_fail_now(client->transaction->exchange, OUTCOME_NOT_REPEATED);
 }

@@ -123,28 +123,3 @@ void serialize_body(struct serializer *out, const struct body *body, bool chunke
     if (chunked && body->last)
         serialize_last_chunk(out, body->trailers);
 }
-
-const char *status_reason(unsigned status) {
-    static const struct {
-        unsigned status;
-        const char *reason;
-    } reasons[] = {
-        { 200, "OK" },
-        { 100, "Continue" },
-        { 400, "Bad Request" },
-        { 404, "Not Found" },
-        { 408, "Request Timeout" },
-        { 414, "URI Too Long" },
-        { 421, "Misdirected Request" },
-        { 431, "Request Header Fields Too Large" },
-        { 501, "Not Implemented" },
-        { 502, "Bad Gateway" },
-        { 503, "Service Unavailable" },
-        { 504, "Gateway Timeout" },
-        { 505, "HTTP Version Not Supported" },
-    };
-    for (size_t i = 0; i < ARRAY_LEN(reasons); i++)
-        if (reasons[i].status == status)
-            return reasons[i].reason;
-    return "";
-}

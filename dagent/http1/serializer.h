@@ -5,7 +5,7 @@
 #include "dagent/proxy/message.h"
 #include "dagent/proxy/syntax.h"
 
-/* The parts of one write: at most one head, then at most one stretch of body, which is not copied. */
+/* The parts of one write: at most one head, then at most one piece of body, which is not copied. */
 struct serializer {
     struct bytes parts[BODY_VIEWS_MAX + 5];
     size_t count;
@@ -24,5 +24,3 @@ void serialize_response(struct serializer *out, const struct response *response,
                         enum persistence persistence);
 /* Only a chunked body can carry trailers. */
 void serialize_body(struct serializer *out, const struct body *body, bool chunked);
-
-const char *status_reason(unsigned status); /* "" if it is not a common one */

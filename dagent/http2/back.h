@@ -13,8 +13,9 @@ struct back_connection {
     struct deferred flush;
     struct timer idle_timer;
     bool connected, has_settings;
-    bool has_answered; /* a response has come */
-    bool retiring;     /* it takes no more streams */
+    bool has_answered;   /* a response has come */
+    int32_t last_stream; /* of the server's GOAWAY */
+    bool retiring;       /* it takes no more streams */
 };
 
 struct back_stream {
@@ -22,20 +23,17 @@ struct back_stream {
     struct back_connection *connection; /* NULL once the stream is closed */
     struct scheduler *scheduler;
     struct list node;
-    struct block request; /* kept until the server answers */
+    struct block request; /* until it is submitted */
     struct outbox outbox;
     struct block head, trailers;
     struct buffer content;
     uint64_t content_left; /* of a stated length */
     struct deferred serve;
     struct timer linger_timer;
-    struct address_text server;
     size_t head_limit;
-    enum outcome fault; /* why it closed before the response was complete */
-    unsigned attempts;
+    bool is_head, failed;
     bool sent, request_sent; /* the head, and the end, have left */
-    bool refused;            /* the server refused it, or had closed a connection that served before */
-    bool heard, has_head, complete, congested;
+    bool heard, has_head, head_delivered, complete, delivered, congested;
 };
 
 /* Has the connection flush and tidy up at the end of the turn. */
@@ -47,17 +45,13 @@ static inline void back_stream_schedule(struct back_stream *stream) {
     deferred_schedule(stream->scheduler, &stream->serve);
 }
 
-/* The server speaks HTTP/2, and it is this stream's client that it waits for. */
-static inline bool back_stream_excuses_server(const struct back_stream *stream) {
-    return stream->connection->has_settings && stream->exchange && exchange_awaits_client(stream->exchange);
-}
-
 /* Puts the stream on a connection to the server whose turn it is. False without memory. */
-MUST_CHECK bool back_connection_carry(struct back_stream *stream);
+MUST_CHECK bool back_connection_carry(struct back_stream *stream, const struct attempt_options *options);
 /* Resets the stream; it closes later. */
 void back_connection_cancel(struct back_stream *stream);
 
-/* A block has arrived in `head`. False if it is malformed. */
-MUST_CHECK bool back_stream_take_head(struct back_stream *stream);
+void back_stream_fail(struct back_stream *stream, struct failure failure);
+/* A block has arrived in `head`. */
+void back_stream_take_head(struct back_stream *stream);
 /* Accepts only a stream that is closed and stopped. */
 void back_stream_free(struct back_stream *stream);

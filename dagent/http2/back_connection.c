@@ -30,19 +30,10 @@ static void connection_advertise(struct back_connection *connection) {
                    connection->stream_count < MIN(max, STREAMS_MAX) && !connection_is_spent(connection));
 }
 
-static void connection_note_server(const struct back_connection *connection, struct back_stream *stream) {
-    struct bytes server = bytes_of_text(upstream_server(connection->upstream));
-    if (!bytes_to_text(server, stream->server.text, sizeof stream->server.text))
-        stream->server.text[0] = '\0';
-}
-
 static void connection_drop_stream(struct back_connection *connection, struct back_stream *stream,
-                                   enum outcome fault) {
-    if (!stream->complete) {
-        connection_note_server(connection, stream);
-        if (stream->fault == OUTCOME_OK)
-            stream->fault = fault;
-    }
+                                   struct failure failure) {
+    if (!stream->complete)
+        back_stream_fail(stream, failure);
     list_remove(&stream->node);
     connection->stream_count--;
     stream->connection = NULL;
@@ -50,20 +41,14 @@ static void connection_drop_stream(struct back_connection *connection, struct ba
 }
 
 /* The caller gives up the upstream afterwards. */
-static struct upstream *connection_dissolve(struct back_connection *connection, enum outcome fault) {
-    bool blamed = false;
+static struct upstream *connection_dissolve(struct back_connection *connection, enum fault fault) {
     LIST_EACH (node, &connection->streams) {
         struct back_stream *stream = CONTAINER_OF(node, struct back_stream, node);
-        stream->refused = connection->has_answered;
-        blamed = blamed ||
-                 (connection->connected && !connection->has_answered && !back_stream_excuses_server(stream));
-        connection_drop_stream(connection, stream, fault);
+        connection_drop_stream(connection, stream, (struct failure){ .fault = fault });
         if (!stream->exchange)
             back_stream_free(stream);
     }
     struct upstream *upstream = connection->upstream;
-    if (blamed)
-        upstream_report(upstream, false);
     framer_close(&connection->framer);
     deferred_cancel(&connection->flush);
     timer_cancel(&connection->idle_timer);
@@ -75,7 +60,7 @@ static void connection_close_idle(struct back_connection *connection) {
     framer_check(&connection->framer,
                  nghttp2_session_terminate_session(connection->framer.session, NGHTTP2_NO_ERROR));
     framer_flush(&connection->framer);
-    upstream_close(connection_dissolve(connection, OUTCOME_OK), true);
+    upstream_close(connection_dissolve(connection, FAULT_CLOSED), true);
 }
 
 static void on_idle_timeout(struct timer *timer) {
@@ -89,7 +74,7 @@ static void on_flush(struct deferred *deferred) {
     bool idle = connection->stream_count == 0;
     if (framer->failed || (!idle && framer_finished(framer)) ||
         nghttp2_session_get_outbound_queue_size(framer->session) > UNSENT_FRAMES_MAX) {
-        upstream_abort(connection_dissolve(connection, OUTCOME_BAD_RESPONSE));
+        upstream_abort(connection_dissolve(connection, FAULT_MALFORMED));
     } else if (idle && connection_is_spent(connection)) {
         connection_close_idle(connection);
     } else {
@@ -102,13 +87,7 @@ static void on_flush(struct deferred *deferred) {
 /* NULL also for a stream whose response is no longer wanted. */
 static struct back_stream *stream_listening(nghttp2_session *session, int32_t stream_id) {
     struct back_stream *stream = nghttp2_session_get_stream_user_data(session, stream_id);
-    return stream && stream->exchange && stream->fault == OUTCOME_OK ? stream : NULL;
-}
-
-static void stream_give_up(struct back_stream *stream, enum outcome fault) {
-    stream->fault = fault;
-    connection_note_server(stream->connection, stream);
-    back_stream_schedule(stream);
+    return stream && stream->exchange && !stream->failed ? stream : NULL;
 }
 
 static int on_header(nghttp2_session *session, const nghttp2_frame *frame, const uint8_t *name,
@@ -120,7 +99,7 @@ static int on_header(nghttp2_session *session, const nghttp2_frame *frame, const
     stream->heard = true;
     if (!block_add(stream->has_head ? &stream->trailers : &stream->head, bytes_of(name, name_len),
                    bytes_of(value, value_len), stream->head_limit))
-        stream_give_up(stream, OUTCOME_NO_MEMORY);
+        back_stream_fail(stream, (struct failure){ .fault = FAULT_NO_MEMORY });
     return 0;
 }
 
@@ -131,7 +110,7 @@ static int on_content(nghttp2_session *session, uint8_t flags UNUSED, int32_t st
     if (!stream)
         return 0;
     if (!buffer_append(&stream->content, bytes_of(data, len)))
-        stream_give_up(stream, OUTCOME_NO_MEMORY);
+        back_stream_fail(stream, (struct failure){ .fault = FAULT_NO_MEMORY });
     back_stream_schedule(stream);
     return 0;
 }
@@ -139,15 +118,16 @@ static int on_content(nghttp2_session *session, uint8_t flags UNUSED, int32_t st
 static int on_frame_received(nghttp2_session *session, const nghttp2_frame *frame, void *framer) {
     struct back_connection *connection = connection_of(framer);
     connection->has_settings = connection->has_settings || frame->hd.type == NGHTTP2_SETTINGS;
+    if (frame->hd.type == NGHTTP2_GOAWAY) {
+        connection->last_stream = frame->goaway.last_stream_id;
+        connection->has_answered |= connection->last_stream > 0;
+    }
     struct back_stream *stream = stream_listening(session, frame->hd.stream_id);
     if (!stream || (frame->hd.type != NGHTTP2_HEADERS && frame->hd.type != NGHTTP2_DATA))
         return 0;
     if (frame->hd.type == NGHTTP2_HEADERS && !stream->has_head) {
-        bool valid = back_stream_take_head(stream);
+        back_stream_take_head(stream);
         connection->has_answered = true;
-        upstream_report(connection->upstream, valid);
-        if (!valid)
-            stream_give_up(stream, OUTCOME_BAD_RESPONSE);
     }
     stream->complete = frame_ends_stream(frame);
     back_stream_schedule(stream);
@@ -174,9 +154,10 @@ static int on_stream_close(nghttp2_session *session, int32_t stream_id, uint32_t
     struct back_stream *stream = nghttp2_session_get_stream_user_data(session, stream_id);
     if (!stream)
         return 0;
-    stream->refused = error_code == NGHTTP2_REFUSED_STREAM;
-    connection_drop_stream(connection, stream,
-                           error_code == NGHTTP2_PROTOCOL_ERROR ? OUTCOME_BAD_RESPONSE : OUTCOME_BACKEND_CUT);
+    enum fault fault = error_code != NGHTTP2_REFUSED_STREAM  ? FAULT_RESET
+                       : stream_id > connection->last_stream ? FAULT_GOING_AWAY
+                                                             : FAULT_REFUSED;
+    connection_drop_stream(connection, stream, (struct failure){ .fault = fault, .code = error_code });
     back_schedule_flush(connection);
     return 0;
 }
@@ -209,8 +190,8 @@ static void on_connected(void *owner) {
     connection->connected = true;
     LIST_EACH (node, &connection->streams) {
         struct back_stream *stream = CONTAINER_OF(node, struct back_stream, node);
-        if (stream->exchange)
-            exchange_connected(stream->exchange, upstream_server(connection->upstream));
+        if (stream->exchange && !stream->failed)
+            exchange_connected(stream->exchange, connection->upstream);
     }
 }
 
@@ -228,11 +209,12 @@ static void on_drained(void *owner) {
 }
 
 static void on_end(void *owner, enum upstream_end end) {
-    upstream_abort(connection_dissolve(owner, outcome_of_end(end)));
+    upstream_abort(connection_dissolve(owner, fault_of_end(end)));
 }
 
 /* It takes the upstream either way. */
-static struct back_connection *connection_new(struct upstream *upstream, const struct exchange *exchange) {
+static struct back_connection *connection_new(struct upstream *upstream,
+                                              const struct attempt_options *options) {
     static const struct framer_sink sink = { .room = sink_room,
                                              .write = sink_write,
                                              .on_taken = sink_on_taken };
@@ -249,8 +231,9 @@ static struct back_connection *connection_new(struct upstream *upstream, const s
     }
     *connection = (struct back_connection){ .framer.sink = &sink,
                                             .upstream = upstream,
-                                            .scheduler = exchange->worker_context->scheduler,
-                                            .pool_timeout = exchange->backend->pool_timeout,
+                                            .scheduler = options->worker_context->scheduler,
+                                            .pool_timeout = options->upstream.backend->pool_timeout,
+                                            .last_stream = INT32_MAX,
                                             .flush.run = on_flush,
                                             .idle_timer.fire = on_idle_timeout };
     list_init(&connection->streams);
@@ -258,26 +241,30 @@ static struct back_connection *connection_new(struct upstream *upstream, const s
     if (framer_open(&connection->framer, false, install_callbacks, settings, ARRAY_LEN(settings),
                     CONNECTION_WINDOW))
         return connection;
-    upstream_abort(connection_dissolve(connection, OUTCOME_NO_MEMORY));
+    upstream_abort(connection_dissolve(connection, FAULT_NO_MEMORY));
     return NULL;
 }
 
-static struct back_connection *connection_for(const struct exchange *exchange) {
-    struct upstream_options request = { .backend = exchange->backend, .client = exchange->info.client };
-    struct upstream *upstream = upstream_open_shared(exchange->worker_context->backend_worker, &request);
+static struct back_connection *connection_for(const struct attempt_options *options) {
+    struct upstream *upstream =
+        upstream_open_shared(options->worker_context->backend_worker, &options->upstream);
     if (!upstream)
         return NULL;
     struct back_connection *connection = upstream_owner(upstream);
-    return connection ? connection : connection_new(upstream, exchange);
+    return connection ? connection : connection_new(upstream, options);
 }
 
-bool back_connection_carry(struct back_stream *stream) {
-    struct back_connection *connection = connection_for(stream->exchange);
+bool back_connection_carry(struct back_stream *stream, const struct attempt_options *options) {
+    struct back_connection *connection = connection_for(options);
     if (!connection)
         return false;
     struct outbox *outbox = &stream->outbox;
-    struct pairs pairs;
+    LOCAL_PAIRS(pairs);
     pairs_of_block(&pairs, &stream->request);
+    if (pairs.failed) {
+        back_schedule_flush(connection);
+        return false;
+    }
     nghttp2_data_provider body = outbox_provider(outbox);
     bool bodiless = outbox->last && outbox_len(outbox) == 0 && buffer_len(&outbox->trailers.text) == 0;
     outbox->deferred = false;
@@ -293,7 +280,7 @@ bool back_connection_carry(struct back_stream *stream) {
     timer_cancel(&connection->idle_timer);
     connection_advertise(connection);
     if (connection->connected)
-        exchange_connected(stream->exchange, upstream_server(connection->upstream));
+        exchange_connected(stream->exchange, connection->upstream);
     return true;
 }
 

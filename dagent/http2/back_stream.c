@@ -1,11 +1,9 @@
 /* The back end for HTTP/2 servers: one exchange's stream on a shared connection. */
 #include <stdlib.h>
 
-#include "dagent/http1/serializer.h"
 #include "dagent/http2/back.h"
 
 enum {
-    ATTEMPTS_MAX = 3,
     LINGER_MS = 5000, /* a reset right behind a request would cancel it before the server has acted */
 };
 
@@ -20,50 +18,33 @@ void back_stream_free(struct back_stream *stream) {
     free(stream);
 }
 
-static bool stream_read_head(const struct back_stream *stream, struct response *head) {
-    if (block_read_response(&stream->head, stream->exchange->is_head, head) != PARSE_OK)
-        return false;
-    head->reason = bytes_of_text(status_reason(head->status));
-    return true;
+void back_stream_fail(struct back_stream *stream, struct failure failure) {
+    if (!stream->exchange || stream->failed)
+        return;
+    stream->failed = true;
+    failure.sent = stream->sent;
+    failure.heard = stream->heard;
+    failure.reused = stream->connection && stream->connection->has_answered;
+    if (failure.refusal == PARSE_NO_MEMORY)
+        failure.fault = FAULT_NO_MEMORY;
+    exchange_attempt_failed(stream->exchange, stream->connection ? stream->connection->upstream : NULL,
+                            &failure);
 }
 
-bool back_stream_take_head(struct back_stream *stream) {
-    struct fields fields;
+void back_stream_take_head(struct back_stream *stream) {
+    LOCAL_FIELDS(fields);
     struct response head = { .fields = &fields };
-    block_free(&stream->request);
-    if (stream->head.overflowed)
-        outcome_count(OUTCOME_HEAD_TOO_LARGE);
-    if (!stream_read_head(stream, &head))
-        return false;
-    if (head.status < 200) {
+    enum parse_result result = block_read_response(&stream->head, stream->is_head, &head);
+    if (result != PARSE_OK) {
+        back_stream_fail(stream, (struct failure){ .fault = FAULT_MALFORMED, .refusal = result });
+    } else if (head.status < 200) {
         exchange_interim(stream->exchange, &head);
         block_free(&stream->head);
-        return true;
+    } else {
+        stream->has_head = true;
+        stream->content_left = head.framing == FRAMING_NONE ? 0 : head.length;
+        stream->failed = !exchange_answered(stream->exchange, stream->connection->upstream, head.status);
     }
-    stream->has_head = true;
-    stream->content_left = head.framing == FRAMING_NONE ? 0 : head.length;
-    return true;
-}
-
-/* Even a refused request is never sent twice unless it is safe. */
-static bool stream_may_repeat(const struct back_stream *stream) {
-    const struct exchange *exchange = stream->exchange;
-    bool harmless = !stream->sent || (exchange->is_safe && exchange->bytes_in == 0);
-    return stream->refused && !stream->heard && harmless && stream->attempts < ATTEMPTS_MAX;
-}
-
-static void stream_face_fault(struct back_stream *stream) {
-    struct exchange *exchange = stream->exchange;
-    if (!stream_may_repeat(stream)) {
-        exchange_report_failure(exchange, stream->server.text, stream->fault);
-        return;
-    }
-    exchange_repeating(exchange);
-    stream->attempts++;
-    stream->fault = OUTCOME_OK;
-    stream->sent = stream->request_sent = stream->refused = false;
-    if (!back_connection_carry(stream))
-        exchange_fail(exchange, OUTCOME_NO_MEMORY);
 }
 
 static void stream_give_credit(struct back_stream *stream, size_t len) {
@@ -79,26 +60,32 @@ static void stream_give_credit(struct back_stream *stream, size_t len) {
  * stream, and an HTTP/1.1 client is at rest with the last byte of a stated length. */
 static void stream_deliver(struct back_stream *stream) {
     struct exchange *exchange = stream->exchange;
-    size_t room = exchange->front->room(exchange);
+    size_t room = exchange_room(exchange);
     struct bytes content = bytes_first(buffer_bytes(&stream->content), room);
     bool last = stream->complete && content.len == buffer_len(&stream->content);
-    bool first = exchange->status == 0;
+    bool first = !stream->head_delivered;
     if (room == 0 || (!last && (content.len == stream->content_left || (!first && content.len == 0))))
         return;
-    struct fields fields, trailers;
+    LOCAL_FIELDS(fields);
+    LOCAL_FIELDS(trailers);
     struct response head = { .fields = &fields };
     struct body body;
     body_clear(&body, last);
     body_add(&body, content);
-    if ((first && !stream_read_head(stream, &head)) ||
-        (last && block_read_trailers(&stream->trailers, &trailers) != PARSE_OK)) {
-        exchange_report_failure(exchange, stream->server.text, OUTCOME_BAD_RESPONSE);
+    enum parse_result result = first ? block_read_response(&stream->head, stream->is_head, &head) : PARSE_OK;
+    if (result == PARSE_OK && last)
+        result = block_read_trailers(&stream->trailers, &trailers);
+    if (result != PARSE_OK) {
+        back_stream_fail(stream, (struct failure){ .fault = FAULT_MALFORMED, .refusal = result });
         return;
     }
+    stream->head_delivered = true;
+    stream->delivered = last;
     if (last) {
         body.trailers = trailers.count > 0 ? &trailers : NULL;
-        exchange->request_unwanted = exchange->request_unwanted || !stream->connection;
-        exchange_deliver(exchange, first ? &head : NULL, &body); /* it may free the stream */
+        if (!stream->connection)
+            exchange_server_closing(exchange);
+        exchange_deliver(exchange, first ? &head : NULL, &body);
         return;
     }
     exchange_deliver(exchange, first ? &head : NULL, &body);
@@ -111,8 +98,8 @@ static void stream_deliver(struct back_stream *stream) {
         back_stream_schedule(stream);
 }
 
-static bool stream_congested(const struct exchange *exchange) {
-    const struct back_stream *stream = exchange->back_state;
+static bool stream_congested(const void *attempt) {
+    const struct back_stream *stream = attempt;
     return stream->congested;
 }
 
@@ -122,15 +109,15 @@ static void on_serve(struct deferred *deferred) {
     if (!exchange) {
         if (!stream->connection)
             back_stream_free(stream);
-    } else if (stream->fault != OUTCOME_OK) {
-        stream_face_fault(stream);
-    } else if (exchange->response_done && !stream->connection) {
-        exchange_leave(exchange);
+    } else if (stream->failed) {
+        return;
+    } else if (stream->delivered && !stream->connection) {
+        exchange_server_done(exchange);
     } else if (stream->congested && outbox_len(&stream->outbox) < OUTBOX_FULL) {
         stream->congested = false;
         back_stream_schedule(stream); /* for whatever else there is to do */
         exchange_drained(exchange);
-    } else if (stream->has_head && !exchange->response_done) {
+    } else if (stream->has_head && !stream->delivered) {
         stream_deliver(stream);
     }
 }
@@ -141,8 +128,8 @@ static void on_linger_timeout(struct timer *timer) {
         back_connection_cancel(stream);
 }
 
-static bool stream_send(struct exchange *exchange, const struct body *body) {
-    struct back_stream *stream = exchange->back_state;
+static bool stream_send(void *attempt, const struct body *body) {
+    struct back_stream *stream = attempt;
     struct back_connection *connection = stream->connection;
     if (!framer_queue(connection ? &connection->framer : NULL, &stream->outbox, body))
         return false;
@@ -152,56 +139,53 @@ static bool stream_send(struct exchange *exchange, const struct body *body) {
     return true;
 }
 
-static bool stream_start(struct exchange *exchange, const struct request *request, const struct body *body) {
-    struct back_stream *stream = exchange->back_state = malloc(sizeof *stream);
+static void *stream_start(struct exchange *exchange, const struct attempt_options *options,
+                          const struct request *request, const struct body *body) {
+    struct back_stream *stream = malloc(sizeof *stream);
     if (!stream)
-        return false;
+        return NULL;
     *stream = (struct back_stream){ .exchange = exchange,
-                                    .scheduler = exchange->worker_context->scheduler,
+                                    .scheduler = options->worker_context->scheduler,
                                     .serve.run = on_serve,
                                     .linger_timer.fire = on_linger_timeout,
-                                    .head_limit = exchange->listener->max_header_size,
-                                    .attempts = 1 };
-    struct pairs pairs;
-    pairs_of_request(&pairs, request, exchange->backend->tls);
-    if (block_add_pairs(&stream->request, &pairs) && stream_send(exchange, body) &&
-        back_connection_carry(stream))
-        return true;
+                                    .head_limit = options->head_limit,
+                                    .is_head = method_is_head(request->method) };
+    LOCAL_PAIRS(pairs);
+    pairs_of_request(&pairs, request, options->upstream.backend->tls);
+    if (block_add_pairs(&stream->request, &pairs) && stream_send(stream, body) &&
+        back_connection_carry(stream, options)) {
+        block_free(&stream->request);
+        return stream;
+    }
     back_stream_free(stream);
-    return false;
+    return NULL;
 }
 
-static void stream_resume(struct exchange *exchange) {
-    back_stream_schedule(exchange->back_state);
+static void stream_resume(void *attempt) {
+    back_stream_schedule(attempt);
 }
 
 /* The connection itself may be dead without a sign, so it gets no further request. */
-static void stream_time_out(struct exchange *exchange) {
-    struct back_stream *stream = exchange->back_state;
-    struct back_connection *connection = stream->connection;
-    if (stream->has_head) /* it is the client that has no room for it */
-        return;
-    if (connection && !back_stream_excuses_server(stream)) {
-        connection->retiring = true;
-        upstream_report(connection->upstream, false);
-    }
-    exchange_report_failure(exchange,
-                            connection ? upstream_server(connection->upstream) : stream->server.text,
-                            OUTCOME_RESPONSE_TIMEOUT);
+static void stream_time_out(void *attempt) {
+    struct back_stream *stream = attempt;
+    if (stream->connection)
+        stream->connection->retiring = true;
+    back_stream_fail(stream, (struct failure){ .fault = FAULT_TIMEOUT });
 }
 
-static void stream_stop(struct exchange *exchange, bool deliver) {
-    struct back_stream *stream = exchange->back_state;
+static void stream_stop(void *attempt, bool deliver) {
+    struct back_stream *stream = attempt;
     stream->exchange = NULL;
     if (!stream->connection)
-        back_stream_free(stream);
+        back_stream_schedule(stream); /* which frees it */
     else if (deliver && !(stream->has_head && stream->request_sent))
         timer_set(stream->scheduler, &stream->linger_timer, LINGER_MS);
     else
         back_connection_cancel(stream);
 }
 
-const struct back http2_back = { .start = stream_start,
+const struct back http2_back = { .refuses_unprocessed = true,
+                                 .start = stream_start,
                                  .send = stream_send,
                                  .congested = stream_congested,
                                  .resume = stream_resume,

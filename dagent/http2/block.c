@@ -45,20 +45,13 @@ bool block_add_pairs(struct block *block, const struct pairs *pairs) {
     for (const nghttp2_nv *pair = pairs->items; pair < pairs->items + pairs->count; pair++)
         if (!block_store(block, bytes_of(pair->name, pair->namelen), bytes_of(pair->value, pair->valuelen)))
             return false;
-    return true;
+    return !pairs->failed;
 }
 
 void block_free(struct block *block) {
     buffer_free(&block->text);
     buffer_free(&block->cookies);
     *block = (struct block){ 0 };
-}
-
-/* nghttp2 checks the text too, but how strictly has varied from release to release. */
-static enum parse_result field_accept(struct fields *fields, struct bytes name, struct bytes value) {
-    if (name.len == 0 || span_token(name) < name.len || span_value(value) < value.len)
-        return PARSE_MALFORMED;
-    return fields_add(fields, name, blanks_trim(value)) ? PARSE_OK : PARSE_HEAD_TOO_LARGE;
 }
 
 /* nghttp2 has seen to it that the pseudo-fields are the right ones, come first and come once. */
@@ -70,7 +63,7 @@ static enum parse_result block_read(const struct block *block, struct pseudo_fie
     struct reader in = reader_of(buffer_bytes(&block->text));
     for (struct bytes name, value; result == PARSE_OK && block_next(&in, &name, &value);) {
         if (name.len == 0 || name.at[0] != ':')
-            result = field_accept(fields, name, value);
+            result = fields_accept(fields, name, value, false);
         else if (bytes_equal(name, BYTES_LITERAL(":method")))
             pseudo->method = value;
         else if (bytes_equal(name, BYTES_LITERAL(":path")))
@@ -81,27 +74,8 @@ static enum parse_result block_read(const struct block *block, struct pseudo_fie
             pseudo->status = value;
     }
     if (result == PARSE_OK && buffer_len(&block->cookies) > 0)
-        result = field_accept(fields, BYTES_LITERAL("cookie"), buffer_bytes(&block->cookies));
+        result = fields_accept(fields, BYTES_LITERAL("cookie"), buffer_bytes(&block->cookies), false);
     return block->overflowed ? PARSE_HEAD_TOO_LARGE : result;
-}
-
-static bool request_read_field(struct request *request, const struct field *field) {
-    switch (field->kind) {
-    case FIELD_HOST: /* RFC 9113, 8.3.1 */
-        if (request->authority.len == 0)
-            request->authority = field->value;
-        return text_same(request->authority, field->value);
-    case FIELD_CONTENT_LENGTH:
-        return request->length == LENGTH_UNSTATED && decimal_parse(field->value, &request->length);
-    case FIELD_TE:
-        request->takes_trailers = true; /* it may have no other value (RFC 9113, 8.2.2) */
-        return true;
-    case FIELD_EXPECT:
-        request->expects_continue = members_include(field->value, BYTES_LITERAL("100-continue"));
-        return true;
-    default:
-        return true;
-    }
 }
 
 enum parse_result block_read_request(const struct block *block, bool ended, struct request *request) {
@@ -114,41 +88,20 @@ enum parse_result block_read_request(const struct block *block, bool ended, stru
                                  .authority = pseudo.authority,
                                  .length = LENGTH_UNSTATED,
                                  .fields = fields };
-    if (result != PARSE_OK)
-        return result;
-    if (bytes_equal(request->method, BYTES_LITERAL("CONNECT")))
-        return PARSE_UNSUPPORTED;
-    for (size_t i = 0; i < fields->count; i++)
-        if (!request_read_field(request, &fields->items[i]))
-            return PARSE_MALFORMED;
-    if (request->method.len == 0 || span_token(request->method) < request->method.len ||
-        !target_valid(request->method, request->target) || authority_host(request->authority).len == 0)
-        return PARSE_MALFORMED;
-    if (ended && !method_is_safe(request->method))
-        request->length = 0; /* many HTTP/1.1 servers insist on a length (RFC 9110, 8.6) */
-    request->framing = request->length != LENGTH_UNSTATED ? FRAMING_LENGTH
-                       : ended                            ? FRAMING_NONE
-                                                          : FRAMING_STREAM;
-    return PARSE_OK;
+    return result == PARSE_OK ? request_validate(request, ended) : result;
 }
 
 enum parse_result block_read_response(const struct block *block, bool answers_head,
                                       struct response *response) {
     struct pseudo_fields pseudo;
-    struct fields *fields = response->fields;
-    uint64_t status, length = LENGTH_UNSTATED;
-    if (block_read(block, &pseudo, fields) != PARSE_OK || !decimal_parse(pseudo.status, &status) ||
-        status < 100 || status == 101 || status > 999)
-        return PARSE_MALFORMED;
-    for (size_t i = 0; i < fields->count; i++)
-        if (fields->items[i].kind == FIELD_CONTENT_LENGTH && !decimal_parse(fields->items[i].value, &length))
-            return PARSE_MALFORMED;
-    *response = (struct response){ .status = (unsigned)status,
-                                   .length = status < 200 || status == 204 ? LENGTH_UNSTATED : length,
-                                   .fields = fields };
-    if (!answers_head && status_has_body(response->status))
-        response->framing = length == LENGTH_UNSTATED ? FRAMING_STREAM : FRAMING_LENGTH;
-    return PARSE_OK;
+    uint64_t status;
+    enum parse_result result = block_read(block, &pseudo, response->fields);
+    if (result != PARSE_OK)
+        return result;
+    if (!decimal_parse(pseudo.status, &status) || status > 999)
+        return PARSE_BAD_STATUS;
+    response->status = (unsigned)status;
+    return response_validate(response, HTTP_2, answers_head);
 }
 
 enum parse_result block_read_trailers(const struct block *block, struct fields *trailers) {
@@ -161,8 +114,10 @@ enum parse_result block_read_trailers(const struct block *block, struct fields *
 /* nghttp2 copies both, and puts the name in lower case. */
 static void pairs_add(struct pairs *pairs, struct bytes name, struct bytes value) {
     uint8_t *value_at = value.at ? (uint8_t *)value.at : (uint8_t *)name.at;
-    pairs->items[pairs->count++] =
-        (nghttp2_nv){ (uint8_t *)name.at, value_at, name.len, value.len, NGHTTP2_NV_FLAG_NONE };
+    nghttp2_nv pair = { (uint8_t *)name.at, value_at, name.len, value.len, NGHTTP2_NV_FLAG_NONE };
+    pairs->failed = pairs->failed || !buffer_append(&pairs->room, bytes_of(&pair, sizeof pair));
+    pairs->items = (void *)pairs->room.data;
+    pairs->count += !pairs->failed;
 }
 
 static void pairs_add_fields(struct pairs *pairs, const struct fields *fields, uint64_t length) {

@@ -4,8 +4,8 @@
 #include <nghttp2/nghttp2.h>
 
 #include "common/base/buffer.h"
-#include "dagent/http1/parser.h"
 #include "dagent/proxy/syntax.h"
+#include "dagent/proxy/validate.h"
 
 struct block { /* owns its text; all zeroes is an empty one */
     struct buffer text;
@@ -14,11 +14,19 @@ struct block { /* owns its text; all zeroes is an empty one */
     bool overflowed;       /* it passed the limit, and is incomplete */
 };
 
-struct pairs { /* borrows; what nghttp2 takes. Large: it is filled, never zeroed */
+struct pairs { /* borrows; what nghttp2 takes. Declare it with LOCAL_PAIRS */
     size_t count;
     struct digits status, length;
-    nghttp2_nv items[FIELDS_MAX + FIELDS_ADDED_MAX + 8];
+    nghttp2_nv *items;
+    struct buffer room;
+    bool failed; /* for lack of memory */
 };
+
+static inline void pairs_free(struct pairs *pairs) {
+    buffer_free(&pairs->room);
+}
+
+#define LOCAL_PAIRS(name) __attribute__((cleanup(pairs_free))) struct pairs name = { 0 }
 
 /* False without memory. */
 MUST_CHECK bool block_add(struct block *block, struct bytes name, struct bytes value, size_t limit);

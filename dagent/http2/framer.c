@@ -69,9 +69,9 @@ static int on_send_data(nghttp2_session *session UNUSED, nghttp2_frame *frame UN
 }
 
 static bool outbox_submit_trailers(nghttp2_session *session, const struct outbox *outbox) {
-    struct pairs pairs;
+    LOCAL_PAIRS(pairs);
     pairs_of_block(&pairs, &outbox->trailers);
-    return nghttp2_submit_trailer(session, outbox->stream_id, pairs.items, pairs.count) == 0;
+    return !pairs.failed && nghttp2_submit_trailer(session, outbox->stream_id, pairs.items, pairs.count) == 0;
 }
 
 static ssize_t outbox_read(nghttp2_session *session, int32_t stream_id UNUSED, uint8_t *room UNUSED,
@@ -135,7 +135,7 @@ static void framer_wake(struct framer *framer, struct outbox *outbox) {
 }
 
 static bool outbox_keep_trailers(struct outbox *outbox, const struct fields *trailers) {
-    struct pairs pairs;
+    LOCAL_PAIRS(pairs);
     pairs_of_trailers(&pairs, trailers);
     return block_add_pairs(&outbox->trailers, &pairs);
 }

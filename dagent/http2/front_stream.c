@@ -4,21 +4,17 @@
 #include "dagent/http2/front.h"
 
 struct front_stream {
-    struct exchange exchange;
+    struct exchange *exchange; /* NULL once it has been ended */
     struct front_connection *connection;
     struct list node;
     struct outbox outbox;
     struct timer timer; /* the GAgent sees only whether the connection as a whole is silent */
     uint32_t timeout;
     size_t withheld; /* bytes received, for which the stream has had no new credit */
-    bool exchanging; /* the exchange has not been ended */
+    bool by_backend; /* the response is not our own */
     bool request_ended, response_sent, blocked;
     bool closed; /* or reset: nothing more may be submitted */
 };
-
-static struct front_stream *stream_of(struct exchange *exchange) {
-    return CONTAINER_OF(exchange, struct front_stream, exchange);
-}
 
 static void stream_note_progress(struct front_stream *stream) {
     timer_set(stream->connection->scheduler, &stream->timer, stream->timeout);
@@ -35,7 +31,7 @@ static void stream_reset(struct front_stream *stream, uint32_t error_code) {
 
 static void stream_give_credit(struct front_stream *stream) {
     struct front_connection *connection = stream->connection;
-    if (stream->withheld == 0 || (stream->exchanging && exchange_congested(&stream->exchange)))
+    if (stream->withheld == 0 || (stream->exchange && exchange_congested(stream->exchange)))
         return;
     if (!stream->closed)
         framer_check(&connection->framer,
@@ -47,24 +43,23 @@ static void stream_give_credit(struct front_stream *stream) {
 }
 
 static void stream_end_exchange(struct front_stream *stream, enum outcome otherwise) {
-    if (stream->exchanging)
-        exchange_end(&stream->exchange, otherwise);
-    stream->exchanging = false;
+    if (stream->exchange)
+        exchange_end(stream->exchange, otherwise);
+    stream->exchange = NULL;
     stream_give_credit(stream);
 }
 
 /* The backend is let go as soon as it is done with, however slowly the client reads. */
 static void stream_conclude(struct front_stream *stream) {
-    const struct exchange *exchange = &stream->exchange;
-    if (stream->exchanging && exchange->response_done &&
-        (stream->request_ended || exchange->request_unwanted))
+    const struct exchange_progress *progress = stream->exchange ? exchange_progress(stream->exchange) : NULL;
+    if (progress && progress->response_done && (stream->request_ended || progress->request_unwanted))
         stream_end_exchange(stream, OUTCOME_OK);
-    if (!stream->exchanging && stream->response_sent && !stream->request_ended)
+    if (!stream->exchange && stream->response_sent && !stream->request_ended)
         stream_reset(stream, NGHTTP2_NO_ERROR); /* RFC 9113, 8.1 */
 }
 
-static size_t on_exchange_room(struct exchange *exchange) {
-    struct front_stream *stream = stream_of(exchange);
+static size_t on_exchange_room(void *owner) {
+    struct front_stream *stream = owner;
     nghttp2_session *session = stream->connection->framer.session;
     stream->blocked = stream->closed || outbox_len(&stream->outbox) >= OUTBOX_FULL;
     if (stream->blocked)
@@ -78,10 +73,12 @@ static size_t on_exchange_room(struct exchange *exchange) {
 static void stream_submit_head(struct front_stream *stream, const struct response *head, bool bodiless) {
     struct framer *framer = &stream->connection->framer;
     int32_t id = stream->outbox.stream_id;
-    struct pairs pairs;
+    LOCAL_PAIRS(pairs);
     pairs_of_response(&pairs, head);
     nghttp2_data_provider body = outbox_provider(&stream->outbox);
-    if (head->status < 200)
+    if (pairs.failed)
+        stream_reset(stream, NGHTTP2_INTERNAL_ERROR);
+    else if (head->status < 200)
         framer_check(framer, nghttp2_submit_headers(framer->session, NGHTTP2_FLAG_NONE, id, NULL, pairs.items,
                                                     pairs.count, NULL));
     else
@@ -89,35 +86,37 @@ static void stream_submit_head(struct front_stream *stream, const struct respons
                                                      bodiless ? NULL : &body));
 }
 
-static void on_interim(struct exchange *exchange, const struct response *head) {
-    struct front_stream *stream = stream_of(exchange);
+static void on_interim(void *owner, const struct response *head) {
+    struct front_stream *stream = owner;
     if (!stream->closed)
         stream_submit_head(stream, head, false);
     front_schedule_flush(stream->connection);
 }
 
-static void on_response(struct exchange *exchange, const struct response *head, const struct body *body) {
-    struct front_stream *stream = stream_of(exchange);
+static void on_response(void *owner, const struct response *head, const struct body *body) {
+    struct front_stream *stream = owner;
     struct front_connection *connection = stream->connection;
     if (head && !stream->closed)
         stream_submit_head(stream, head, body->last && body->len == 0 && !body->trailers);
     if (!stream->closed && !framer_queue(&connection->framer, &stream->outbox, body))
         stream_reset(stream, NGHTTP2_INTERNAL_ERROR);
-    if (exchange->outcome == OUTCOME_LISTENER_GONE)
+    enum outcome outcome = exchange_progress(stream->exchange)->outcome;
+    stream->by_backend = outcome == OUTCOME_OK;
+    if (outcome == OUTCOME_LISTENER_GONE)
         goaway_start(&connection->goaway);
     front_schedule_flush(connection);
     if (body->last)
         stream_conclude(stream);
 }
 
-static void on_drained(struct exchange *exchange) {
-    struct front_stream *stream = stream_of(exchange);
+static void on_drained(void *owner) {
+    struct front_stream *stream = owner;
     stream_give_credit(stream);
     stream_conclude(stream);
 }
 
-static void on_cut(struct exchange *exchange) {
-    stream_reset(stream_of(exchange), NGHTTP2_INTERNAL_ERROR);
+static void on_cut(void *owner, enum reset_code code) {
+    stream_reset(owner, code);
 }
 
 static void on_timeout(struct timer *timer) {
@@ -135,29 +134,31 @@ bool front_stream_open(struct front_connection *connection, int32_t stream_id, b
                                               .on_drained = on_drained,
                                               .on_cut = on_cut };
     struct front_stream *stream = malloc(sizeof *stream);
-    if (!stream)
+    struct exchange *exchange = stream ? exchange_new(connection->client, &http2_front, stream) : NULL;
+    if (!exchange) {
+        free(stream);
         return false;
+    }
     *stream = (struct front_stream){ .connection = connection,
                                      .outbox.stream_id = stream_id,
                                      .timer.fire = on_timeout,
-                                     .exchanging = true,
+                                     .exchange = exchange,
                                      .request_ended = ended };
     list_append(&connection->streams, &stream->node);
     connection->stream_count++;
     nghttp2_session_set_stream_user_data(connection->framer.session, stream_id, stream);
-    exchange_init(&stream->exchange, connection->client, &http2_front);
-    stream->timeout = listener_limits(stream->exchange.listener)->stream_timeout;
+    stream->timeout = exchange_limits(exchange)->stream_timeout;
     stream_note_progress(stream);
 
-    struct fields fields;
+    LOCAL_FIELDS(fields);
     struct request request = { .fields = &fields };
     struct body body;
     body_clear(&body, ended);
     enum parse_result result = block_read_request(&connection->block, ended, &request);
     if (result == PARSE_OK)
-        exchange_start(&stream->exchange, &request, &body);
+        exchange_start(stream->exchange, &request, &body);
     else
-        exchange_refuse(&stream->exchange, &request, outcome_of_refusal(result));
+        exchange_refuse(stream->exchange, &request, result);
     return true;
 }
 
@@ -165,8 +166,8 @@ void front_stream_receive(struct front_stream *stream, struct bytes content) {
     struct body body;
     body_clear(&body, false);
     body_add(&body, content);
-    if (stream->exchanging)
-        exchange_send(&stream->exchange, &body);
+    if (stream->exchange)
+        exchange_send(stream->exchange, &body);
     stream->withheld += content.len;
     stream->connection->withheld += content.len;
     stream_give_credit(stream);
@@ -175,18 +176,18 @@ void front_stream_receive(struct front_stream *stream, struct bytes content) {
 
 bool front_stream_end_request(struct front_stream *stream, const struct block *trailers) {
     stream->request_ended = true;
-    if (!stream->exchanging)
+    if (!stream->exchange)
         return true;
-    struct fields fields;
+    LOCAL_FIELDS(fields);
     struct body body;
     body_clear(&body, true);
     enum parse_result result = trailers ? block_read_trailers(trailers, &fields) : PARSE_OK;
     if (trailers && fields.count > 0)
         body.trailers = &fields;
     if (result == PARSE_OK)
-        exchange_send(&stream->exchange, &body);
+        exchange_send(stream->exchange, &body);
     else
-        exchange_fail(&stream->exchange, outcome_of_refusal(result));
+        exchange_refuse(stream->exchange, NULL, result);
     stream_conclude(stream);
     return result == PARSE_OK;
 }
@@ -194,17 +195,16 @@ bool front_stream_end_request(struct front_stream *stream, const struct block *t
 void front_stream_on_taken(struct outbox *outbox) {
     struct front_stream *stream = CONTAINER_OF(outbox, struct front_stream, outbox);
     stream_note_progress(stream);
-    if (stream->blocked && stream->exchanging && outbox_len(outbox) < OUTBOX_FULL) {
+    if (stream->blocked && stream->exchange && outbox_len(outbox) < OUTBOX_FULL) {
         stream->blocked = false;
-        exchange_resume(&stream->exchange);
+        exchange_resume(stream->exchange);
     }
 }
 
 /* A page of our own costs the client nothing, and savings without a ceiling would pay for a flood. */
 static void stream_earn_reset(const struct front_stream *stream) {
     struct token_bucket *resets = &stream->connection->resets;
-    if (stream->exchange.outcome == OUTCOME_OK &&
-        resets->left < (uint64_t)resets->burst + stream->connection->max_streams)
+    if (stream->by_backend && resets->left < (uint64_t)resets->burst + stream->connection->max_streams)
         token_bucket_earn(resets, 1);
 }
 
@@ -212,7 +212,7 @@ static void stream_earn_reset(const struct front_stream *stream) {
 void front_stream_on_response_sent(struct front_stream *stream) {
     stream->response_sent = true;
     stream_earn_reset(stream);
-    if (!stream->exchanging)
+    if (!stream->exchange)
         stream_conclude(stream);
 }
 
@@ -226,9 +226,9 @@ void front_stream_on_close(struct front_stream *stream) {
 void front_streams_cut_short(struct front_connection *connection) {
     LIST_EACH (node, &connection->streams) {
         struct front_stream *stream = CONTAINER_OF(node, struct front_stream, node);
-        if (stream->request_ended || !stream->exchanging)
+        if (stream->request_ended || !stream->exchange)
             continue;
-        exchange_fail(&stream->exchange, OUTCOME_REQUEST_CUT);
+        exchange_fail(stream->exchange, OUTCOME_REQUEST_CUT);
         stream_conclude(stream);
     }
 }

@@ -19,6 +19,7 @@ struct access_entry {
     uint64_t started_us;          /* from access_log_clock */
     const char *backend, *server;
     const char *outcome; /* "ok", or a word for what went wrong, such as "client_cut" or "connect_failed" */
+    const char *detail;  /* a sentence, where that word has many causes */
 };
 
 /* These are for the control thread. The log exists even while the config has it off. NULL on failure. */

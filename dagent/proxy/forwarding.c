@@ -7,9 +7,8 @@ struct claims { /* of a trusted client */
     bool has_proto, has_identity;
 };
 
-/* There is always room: FIELDS_ADDED_MAX is for these. */
-static void add_field(struct fields *fields, struct bytes name, struct bytes value, enum field_kind kind) {
-    fields->items[fields->count++] = (struct field){ name, value, kind };
+static bool add_field(struct fields *fields, struct bytes name, struct bytes value, enum field_kind kind) {
+    return fields_push(fields, (struct field){ name, value, kind, false });
 }
 
 static struct claims claims_sift(struct fields *fields, bool trusted) {
@@ -88,7 +87,7 @@ static size_t identity_len_max(const struct msg_session *session) {
                 session->client_serial.len + session->client_sha256.len);
 }
 
-static void identity_add(struct writer *out, struct fields *fields, const struct msg_session *session) {
+static bool identity_add(struct writer *out, struct fields *fields, const struct msg_session *session) {
     const struct {
         const char *name;
         struct bytes value;
@@ -101,30 +100,31 @@ static void identity_add(struct writer *out, struct fields *fields, const struct
         { "X-SSL-Client-SHA256", hexadecimal(out, session->client_sha256) },
     };
     for (size_t i = 0; i < ARRAY_LEN(rows); i++)
-        if (rows[i].value.len > 0)
-            add_field(fields, bytes_of_text(rows[i].name), rows[i].value, FIELD_IDENTITY);
+        if (rows[i].value.len > 0 &&
+            !add_field(fields, bytes_of_text(rows[i].name), rows[i].value, FIELD_IDENTITY))
+            return false;
+    return true;
 }
 
-bool forwarding_amend(struct forwarding *forwarding, struct fields *fields,
+bool forwarding_amend(struct fields *fields, struct address_text *address_text,
                       const struct connection_info *info, bool trusted, bool certificate_asked) {
-    forwarding->text = (struct buffer){ 0 };
     struct claims claims = claims_sift(fields, trusted);
-    struct bytes address = address_write(&forwarding->address, &info->client);
+    struct bytes address = address_write(address_text, &info->client);
     bool identified = info->session.client_sha256.len > 0 && !claims.has_identity;
     struct writer out = { 0 };
     if (claims.chain_len > 0 || identified) {
         out.size = claims.chain_len + address.len + identity_len_max(&info->session);
-        if (!(out.at = buffer_reserve(&forwarding->text, out.size)))
+        if (!(out.at = fields_allocate(fields, out.size)))
             return false;
     }
     if (claims.chain_len > 0)
         address = chain_join(&out, fields, address);
-    add_field(fields, BYTES_LITERAL("X-Forwarded-For"), address, FIELD_FORWARDED_FOR);
-    if (!claims.has_proto)
-        add_field(fields, BYTES_LITERAL("X-Forwarded-Proto"), BYTES_LITERAL("https"), FIELD_FORWARDED_PROTO);
+    if (!add_field(fields, BYTES_LITERAL("X-Forwarded-For"), address, FIELD_FORWARDED_FOR) ||
+        (!claims.has_proto && !add_field(fields, BYTES_LITERAL("X-Forwarded-Proto"), BYTES_LITERAL("https"),
+                                         FIELD_FORWARDED_PROTO)))
+        return false;
     if (identified)
-        identity_add(&out, fields, &info->session);
-    else if (certificate_asked && !claims.has_identity)
-        add_field(fields, BYTES_LITERAL("X-SSL-Client-Verify"), BYTES_LITERAL("NONE"), FIELD_IDENTITY);
-    return true;
+        return identity_add(&out, fields, &info->session);
+    return !certificate_asked || claims.has_identity ||
+           add_field(fields, BYTES_LITERAL("X-SSL-Client-Verify"), BYTES_LITERAL("NONE"), FIELD_IDENTITY);
 }

@@ -4,17 +4,8 @@
 #include "dagent/proxy/message.h"
 #include "dagent/session/client_stream.h"
 
-struct forwarding { /* holds the text that an amended request points to */
-    struct address_text address;
-    struct buffer text;
-};
-
-/* Removes what the client claims about itself, unless it is trusted, and adds what the handshake showed.
- * `certificate_asked`: the handshake asked for a client certificate. False without memory.
- * Call forwarding_free either way. */
-MUST_CHECK bool forwarding_amend(struct forwarding *forwarding, struct fields *fields,
+/* Removes what the client claims about itself, unless it is trusted, and adds what the handshake showed. The
+ * fields then point into `address_text`. `certificate_asked`: the handshake asked for a client certificate.
+ * False without memory. */
+MUST_CHECK bool forwarding_amend(struct fields *fields, struct address_text *address_text,
                                  const struct connection_info *info, bool trusted, bool certificate_asked);
-
-static inline void forwarding_free(struct forwarding *forwarding) {
-    buffer_free(&forwarding->text);
-}

@@ -72,13 +72,14 @@ static void request_log_write(const struct exchange *exchange) {
         .target = request_log->target,
         .referer = request_log->referer,
         .user_agent = request_log->user_agent,
-        .status = exchange->status,
+        .status = exchange->progress.status,
         .bytes_in = exchange->bytes_in,
         .bytes_out = exchange->bytes_out,
         .started_us = exchange->started_us,
         .backend = exchange->backend ? exchange->backend->name : NULL,
         .server = request_log->server.text,
-        .outcome = outcomes[exchange->outcome].word,
+        .outcome = outcomes[exchange->progress.outcome].word,
+        .detail = exchange->detail,
     };
     access_log_write(exchange->worker_context->access_log, &entry);
 }
@@ -86,8 +87,8 @@ static void request_log_write(const struct exchange *exchange) {
 void request_log_close(struct exchange *exchange) {
     static const struct metric *const classes[] = { &unanswered, &switched,      &succeeded,
                                                     &redirected, &client_errors, &server_errors };
-    metric_add(classes[MIN(exchange->status / 100, ARRAY_LEN(classes) - 1)], 1);
-    if (exchange->response_done)
+    metric_add(classes[MIN(exchange->progress.status / 100, ARRAY_LEN(classes) - 1)], 1);
+    if (exchange->progress.response_done)
         metric_observe(&durations, clock_monotonic_us() - exchange->started_us);
     if (exchange->worker_context->access_log)
         request_log_write(exchange);

@@ -59,9 +59,16 @@ size_t span_value(struct bytes text) {
     size_t len = 0;
     while (len + 8 <= text.len && !word_has_control(text.at + len))
         len += 8;
-    while (len < text.len && (text.at[len] >= ' ' ? text.at[len] != DELETE : text.at[len] == '\t'))
+    while (len < text.len && text.at[len] != '\0' && (text.at[len] < '\n' || text.at[len] > '\r'))
         len++;
     return len;
+}
+
+bool text_has_control(struct bytes text) {
+    for (size_t i = 0; i < text.len; i++)
+        if (text.at[i] < ' ' ? text.at[i] != '\t' : text.at[i] == DELETE)
+            return true;
+    return false;
 }
 
 /* Bytes above ASCII pass, because real clients send them unescaped. A fragment is never sent. */

@@ -27,10 +27,13 @@ bool text_same(struct bytes a, struct bytes b);
 bool text_starts_with(struct bytes text, struct bytes prefix);
 struct bytes blanks_trim(struct bytes text);
 
-/* How many bytes at the front may stand in a token, in a field's value, and in a request's target. */
+/* How many bytes at the front may stand in a token, in a field's value, and in a request's target. A
+ * value may hold any byte but CR, LF and NUL (RFC 9110, 5.5), and VT and FF, which some parsers take for a
+ * line's end. */
 size_t span_token(struct bytes text);
 size_t span_value(struct bytes text);
 size_t span_target(struct bytes text);
+bool text_has_control(struct bytes text); /* other than a tab */
 
 /* Takes the next member off a comma-separated list, skipping empty ones. False at its end. */
 bool members_next(struct bytes *list, struct bytes *member);

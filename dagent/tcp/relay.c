@@ -9,16 +9,17 @@
 #include "common/tls/suite.h"
 #include "dagent/log/access_log.h"
 #include "dagent/protocols.h"
+#include "dagent/proxy/retry.h"
 
 #define BACKLOG_PAUSE (64 * KIB)
 enum { SILENCE_MS = 1000 };
 
-enum relay_flag { /* they pass to a successor, so the numbers are fixed */
-                  CLIENT_CLOSED = 1 << 0,
-                  CLIENT_VANISHING =
-                      1 << 1, /* it sent a FIN without close_notify, which anyone on the path could forge */
-                  BACKEND_CLOSED = 1 << 2,
-                  TUNNEL = 1 << 3,
+/* These pass to a successor in an upgrade, so their numbers are fixed. */
+enum relay_flag {
+    CLIENT_CLOSED = 1 << 0,
+    CLIENT_TRUNCATED = 1 << 1, /* it sent a FIN without close_notify, which anyone on the path could forge */
+    BACKEND_CLOSED = 1 << 2,
+    TUNNEL = 1 << 3,
 };
 
 struct relay {
@@ -34,11 +35,12 @@ struct relay {
 
 DEFINE_GAUGE(relays_open, "cssl_relays", "", "Connections in tcp mode, and tunnels after an HTTP upgrade.")
 
-static void relay_log(const struct relay *relay, const char *outcome) {
+static void relay_log(const struct relay *relay, enum outcome outcome) {
     struct connection_info info;
     client_stream_info(relay->stream, &info);
     const char *server = relay->upstream ? upstream_server(relay->upstream) : "";
-    log_debug(LOG_CONN "relay to backend %s (%s) ended: %s", info.number, relay->backend, server, outcome);
+    log_debug(LOG_CONN "relay to backend %s (%s) ended: %s", info.number, relay->backend, server,
+              outcomes[outcome].word);
     access_log_write(
         client_stream_context(relay->stream)->access_log,
         &(struct access_entry){ .info = &info,
@@ -48,11 +50,11 @@ static void relay_log(const struct relay *relay, const char *outcome) {
                                 .started_us = relay->started_us,
                                 .backend = relay->backend,
                                 .server = server,
-                                .outcome = outcome });
+                                .outcome = outcomes[outcome].word });
 }
 
 /* The backend still gets all that the client sent, and a clean end only if the client made one. */
-static void relay_leave_backend(struct relay *relay, const char *outcome) {
+static void relay_leave_backend(struct relay *relay, enum outcome outcome) {
     relay_log(relay, outcome);
     timer_cancel(&relay->silence);
     if (relay->upstream)
@@ -60,7 +62,7 @@ static void relay_leave_backend(struct relay *relay, const char *outcome) {
     relay->upstream = NULL;
 }
 
-static void relay_end(struct relay *relay, const char *outcome, bool clean_for_client) {
+static void relay_end(struct relay *relay, enum outcome outcome, bool clean_for_client) {
     relay_leave_backend(relay, outcome);
     client_stream_finish(relay->stream, clean_for_client);
 }
@@ -69,12 +71,12 @@ static void relay_end(struct relay *relay, const char *outcome, bool clean_for_c
 static void relay_update(struct relay *relay) {
     if (relay->flags & BACKEND_CLOSED) {
         bool refused = upstream_write_failed(relay->upstream);
-        if (refused || relay->flags & (CLIENT_CLOSED | CLIENT_VANISHING)) {
-            relay_end(relay, refused ? "backend_stopped_reading" : "ok", true);
+        if (refused || relay->flags & (CLIENT_CLOSED | CLIENT_TRUNCATED)) {
+            relay_end(relay, refused ? OUTCOME_BACKEND_STOPPED_READING : OUTCOME_OK, true);
             return;
         }
     }
-    if (relay->flags & CLIENT_VANISHING)
+    if (relay->flags & CLIENT_TRUNCATED)
         timer_set(client_stream_context(relay->stream)->scheduler, &relay->silence, SILENCE_MS);
     bool pause = upstream_backlog(relay->upstream) >= (relay->client_paused ? 1 : BACKLOG_PAUSE);
     if (pause != relay->client_paused) {
@@ -87,11 +89,15 @@ static void on_silence(struct timer *timer) {
     struct relay *relay = CONTAINER_OF(timer, struct relay, silence);
     /* Until these pass the backend has had no chance to speak, and their passing starts the timer again. */
     if (relay->connected && !relay->client_full && upstream_backlog(relay->upstream) == 0)
-        relay_end(relay, "client_truncated", false);
+        relay_end(relay, OUTCOME_CLIENT_TRUNCATED, false);
 }
 
-static void on_client_data(void *state, struct bytes plaintext, bool replayed UNUSED) {
+static void on_client_data(void *state, struct bytes plaintext, bool replayed) {
     struct relay *relay = state;
+    if (replayed && relay->flags & TUNNEL) { /* a lost DAgent's tunnel may have carried these bytes */
+        relay_end(relay, OUTCOME_NOT_REPEATED, false);
+        return;
+    }
     relay->bytes_in += plaintext.len;
     upstream_write(relay->upstream, &plaintext, 1);
     relay_update(relay);
@@ -100,14 +106,14 @@ static void on_client_data(void *state, struct bytes plaintext, bool replayed UN
 static void on_client_end(void *state, enum input_end end) {
     struct relay *relay = state;
     if (end == INPUT_CUT) {
-        relay_end(relay, "client_cut", false);
+        relay_end(relay, OUTCOME_CLIENT_LEFT, false);
         return;
     }
     if (end == INPUT_CLOSED || !relay->require_close_notify) {
         relay->flags |= CLIENT_CLOSED;
         upstream_shut(relay->upstream);
     } else if (!(relay->flags & CLIENT_CLOSED)) {
-        relay->flags |= CLIENT_VANISHING;
+        relay->flags |= CLIENT_TRUNCATED;
     }
     relay_update(relay);
 }
@@ -125,14 +131,14 @@ static bool on_hand_over(void *state, struct relay_state *handed) {
         return false;
     handed->flags = relay->flags;
     relay->upstream = NULL;
-    relay_leave_backend(relay, "handed_over");
+    relay_leave_backend(relay, OUTCOME_HANDED_OVER);
     return true;
 }
 
 static void on_close(void *state) {
     struct relay *relay = state;
     if (relay->upstream)
-        relay_leave_backend(relay, "client_cut");
+        relay_leave_backend(relay, OUTCOME_CLIENT_LEFT);
     metric_add(&relays_open, -1);
     free(relay);
 }
@@ -169,17 +175,10 @@ static void on_backend_drained(void *owner) {
 }
 
 static void on_backend_end(void *owner, enum upstream_end end) {
-    static const char *const outcomes[] = {
-        [UPSTREAM_TRUNCATED] = "backend_cut",
-        [UPSTREAM_RESET] = "backend_cut",
-        [UPSTREAM_NO_SERVER] = "no_server",
-        [UPSTREAM_CONNECT_FAILED] = "connect_failed",
-        [UPSTREAM_CONNECT_TIMEOUT] = "connect_timeout",
-    };
     struct relay *relay = owner;
     bool told = relay->flags & BACKEND_CLOSED; /* by our predecessor */
     if (end != UPSTREAM_CLOSED && !told) {
-        relay_end(relay, outcomes[end], false);
+        relay_end(relay, outcome_of_end(end), false);
         return;
     }
     relay->flags |= BACKEND_CLOSED;
@@ -265,7 +264,7 @@ bool relay_serve(struct client_stream *stream) {
         log_warning(LOG_CONN
                     "no route matches server name \"%.*s\"; add one, or give listener %.*s a backend",
                     info.number, BYTES_PRINT(info.session.sni), BYTES_PRINT(info.session.listener));
-        relay_log(relay, "no_route");
+        relay_log(relay, OUTCOME_NO_ROUTE);
         return relay_start(relay, NULL);
     }
     uint8_t header[PROXY_HEADER_MAX];

@@ -111,7 +111,7 @@ def test_a_request_is_delivered_though_its_client_has_left(site, raw):
 
 def test_a_body_ended_by_closing_reaches_a_slow_reader_whole(site, raw):
     with site.connect() as client:
-        client.send(raw_request())
+        client.send(raw_request().replace(b"HTTP/1.1", b"HTTP/1.0"))
         server = raw.accept()
         server.read_request()
         server.send(b"HTTP/1.1 200 OK\r\n\r\n" + pattern(500_000))

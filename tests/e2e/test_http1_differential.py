@@ -70,8 +70,8 @@ def read_one(data):
 
 def as_h11_reads(stream):
     """The requests up to the first fault, and whether we must stop there too. Unlike h11 we skip empty lines
-    between requests and blanks before a chunk's extension (RFC 9112, 2.2 and 7.1.1), and drop a trailer that
-    speaks of framing instead of checking it."""
+    between requests, more blanks in a request line and blanks before a chunk's extension (RFC 9112, 2.2, 3
+    and 7.1.1), and drop a trailer that speaks of framing instead of checking it."""
     requests = []
     while stream := stream.lstrip(b"\r\n"):
         try:
@@ -79,7 +79,8 @@ def as_h11_reads(stream):
         except h11.RemoteProtocolError as error:
             blanks = re.search(r"illegal chunk header: \w+\(b'[0-9a-fA-F]+( |\\t)+;", str(error))
             trailer = "Transfer-Encoding" in str(error) and re.search(rb"\n0\r\n(.+\r\n)*Transfer-", stream)
-            return requests, not (blanks or trailer)
+            line = re.match(rb"\S+[ \t]+\S+[ \t]+HTTP/1\.\d[ \t]*\r?\n", stream)
+            return requests, not (blanks or trailer or (line and "illegal request line" in str(error)))
         if not read:
             break
         requests.append(read[0])

@@ -8,16 +8,14 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
 /* Adds the request to the digest if it is complete. It must be sound as far as it goes, and alone. */
 static bool digest_request(struct bytes in, uint64_t *digest) {
-    struct fields fields;
+    LOCAL_FIELDS(fields);
     struct request request = { .fields = &fields };
     struct head_search search = { .limit = TAPE_MAX };
     struct bytes head = in;
     enum parse_result result = request_parse(&in, &search, &request);
-    if (result == PARSE_HEAD_TOO_LARGE) /* our own fields took it past FIELDS_MAX */
-        return false;
     RIG_REQUIRE(result == PARSE_OK);
     uint64_t hash = hash_bytes(bytes_first(head, head.len - in.len), *digest);
-    struct body_reader reader = body_reader_of(request.framing, request.length, TAPE_MAX);
+    struct body_reader reader = body_reader_of(request.framing, request.length, TAPE_MAX, FROM_CLIENT);
     struct body body;
     do {
         result = body_read(&reader, &in, &fields, &body);

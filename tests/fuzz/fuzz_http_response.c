@@ -5,13 +5,13 @@
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
 static void check_response(struct bytes in) {
-    struct fields fields;
+    LOCAL_FIELDS(fields);
     struct response response = { .fields = &fields };
     struct head_search search = { .limit = TAPE_MAX };
     do
         RIG_REQUIRE(response_parse(&in, &search, false, &response) == PARSE_OK);
     while (response.status < 200);
-    struct body_reader reader = body_reader_of(response.framing, response.length, TAPE_MAX);
+    struct body_reader reader = body_reader_of(response.framing, response.length, TAPE_MAX, FROM_SERVER);
     struct body body;
     enum parse_result result;
     do

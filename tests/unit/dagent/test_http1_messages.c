@@ -9,6 +9,7 @@
 #define POST "POST / HTTP/1.1\r\nHost: a\r\n"
 #define OURS "X-Forwarded-For: 192.0.2.1\r\nX-Forwarded-Proto: https\r\n"
 #define CHUNKED "Transfer-Encoding: chunked\r\n"
+#define X "1\r\nx\r\n0\r\n\r\n"
 #define OK "HTTP/1.1 200 OK\r\n"
 
 static const struct config *config;
@@ -68,6 +69,14 @@ static void test_requests_that_pass(void **state UNUSED) {
           "GET / HTTP/1.1\r\nHost: a.test\r\n" OURS "\r\n" },
         { "upgrade", GET "Connection: keep-alive, Upgrade\r\nUpgrade: websocket\r\n\r\n",
           GET OURS "Connection: Upgrade\r\nUpgrade: websocket\r\n\r\n" },
+        { "upgrade with a body", POST "Connection: Upgrade\r\nUpgrade: tcp\r\nContent-Length: 1\r\n\r\nx",
+          POST OURS "Content-Length: 1\r\nConnection: Upgrade\r\nUpgrade: tcp\r\n\r\nx" },
+        { "equal lengths", POST "Content-Length: 1, 01\r\nContent-Length: 1\r\n\r\nx",
+          POST OURS "Content-Length: 1\r\n\r\nx" },
+        { "folded", GET "A: 1 \r\n\t b\r\n c\r\nB:\r\n d\r\n\r\n", GET "A: 1 b c\r\nB: d\r\n" OURS "\r\n" },
+        { "control bytes", GET "A: 1\x01\x7f 2\r\n\r\n", GET "A: 1\x01\x7f 2\r\n" OURS "\r\n" },
+        { "more blanks", "GET  /\t HTTP/1.1 \r\nHost: a\r\n\r\n", GET OURS "\r\n" },
+        { "empty host", "GET / HTTP/1.1\r\nHost:\r\n\r\n", "GET / HTTP/1.1\r\nHost: a.test\r\n" OURS "\r\n" },
         { "upgrade to h2c", GET "Connection: Upgrade\r\nUpgrade: x, H2C\r\nHTTP2-Settings: A\r\n\r\n",
           GET OURS "\r\n" },
     };
@@ -107,8 +116,6 @@ static void test_requests_that_are_refused(void **state UNUSED) {
     } rows[] = {
         ROW("length and chunks", POST "Content-Length: 5\r\n" CHUNKED "\r\n0\r\n\r\n", 400),
         ROW("two lengths", POST "Content-Length: 1\r\nContent-Length: 2\r\n\r\nab", 400),
-        ROW("two equal lengths", POST "Content-Length: 1\r\nContent-Length: 1\r\n\r\na", 400),
-        ROW("list of lengths", POST "Content-Length: 1, 1\r\n\r\na", 400),
         ROW("signed length", POST "Content-Length: +1\r\n\r\na", 400),
         ROW("empty length", POST "Content-Length:\r\n\r\n", 400),
         ROW("length that wraps", POST "Content-Length: 18446744073709551617\r\n\r\na", 400),
@@ -120,16 +127,20 @@ static void test_requests_that_are_refused(void **state UNUSED) {
         ROW("other coding", POST "Transfer-Encoding: gzip, chunked\r\n\r\n", 501),
         ROW("chunks in HTTP/1.0", "POST / HTTP/1.0\r\n" CHUNKED "\r\n0\r\n\r\n", 400),
         ROW("blank before colon", POST "Content-Length : 1\r\n\r\na", 400),
-        ROW("folded line", GET "A: 1\r\n b\r\n\r\n", 400),
+        ROW("folded coding", POST "Transfer-Encoding:\r\n chunked\r\n\r\n0\r\n\r\n", 400),
+        ROW("length within a fold", POST "A: 1\r\n Content-Length: 1\r\n\r\na", 400),
+        ROW("blank fold", GET "A: 1\r\n \r\nB: 2\r\n\r\n", 400),
+        ROW("fold of nothing", "GET / HTTP/1.1\r\n Host: a\r\n\r\n", 400),
+        ROW("list of two lengths", POST "Content-Length: 1, 2\r\n\r\na", 400),
+        ROW("control before chunked", POST "Transfer-Encoding: \vchunked\r\n\r\n0\r\n\r\n", 400),
+        ROW("blank in target", "GET /a b HTTP/1.1\r\nHost: a\r\n\r\n", 400),
         ROW("no name", GET ": 1\r\n\r\n", 400),
         ROW("no colon", GET "A\r\n\r\n", 400),
         ROW("bare CR", GET "A: 1\rB: 2\r\n\r\n", 400),
         ROW("mixed line ends", GET "A: 1\nB: 2\r\n\r\n", 400),
         ROW("NUL in a value", GET "A: 123456789\0\r\n\r\n", 400),
-        ROW("DEL in a value", GET "A: 12\x7f 456789\r\n\r\n", 400),
         ROW("no host", "GET / HTTP/1.1\r\n\r\n", 400),
         ROW("two hosts", GET "Host: a\r\n\r\n", 400),
-        ROW("empty host", "GET / HTTP/1.1\r\nHost:\r\n\r\n", 400),
         ROW("list of hosts", "GET / HTTP/1.1\r\nHost: a,b\r\n\r\n", 400),
         ROW("escape in host", "GET / HTTP/1.1\r\nHost: %61\r\n\r\n", 400),
         ROW("empty label", "GET / HTTP/1.1\r\nHost: a..\r\n\r\n", 400),
@@ -139,7 +150,6 @@ static void test_requests_that_are_refused(void **state UNUSED) {
         ROW("relative target", "GET a HTTP/1.1\r\nHost: a\r\n\r\n", 400),
         ROW("asterisk", "GET * HTTP/1.1\r\nHost: a\r\n\r\n", 400),
         ROW("fragment", "GET /#a HTTP/1.1\r\nHost: a\r\n\r\n", 400),
-        ROW("two blanks", "GET  / HTTP/1.1\r\nHost: a\r\n\r\n", 400),
         ROW("HTTP/0.9", "GET /\r\n\r\n", 400),
         ROW("HTTP/2 without ALPN", "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n", 505),
         ROW("CONNECT", "CONNECT a:1 HTTP/1.1\r\nHost: a:1\r\n\r\n", 501),
@@ -165,9 +175,9 @@ static void test_limits_hold_to_the_byte(void **state UNUSED) {
         unsigned status;
     } rows[] = {
         { "head", GET "A: ", "a", "\r\n\r\n", 8192 - sizeof(GET "A: \r\n\r\n") + 1, 431 },
-        { "fields", GET, "A:\r\n", "\r\n", FIELDS_MAX - 1, 431 },
+        { "fields", GET, "A:\r\n", "\r\n", (8192 - sizeof(GET "\r\n") + 1) / 4, 431 },
         { "options", GET "Connection: ", "a,", "\r\n\r\n", 32, 400 },
-        { "chunk line", POST CHUNKED "\r\n0;", "a", "\r\n\r\n", 1020, 400 },
+        { "chunk line", POST CHUNKED "\r\n0;", "a", "\r\n\r\n", 4092, 400 },
         { "trailers", POST CHUNKED "\r\n0\r\nA:", "a", "\r\n\r\n", 8192 - 6, 431 },
     };
     static char text[16384];
@@ -212,8 +222,29 @@ static void test_responses(void **state UNUSED) {
           OK "Content-Length: 0\r\n\r\n", WRITE_REST, FATE_CLOSED },
         { "HTTP/1.0 server", get, "HTTP/1.0 200 OK\r\nContent-Length: 0\r\n\r\n",
           OK "Content-Length: 0\r\n\r\n", WRITE_REST, FATE_CLOSED },
-        { "ended by closing", get, OK "\r\nall", OK "Connection: close\r\n\r\nall", WRITE_CLOSE,
+        { "ended by closing", get, OK "\r\nx", OK CHUNKED "\r\n1\r\nx\r\n0\r\n\r\n", WRITE_REST,
           FATE_CLOSED },
+        { "old client, ended by closing", old, OK "\r\nall", OK "Connection: close\r\n\r\nall", WRITE_CLOSE,
+          FATE_CLOSED },
+        { "chunks and a length", get, OK "Content-Length: 5\r\n" CHUNKED "\r\n" X, OK CHUNKED "\r\n" X,
+          WRITE_REST, FATE_CLOSED },
+        { "chunks and a bad length", get, OK CHUNKED "Content-Length: x\r\n\r\n" X, OK CHUNKED "\r\n" X,
+          WRITE_REST, FATE_CLOSED },
+        { "chunked twice", get, OK CHUNKED CHUNKED "\r\n" X, OK CHUNKED "\r\n" X, WRITE_REST, FATE_CLOSED },
+        { "chunks in HTTP/1.0", get, "HTTP/1.0 200 OK\r\nConnection: keep-alive\r\n" CHUNKED "\r\n" X,
+          OK CHUNKED "\r\n" X, WRITE_REST, FATE_CLOSED },
+        { "identity", get, OK "Transfer-Encoding: identity\r\nContent-Length: 1\r\n\r\nx",
+          OK "Content-Length: 1\r\n\r\nx", WRITE_REST, FATE_CLOSED },
+        { "HEAD with two lengths", head, OK "Content-Length: 1\r\nContent-Length: 2\r\n\r\n", OK "\r\n",
+          WRITE_REST, FATE_CLOSED },
+        { "304 with odd framing", get,
+          "HTTP/1.1 304 N\r\nContent-Length: -1\r\nTransfer-Encoding: gzip\r\n\r\n", "HTTP/1.1 304 N\r\n\r\n",
+          WRITE_REST, FATE_CLOSED },
+        { "untidy lines", get,
+          "\r\nHTTP/1.1  200  OK\r\nA: 1\r\n b\r\nX/Y: 1\r\n c\r\nno colon\r\nContent-Length: 0\r\n\r\n",
+          OK "A: 1 b\r\nContent-Length: 0\r\n\r\n", WRITE_REST, FATE_POOLED },
+        { "trailers ended by LF", get, OK CHUNKED "\r\n1\r\nx\r\n0\r\n\n", OK CHUNKED "\r\n" X, WRITE_REST,
+          FATE_POOLED },
         { "client closes", GET "Connection: close\r\n\r\n", OK "Content-Length: 0\r\n\r\n",
           OK "Content-Length: 0\r\nConnection: close\r\n\r\n", WRITE_CLOSE, FATE_POOLED },
         { "HEAD", head, OK "Content-Length: 9\r\n\r\n", OK "Content-Length: 9\r\n\r\n", WRITE_REST,
@@ -259,9 +290,9 @@ static void test_bad_responses_give_502(void **state UNUSED) {
         "HTTP/1.1 2000 Long\r\n\r\n",
         "HTTP/1.1 101 Unasked\r\nUpgrade: x\r\n\r\n",
         OK "Content-Length: 1\r\nContent-Length: 2\r\n\r\n",
-        OK "Content-Length: 5\r\n" CHUNKED "\r\n",
+        OK "Content-Length\v: 5\r\n\r\n",
         OK "Transfer-Encoding: gzip\r\n\r\n",
-        OK "A: 1\r\n folded\r\n\r\n",
+        OK "Content-Length: 1\r\n 0\r\n\r\n",
         OK "A: 1\rB: 2\r\n\r\n",
     };
     for (size_t i = 0; i < ARRAY_LEN(rows); i++) {

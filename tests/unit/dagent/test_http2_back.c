@@ -117,13 +117,13 @@ static void server_closes(void) {
     rig_server_ends(first, UPSTREAM_CLOSED);
 }
 
-static void test_only_what_is_safe_or_unsent_is_repeated(void **state UNUSED) {
+static void test_only_what_is_safe_or_unprocessed_is_repeated(void **state UNUSED) {
     static const struct {
         const char *request;
         void (*fault)(void);
         bool leaves, repeated;
     } rows[] = { { GET, server_goes_away, true, true },   { GET, server_closes, true, true },
-                 { POST, server_goes_away, true, false }, { POST, server_closes, true, false },
+                 { POST, server_goes_away, true, true },  { POST, server_closes, true, false },
                  { POST, server_goes_away, false, true }, { POST, server_closes, false, true } };
     for (size_t i = 0; i < ARRAY_LEN(rows); i++) {
         begin_with_used_connection();
@@ -133,7 +133,8 @@ static void test_only_what_is_safe_or_unsent_is_repeated(void **state UNUSED) {
         rows[i].fault();
         assert_int_equal(rig.server_count, 1 + rows[i].repeated);
         if (rows[i].repeated) {
-            expect_frames(&second->got, rows[i].leaves ? "HEADERS 1 END :method=GET" : "DATA 1 END body");
+            expect_frames(&second->got,
+                          rows[i].request[0] == 'G' ? "HEADERS 1 END :method=GET" : "DATA 1 END body");
             rig_server_greets(second);
             rig_server_sends(second, headers_frame(1, END_STREAM, ":status=204|"));
         }
@@ -239,7 +240,7 @@ int main(void) {
         cmocka_unit_test(test_calls_stream_both_ways_on_one_connection),
         cmocka_unit_test(test_a_cancelled_call_is_cancelled_at_the_server),
         cmocka_unit_test(test_a_complete_request_outlives_its_client),
-        cmocka_unit_test(test_only_what_is_safe_or_unsent_is_repeated),
+        cmocka_unit_test(test_only_what_is_safe_or_unprocessed_is_repeated),
         cmocka_unit_test(test_faults_of_the_server),
         cmocka_unit_test(test_a_stalled_client_is_not_held_against_the_server),
         cmocka_unit_test(test_flow_control_reaches_from_end_to_end),

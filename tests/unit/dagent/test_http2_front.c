@@ -273,7 +273,7 @@ static void flood_stream_errors(uint32_t n) {
 }
 
 static void flood_refused_trailers(uint32_t n) {
-    uint8_t block[300];
+    uint8_t block[3000];
     memset(block, 0x80 | 16, sizeof block); /* accept-encoding, from the static table */
     client_sends(headers_frame(2 * n + 1, 0, GET "content-length=0|"));
     client_sends(frame(NGHTTP2_HEADERS, END_HEADERS | END_STREAM, 2 * n + 1, bytes_of(block, sizeof block)));

@@ -33,7 +33,8 @@ struct upstream {
     enum upstream_reuse reuse;
     const char *backend;
     size_t backlog;
-    unsigned failures;
+    unsigned failures, suspicions; /* the former include the latter */
+    uint64_t preferred, avoided;
     bool connected, reused, paused, stalled, takes_more, ended;
 };
 
@@ -136,6 +137,8 @@ struct upstream *upstream_open(struct backend_worker *backend_worker UNUSED,
                                  .owner = owner,
                                  .got = server->got,
                                  .reuse = request->reuse,
+                                 .preferred = request->preferred,
+                                 .avoided = request->avoided,
                                  .backend = request->backend->name,
                                  .connected = reused,
                                  .reused = reused };
@@ -195,6 +198,15 @@ void upstream_pause(struct upstream *upstream, bool paused) {
 
 void upstream_report(struct upstream *upstream, bool success) {
     rig_owned(upstream)->failures += !success;
+}
+
+void upstream_report_timeout(struct upstream *upstream) {
+    rig_owned(upstream)->failures++;
+    upstream->suspicions++;
+}
+
+uint64_t upstream_server_hash(const struct upstream *upstream) {
+    return 1 + (uint64_t)(rig_owned(upstream) - rig.servers);
 }
 
 void upstream_release(struct upstream *upstream) {
