@@ -122,11 +122,13 @@ bool listeners_listen(const struct listeners *listeners, struct error *error) {
     return true;
 }
 
+/* A Unix socket could never listen again, and an activated one is systemd's. Clients queue at those two. */
 void listeners_refuse(const struct listeners *listeners) {
-    for (size_t i = 0; i < listeners->count; i++)
+    for (const struct listener_address *bound = listeners->addresses;
+         bound < listeners->addresses + listeners->count; bound++)
         for (unsigned worker = 0; worker < listeners->workers; worker++)
-            if (listeners->addresses[i].address.any.sa_family != AF_UNIX) /* it could never listen again */
-                shutdown(listeners->addresses[i].fds[worker], SHUT_RD);
+            if (bound->address.any.sa_family != AF_UNIX && !listening_is_activated(bound->fds[worker]))
+                shutdown(bound->fds[worker], SHUT_RD);
 }
 
 void listeners_unshare(struct listeners *listeners, const struct listeners *keeper) {

@@ -39,6 +39,15 @@ static void configure_admission(struct agent *agent, const struct config *config
                             agent->self.workers * (OWN_PER_WORKER + gagent->listeners->count + 2 * links));
 }
 
+static bool can_reload(struct agent *agent, const struct config *config, struct error *error) {
+    const struct listeners *old = ((struct gagent *)agent->state)->listeners;
+    struct listeners *trial = listeners_plan(config, agent->self.workers, error);
+    bool bound = trial && listeners_bind(trial, old, error);
+    listeners_unshare(trial, old);
+    listeners_free(trial);
+    return bound;
+}
+
 static bool reload(struct agent *agent, const struct config *config, void *prepared, struct error *error) {
     struct gagent *gagent = agent->state;
     struct listeners *old = gagent->listeners, *fresh = prepared;
@@ -196,6 +205,7 @@ int main(int argc, char **argv) {
         .prepare = prepare,
         .discard = discard,
         .start = start,
+        .can_reload = can_reload,
         .reload = reload,
         .tick = tick,
         .refresh = refresh,

@@ -6,10 +6,10 @@
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "common/agent/listening.h"
 #include "common/base/clock.h"
 
 enum { EXIT_CANNOT_RUN = 127, WORDS_MAX = 12 };
@@ -65,7 +65,8 @@ static bool set_environment(const struct child *child, const struct launch *laun
     static const char *const ours_alone[] = { "WATCHDOG_USEC", "WATCHDOG_PID" };
     for (size_t i = 0; i < ARRAY_LEN(ours_alone); i++)
         unsetenv(ours_alone[i]);
-    return setenv("NOTIFY_SOCKET", launch->notify_socket, true) == 0 &&
+    return setenv("NOTIFY_SOCKET", run_dir_notify_socket(launch->dir).text, true) == 0 &&
+           (!launch->dir->several_users || setenv(OPEN_SOCKETS_VARIABLE, "1", true) == 0) &&
            setenv("STATE_DIRECTORY", run_dir_state(launch->dir, child->role).text, true) == 0;
 }
 
@@ -74,8 +75,6 @@ static _Noreturn void become_agent(const struct child *child, const struct launc
     sigset_t none;
     sigemptyset(&none);
     (void)signal(SIGTTOU, SIG_IGN); /* it logs to our terminal from a background group */
-    if (launch->dir->several_users) /* the other users must connect to its sockets; TLS tells them apart */
-        umask(0);
     if (tie_to_parent(lifeline) && set_environment(child, launch) &&
         sigprocmask(SIG_SETMASK, &none, NULL) == 0)
         execv(line->program.text, (char *const *)line->words);

@@ -9,7 +9,6 @@ struct launch { /* what all children have in common */
     const struct run_dir *dir;
     struct path programs;          /* their folder */
     const char *workers, *metrics; /* NULL if not given */
-    const char *notify_socket;
 };
 
 struct child {
@@ -17,7 +16,7 @@ struct child {
     struct agent_name name;
     pid_t pid, group; /* 0 while it is not running */
     int lifeline;     /* once this closes, even by our death, the kernel kills the group */
-    int successor;    /* a pidfd, since a successor is not our child while its predecessor lives; or -1 */
+    int successor;    /* a pidfd, or -1; a successor is not our child while a predecessor of 0.1.0 lives */
     bool ready;
     enum verdict reload, upgrade;
     uint64_t started_ms, restart_at_ms;

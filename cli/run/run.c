@@ -188,8 +188,9 @@ bool run_command(const struct arguments *arguments, struct error *error) {
     const struct config *config = NULL;
     if (supervisor_open(&supervisor, error) && run_dir_open(&dir, arguments->text[FLAG_RUN_DIR], error))
         config = run_config_create(arguments, &dir, error);
-    bool ok = config && add_children(&supervisor, arguments, error) &&
-              open_metrics(&supervisor, config, error) && supervise(&supervisor, config, error);
+    bool ok = config && supervisor_listen(&supervisor, error) &&
+              add_children(&supervisor, arguments, error) && open_metrics(&supervisor, config, error) &&
+              supervise(&supervisor, config, error);
     supervisor_close(&supervisor);
     run_dir_close(&dir);
     config_unref(config);

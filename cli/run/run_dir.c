@@ -3,17 +3,22 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <ftw.h>
+#include <linux/posix_acl.h>
+#include <linux/posix_acl_xattr.h>
 #include <pwd.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/file.h>
 #include <sys/stat.h>
+#include <sys/xattr.h>
 #include <unistd.h>
 
 #include "cli/authority.h"
+#include "common/trust/private_path.h"
 
 enum { INNER_PATH_MAX = 64, OPEN_FOLDERS_MAX = 8 };
 
+#define NOTIFY_FOLDER "notify"
 #define SOCKET_FOLDER_MAX (sizeof((struct sockaddr_un *)NULL)->sun_path - sizeof "/dagent/d64.metrics")
 
 /* Cannot fail, since run_dir_open has left room for INNER_PATH_MAX. */
@@ -40,6 +45,10 @@ struct path run_dir_socket(const struct run_dir *dir, enum role role, const char
     return inside(&dir->sockets, role_name(role), file);
 }
 
+struct path run_dir_notify_socket(const struct run_dir *dir) {
+    return inside(&dir->sockets, NOTIFY_FOLDER, "/socket");
+}
+
 void run_dir_note_pid(const struct run_dir *dir, const char *name, pid_t pid) {
     struct path path = inside(&dir->path, name, ".pid");
     char text[16];
@@ -57,43 +66,18 @@ static bool make_temporary(struct path *path, const char *parent, struct error *
                                              parent, strerror(errno)));
 }
 
-static bool is_anothers(const struct stat *file) {
-    return file->st_uid != geteuid() && file->st_uid != 0;
-}
-
-/* Our own group is spared, since many systems give each user one, and a umask of 002. */
-static bool others_may_write(const struct stat *folder) {
-    return is_anothers(folder) || (folder->st_mode & S_IWOTH) ||
-           ((folder->st_mode & S_IWGRP) && folder->st_gid != getegid());
-}
-
-/* Whoever makes a link at a name in /tmp would choose the folder that we fill and open up. */
-static bool crosses_anothers_link(const char *path) {
-    struct path part;
-    struct stat status;
-    for (size_t len = 1; len <= strlen(path); len++) {
-        if (path[len] != '/' && path[len] != '\0')
-            continue;
-        (void)snprintf(part.text, sizeof part.text, "%.*s", (int)len, path);
-        if (lstat(part.text, &status) == 0 && S_ISLNK(status.st_mode) && is_anothers(&status))
-            return true;
-    }
-    return false;
-}
-
 static bool claim(struct run_dir *dir, const char *path, struct error *error) {
-    struct stat status;
     if (!realpath(path, dir->path.text) ||
-        (dir->lock = open(dir->path.text, O_RDONLY | O_DIRECTORY | O_CLOEXEC)) < 0 ||
-        fstat(dir->lock, &status) != 0)
+        (dir->lock = open(dir->path.text, O_RDONLY | O_DIRECTORY | O_CLOEXEC)) < 0)
         return error_set(error, "cannot use %s as the run dir: %s; name another", path, strerror(errno));
     if (strlen(dir->path.text) >= sizeof dir->path.text - INNER_PATH_MAX)
         return error_set(error, "the run dir's path is too long; name a shorter one");
-    if (crosses_anothers_link(path))
-        return error_set(error, "%s leads through another user's link; name a new folder with --run-dir",
-                         path);
-    if (others_may_write(&status))
-        return error_set(error, "another user may write to %s; name a new folder with --run-dir", path);
+    struct error fault;
+    if (!path_is_private(path, &(struct path_owners){ .own_group = true }, &fault))
+        return error_set(
+            error,
+            "%s, and so could replace the run dir; name a new folder with --run-dir, such as one under /run",
+            fault.text);
     return flock(dir->lock, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK ||
            error_set(error, "another `cssl run` uses %s; stop it, or name another --run-dir", path);
 }
@@ -104,7 +88,8 @@ static bool fill(struct run_dir *dir, struct error *error) {
             !folder_create(inside(&dir->sockets, role_name(role), "").text, 0700, error))
             return false;
     struct path credentials = inside(&dir->path, "creds", "");
-    return folder_create(inside(&dir->path, "state", "").text, 0700, error) &&
+    return folder_create(inside(&dir->sockets, NOTIFY_FOLDER, "").text, 0700, error) &&
+           folder_create(inside(&dir->path, "state", "").text, 0700, error) &&
            (file_exists(inside(&credentials, "ca.pem", "").text) ||
             authority_create(credentials.text, CREDENTIAL_DAYS_MAX, error));
 }
@@ -135,16 +120,49 @@ static bool grant(struct path path, const struct passwd *owner, mode_t added, st
                      strerror(errno));
 }
 
-static bool share_role(const struct run_dir *dir, enum role role, const struct config_text *user,
+static struct posix_acl_xattr_entry acl_entry(uint16_t tag, uint16_t rights, uid_t user) {
+    return (struct posix_acl_xattr_entry){ htole16(tag), htole16(rights), htole32(user) };
+}
+
+/* Lets the agents' users, and no others, reach the sockets in the folder; see acl(5). */
+static bool admit_agents(struct path folder, const struct config *config, struct error *error) {
+    struct {
+        struct posix_acl_xattr_header header;
+        struct posix_acl_xattr_entry entries[AGENT_ROLE_COUNT + 4];
+    } acl = { .header = { htole32(POSIX_ACL_XATTR_VERSION) } };
+    size_t count = 0;
+    acl.entries[count++] = acl_entry(ACL_USER_OBJ, ACL_READ | ACL_WRITE | ACL_EXECUTE, 0);
+    for (enum role role = 0; role < ROLE_OPERATOR; role++) {
+        const struct passwd *user =
+            config->cluster.users[role].text ? getpwnam(config->cluster.users[role].text) : NULL;
+        if (user)
+            acl.entries[count++] = acl_entry(ACL_USER, ACL_EXECUTE, user->pw_uid);
+    }
+    acl.entries[count++] = acl_entry(ACL_GROUP_OBJ, 0, 0);
+    acl.entries[count++] = acl_entry(ACL_MASK, ACL_EXECUTE, 0);
+    acl.entries[count++] = acl_entry(ACL_OTHER, 0, 0);
+    if (setxattr(folder.text, "system.posix_acl_access", &acl,
+                 sizeof acl.header + count * sizeof acl.entries[0], 0) == 0)
+        return true;
+    log_warning("cannot set an ACL on %s: %s; every local user can reach its sockets until you name a "
+                "--run-dir on a file "
+                "system with ACLs",
+                folder.text, strerror(errno));
+    return grant(folder, NULL, S_IXGRP | S_IXOTH, error);
+}
+
+static bool share_role(const struct run_dir *dir, enum role role, const struct config *config,
                        struct error *error) {
+    const struct config_text *user = &config->cluster.users[role];
     const struct passwd *owner = user->text ? getpwnam(user->text) : &(struct passwd){ .pw_uid = 0 };
     if (!owner)
         return error_set(error, "there is no user \"%s\" for the %s; create it with useradd --system",
                          user->text, role_name(role));
-    struct path credentials = inside(&dir->path, "creds", "");
-    return grant(run_dir_state(dir, role), owner, 0, error) &&
-           grant(inside(&dir->sockets, role_name(role), ""), owner, S_IXGRP | S_IXOTH, error) &&
-           grant(inside(&credentials, role_name(role), ".pem"), owner, 0, error);
+    struct path credentials = inside(&dir->path, "creds", ""),
+                sockets = inside(&dir->sockets, role_name(role), "");
+    return grant(run_dir_state(dir, role), owner, 0, error) && grant(sockets, owner, 0, error) &&
+           grant(inside(&credentials, role_name(role), ".pem"), owner, 0, error) &&
+           admit_agents(sockets, config, error);
 }
 
 bool run_dir_share(struct run_dir *dir, const struct config *config, struct error *error) {
@@ -154,9 +172,10 @@ bool run_dir_share(struct run_dir *dir, const struct config *config, struct erro
         return true;
     bool ok = grant(dir->path, NULL, S_IXGRP | S_IXOTH, error) &&
               grant(dir->sockets, NULL, S_IXGRP | S_IXOTH, error) &&
-              grant(inside(&dir->path, "creds", ""), NULL, S_IXGRP | S_IXOTH, error);
+              grant(inside(&dir->path, "creds", ""), NULL, S_IXGRP | S_IXOTH, error) &&
+              admit_agents(inside(&dir->sockets, NOTIFY_FOLDER, ""), config, error);
     for (enum role role = 0; ok && role < ROLE_OPERATOR; role++)
-        ok = share_role(dir, role, &config->cluster.users[role], error);
+        ok = share_role(dir, role, config, error);
     return ok;
 }
 

@@ -8,7 +8,7 @@ struct run_dir {
     struct path path;    /* absolute */
     struct path sockets; /* the same, unless that would make a socket's path too long */
     bool path_is_temporary, sockets_are_temporary;
-    bool several_users; /* some agent will leave root behind */
+    bool several_users; /* some agent will change from root to another user */
     int lock;           /* -1 unless it is held */
 };
 
@@ -22,6 +22,8 @@ bool run_dir_share(struct run_dir *dir, const struct config *config, struct erro
 struct path run_dir_state(const struct run_dir *dir, enum role role);
 /* `kind` is "link" or "metrics". */
 struct path run_dir_socket(const struct run_dir *dir, enum role role, const char *name, const char *kind);
+/* Where the agents send their sd_notify(3) messages. */
+struct path run_dir_notify_socket(const struct run_dir *dir);
 /* Writes NAME.pid, or removes it if `pid` is 0. */
 void run_dir_note_pid(const struct run_dir *dir, const char *name, pid_t pid);
 

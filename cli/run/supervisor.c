@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -22,22 +23,21 @@ enum {
     REAP_WAIT_MS = 5000,
 };
 
-static bool open_notifications(struct supervisor *supervisor) {
+bool supervisor_listen(struct supervisor *supervisor, struct error *error) {
     struct sockaddr_un address = { .sun_family = AF_UNIX };
-    socklen_t len = sizeof address;
+    struct path path = run_dir_notify_socket(supervisor->launch.dir);
+    bytes_to_text(bytes_of_text(path.text), address.sun_path, sizeof address.sun_path);
+    unlink(path.text);
     int fd = supervisor->notifications = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-    /* Binding to no name picks an unused abstract one; see unix(7). */
-    if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_PASSCRED, &(int){ 1 }, sizeof(int)) != 0 ||
-        bind(fd, (struct sockaddr *)&address, sizeof address.sun_family) != 0 ||
-        getsockname(fd, (struct sockaddr *)&address, &len) != 0)
-        return false;
-    (void)snprintf(supervisor->notify_socket, sizeof supervisor->notify_socket, "@%s", address.sun_path + 1);
-    supervisor->launch.notify_socket = supervisor->notify_socket;
-    return true;
+    /* Its folder decides who can reach it. */
+    return (fd >= 0 && setsockopt(fd, SOL_SOCKET, SO_PASSCRED, &(int){ 1 }, sizeof(int)) == 0 &&
+            bind(fd, (struct sockaddr *)&address, sizeof address) == 0 && chmod(path.text, 0666) == 0) ||
+           error_set(error, "cannot make the socket %s: %s; name another --run-dir", path.text,
+                     strerror(errno));
 }
 
 bool supervisor_open(struct supervisor *supervisor, struct error *error) {
-    static const int numbers[] = { SIGCHLD, SIGHUP, SIGUSR2, SIGTERM, SIGINT };
+    static const int numbers[] = { SIGCHLD, SIGHUP, SIGUSR1, SIGUSR2, SIGTERM, SIGINT };
     sigset_t caught;
     sigemptyset(&caught);
     for (size_t i = 0; i < ARRAY_LEN(numbers); i++)
@@ -46,7 +46,7 @@ bool supervisor_open(struct supervisor *supervisor, struct error *error) {
     supervisor->notifications = supervisor->metrics.listener = -1;
     supervisor->signals = signalfd(-1, &caught, SFD_CLOEXEC | SFD_NONBLOCK);
     return (supervisor->signals >= 0 && sigprocmask(SIG_BLOCK, &caught, NULL) == 0 &&
-            prctl(PR_SET_CHILD_SUBREAPER, 1) == 0 && open_notifications(supervisor)) ||
+            prctl(PR_SET_CHILD_SUBREAPER, 1) == 0) ||
            error_set(error, "cannot prepare to watch the agents: %s", strerror(errno));
 }
 
@@ -83,8 +83,17 @@ static void take_notifications(struct supervisor *supervisor) {
         continue;
 }
 
+/* An agent that is not ready may not catch the signal yet, and is only now opening its log. */
+static void reopen_logs(struct supervisor *supervisor) {
+    EACH_CHILD (child, supervisor)
+        if (child->role == ROLE_DAGENT && child->ready && child->pid != 0)
+            kill(child->pid, SIGUSR1);
+}
+
 static void take_signals(struct supervisor *supervisor) {
     for (struct signalfd_siginfo info; read(supervisor->signals, &info, sizeof info) == sizeof info;) {
+        if (info.ssi_signo == SIGUSR1)
+            reopen_logs(supervisor);
         supervisor->wants_reload |= info.ssi_signo == SIGHUP;
         supervisor->wants_upgrade |= info.ssi_signo == SIGUSR2;
         /* Not a second SIGTERM: wrappers such as timeout(1) send one to us and one to our group. */

@@ -20,7 +20,6 @@ struct supervisor {
     bool wants_reload, wants_upgrade, wants_stop, wants_stop_now;
     struct error failure; /* set if an agent ended badly while starting or stopping */
     int signals, notifications;
-    char notify_socket[sizeof(struct sockaddr_un)];
     uint64_t watchdog_at_ms;
     struct metrics_process metrics;
     struct buffer metrics_agents; /* the list that it is started with */
@@ -31,8 +30,10 @@ struct supervisor {
     for (struct child *child = (supervisor)->children; \
          (child) < (supervisor)->children + (supervisor)->count; (child)++)
 
-/* Takes over the signals, and opens the socket for notifications. Close it whatever happens. */
+/* Takes over the signals. Close it whatever happens. */
 bool supervisor_open(struct supervisor *supervisor, struct error *error);
+/* Opens the socket for notifications, in the run dir. */
+bool supervisor_listen(struct supervisor *supervisor, struct error *error);
 /* Kills every agent that is left, and waits for it. */
 void supervisor_close(struct supervisor *supervisor);
 /* Waits a short while at most, and deals with what has happened. */

@@ -6,6 +6,7 @@
 
 #include "common/agent/listening.h"
 #include "common/agent/process.h"
+#include "common/agent/reload_result.h"
 #include "common/agent/runtime.h"
 #include "common/base/clock.h"
 #include "common/tls/record_layer.h"
@@ -166,6 +167,13 @@ int agent_main(const struct agent_role *role, int argc, char **argv) {
         (void)fprintf(stderr, "cssl-%s: %s\n", role_name(role->role), error.text);
     if (outcome != OPTIONS_RUN)
         return outcome == OPTIONS_BAD ? EXIT_USAGE : EXIT_SUCCESS;
+
+    if (runtime.options.reload_pid != 0) {
+        if (reload_result_await(runtime.options.reload_pid, &error))
+            return EXIT_SUCCESS;
+        (void)fprintf(stderr, "cssl-%s: %s\n", role_name(role->role), error.text);
+        return EXIT_FAILURE;
+    }
 
     char who[NODE_NAME_SIZE + 16];
     (void)snprintf(who, sizeof who, "%s %s", role_name(role->role), runtime.options.name);

@@ -39,11 +39,14 @@ struct agent_role {
 
     /* Before any worker runs and before privileges are dropped. It owns `prepared` if it succeeds. */
     bool (*start)(struct agent *agent, void *prepared, struct error *error);
+    /* Optional: tries what can make `reload` fail, such as binding, and undoes it. */
+    bool (*can_reload)(struct agent *agent, const struct config *config, struct error *error);
     /* Switches to `config`, or changes nothing. Workers follow; it owns `prepared` if it succeeds. */
     bool (*reload)(struct agent *agent, const struct config *config, void *prepared, struct error *error);
-    void (*tick)(struct agent *agent);    /* optional: every AGENT_TICK_MS */
-    void (*refresh)(struct agent *agent); /* optional: after the duty or the ledger has changed */
-    void (*stop)(struct agent *agent);    /* after the workers have ended; frees `state` */
+    void (*tick)(struct agent *agent);        /* optional: every AGENT_TICK_MS */
+    void (*refresh)(struct agent *agent);     /* optional: after the duty or the ledger has changed */
+    void (*reopen_logs)(struct agent *agent); /* optional: on SIGUSR1 */
+    void (*stop)(struct agent *agent);        /* after the workers have ended; frees `state` */
 
     bool (*worker_start)(struct worker *worker); /* sets `state` */
     /* After the config, the duty or the ledger has changed. The control thread waits meanwhile, so this may
@@ -114,5 +117,5 @@ void agent_set_duty(struct agent *agent, enum duty duty, bool on);
 void agent_count_role_switch(void);
 /* Has every worker end what it carries. */
 void agent_cut(struct agent *agent);
-/* Reads the config again. `done`, if not NULL, is called later; `error` is NULL if the new config serves. */
-void agent_reload(struct agent *agent, void (*done)(void *context, const struct error *error), void *context);
+/* Asks the role's `stale` now, or as soon as the load that is under way has ended. */
+void agent_check_files(struct agent *agent);

@@ -72,19 +72,21 @@ static void run_cut(struct runtime *runtime, struct requester requester) {
 }
 
 static void on_reloaded(void *context, const struct error *error) {
-    struct requester *requester = context;
-    if (requester->channel && error)
-        refuse(*requester, error->text);
-    else if (requester->channel)
-        reply(*requester, json_object());
-    *requester = (struct requester){ 0 };
+    struct requester *slot = context, requester = *slot;
+    *slot = (struct requester){ 0 };
+    if (requester.channel && error)
+        refuse(requester, error->text);
+    else if (requester.channel)
+        reply(requester, json_object());
+    else if (!error) /* an operator who has left will never commit */
+        reload_abort(requester.runtime, NULL);
 }
 
-static void run_reload(struct runtime *runtime, struct requester requester) {
+static void start_reload(struct runtime *runtime, struct requester requester, bool two_step) {
     for (size_t i = 0; i < RELOADS_AWAITED_MAX; i++) {
-        if (!runtime->reloads[i].waiting) {
+        if (!runtime->reloads[i].runtime) {
             runtime->reloads[i] = requester;
-            agent_reload(&runtime->agent, on_reloaded, &runtime->reloads[i]);
+            reload_start(runtime, two_step ? requester.channel : NULL, on_reloaded, &runtime->reloads[i]);
             return;
         }
     }
@@ -92,12 +94,35 @@ static void run_reload(struct runtime *runtime, struct requester requester) {
     refuse(requester, "too many reloads are waiting; try again when they are done");
 }
 
+static void run_reload(struct runtime *runtime, struct requester requester) {
+    start_reload(runtime, requester, false);
+}
+
+/* Closing the link in place of the commit aborts the reload. */
+static void run_prepare_reload(struct runtime *runtime, struct requester requester) {
+    start_reload(runtime, requester, true);
+}
+
+static void run_commit_reload(struct runtime *runtime, struct requester requester) {
+    struct error error;
+    if (reload_commit(runtime, requester.channel, &error))
+        reply(requester, json_object());
+    else
+        refuse(requester, error.text);
+}
+
 static const struct admin_command {
     const char *name;
     void (*run)(struct runtime *, struct requester);
 } table[] = {
-    { "status", run_status },   { "ledger", run_ledger }, { "drain", run_drain },
-    { "undrain", run_undrain }, { "cut", run_cut },       { "reload", run_reload },
+    { "status", run_status },
+    { "ledger", run_ledger },
+    { "drain", run_drain },
+    { "undrain", run_undrain },
+    { "cut", run_cut },
+    { "reload", run_reload },
+    { "prepare_reload", run_prepare_reload },
+    { "commit_reload", run_commit_reload },
 };
 
 bool commands_on_frame(struct runtime *runtime, struct channel *channel, const struct frame *frame) {
@@ -112,7 +137,7 @@ bool commands_on_frame(struct runtime *runtime, struct channel *channel, const s
     json_decref(request);
     if (!well_formed)
         return false;
-    struct requester requester = { true, channel, message.number };
+    struct requester requester = { runtime, channel, message.number };
     if (command)
         command->run(runtime, requester);
     else
@@ -124,4 +149,5 @@ void commands_on_close(struct runtime *runtime, const struct channel *channel) {
     for (size_t i = 0; i < RELOADS_AWAITED_MAX; i++)
         if (runtime->reloads[i].channel == channel)
             runtime->reloads[i].channel = NULL;
+    reload_abort(runtime, channel);
 }

@@ -3,6 +3,7 @@
 #include <signal.h>
 
 #include "common/agent/notify.h"
+#include "common/agent/reload_result.h"
 #include "common/agent/runtime.h"
 #include "common/base/clock.h"
 
@@ -61,6 +62,7 @@ static void exit_when_done(struct runtime *runtime) {
                     agent->self.carrying);
         agent_cut(agent);
     }
+    reload_abort(runtime, NULL);
     if (!runtime->reload.running)
         loop_stop(agent->loop);
 }
@@ -179,6 +181,7 @@ bool lifecycle_begin(struct runtime *runtime, struct error *error) {
 }
 
 static void on_reloaded(void *context UNUSED, const struct error *error) {
+    reload_result_send(error);
     notify_send("READY=1\nX_CSSL_RELOAD=%s", error ? "failed" : "ok");
 }
 
@@ -186,7 +189,10 @@ static void on_signal(evutil_socket_t number, short what UNUSED, void *argument)
     struct runtime *runtime = argument;
     if (number == SIGHUP) {
         notify_send("RELOADING=1\nMONOTONIC_USEC=%" PRIu64, clock_monotonic_us());
-        agent_reload(&runtime->agent, on_reloaded, NULL);
+        reload_start(runtime, NULL, on_reloaded, NULL);
+    } else if (number == SIGUSR1) {
+        if (runtime->agent.role->reopen_logs)
+            runtime->agent.role->reopen_logs(&runtime->agent);
     } else if (number == SIGUSR2) {
         upgrade_start(runtime);
     } else if (runtime->agent.stopping && runtime->agent.self.duty & DUTY_DRAINING) {
@@ -202,7 +208,7 @@ static void on_signal(evutil_socket_t number, short what UNUSED, void *argument)
 }
 
 bool lifecycle_catch_signals(struct runtime *runtime) {
-    static const int numbers[SIGNAL_COUNT] = { SIGHUP, SIGUSR2, SIGTERM, SIGINT };
+    static const int numbers[SIGNAL_COUNT] = { SIGHUP, SIGUSR1, SIGUSR2, SIGTERM, SIGINT };
     sigset_t caught;
     sigemptyset(&caught);
     for (size_t i = 0; i < SIGNAL_COUNT; i++) {

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <netinet/tcp.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 enum { SOCKETS_MAX = 16384, SYSTEMD_FIRST_FD = 3 };
@@ -10,36 +11,43 @@ enum { SOCKETS_MAX = 16384, SYSTEMD_FIRST_FD = 3 };
 static struct socket_set {
     int fds[SOCKETS_MAX];
     size_t count;
-} unused, in_use;
+} unused, in_use, activated;
 
 static void set_remove(struct socket_set *set, size_t index) {
     set->count--;
     memmove(&set->fds[index], &set->fds[index + 1], (set->count - index) * sizeof set->fds[0]);
 }
 
-static void inherit(int fd) {
-    if (unused.count == SOCKETS_MAX || fcntl(fd, F_SETFD, FD_CLOEXEC) != 0 ||
-        fcntl(fd, F_SETFL, O_NONBLOCK) != 0)
+static void inherit(struct socket_set *set, int fd) {
+    struct address bound;
+    /* If a release that does not know ACTIVATED_VARIABLE passed it on, the descriptor may be gone. */
+    if (set->count == SOCKETS_MAX || !socket_local_address(fd, &bound) ||
+        fcntl(fd, F_SETFD, FD_CLOEXEC) != 0 || fcntl(fd, F_SETFL, O_NONBLOCK) != 0)
         return;
     (void)setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){ 1 }, sizeof(int));
-    unused.fds[unused.count++] = fd;
+    set->fds[set->count++] = fd;
+}
+
+static void inherit_listed(struct socket_set *set, const char *variable) {
+    char *end;
+    for (const char *list = getenv(variable); list; list = end) {
+        long fd = strtol(list, &end, 10);
+        if (end == list)
+            break;
+        inherit(set, (int)fd);
+    }
+    unsetenv(variable);
 }
 
 void listening_inherit(void) {
     const char *pid = getenv("LISTEN_PID"), *count = getenv("LISTEN_FDS"); /* sd_listen_fds(3) */
     if (pid && count && strtol(pid, NULL, 10) == getpid())
         for (long i = 0; i < MIN(strtol(count, NULL, 10), SOCKETS_MAX); i++)
-            inherit(SYSTEMD_FIRST_FD + (int)i);
-    char *end;
-    for (const char *list = getenv(SOCKETS_VARIABLE); list; list = end) {
-        long fd = strtol(list, &end, 10);
-        if (end == list)
-            break;
-        inherit((int)fd);
-    }
+            inherit(&activated, SYSTEMD_FIRST_FD + (int)i);
     unsetenv("LISTEN_PID");
     unsetenv("LISTEN_FDS");
-    unsetenv(SOCKETS_VARIABLE);
+    inherit_listed(&activated, ACTIVATED_VARIABLE);
+    inherit_listed(&unused, SOCKETS_VARIABLE);
 }
 
 void listening_drop_unused(void) {
@@ -47,20 +55,29 @@ void listening_drop_unused(void) {
         close(unused.fds[--unused.count]);
 }
 
+/* The set's count if there is none. */
+static size_t find(const struct socket_set *set, const struct address *address, bool any_wildcard) {
+    size_t i = 0;
+    for (struct address bound; i < set->count; i++)
+        if (socket_local_address(set->fds[i], &bound) &&
+            (any_wildcard ? address_is_wildcard(&bound) && ip_port_of(&bound).port == ip_port_of(address).port
+                          : address_equal(&bound, address)))
+            break;
+    return i;
+}
+
+/* systemd's sockets stay open, and are only duplicated, so that a later reload can still take them. */
 static int take_matching(const struct address *address, bool any_wildcard) {
-    for (size_t i = 0; i < unused.count; i++) {
-        int fd = unused.fds[i];
-        struct address bound;
-        if (!socket_local_address(fd, &bound))
-            continue;
-        if (any_wildcard ? address_is_wildcard(&bound) && ip_port_of(&bound).port == ip_port_of(address).port
-                         : address_equal(&bound, address)) {
-            set_remove(&unused, i);
-            struct error ignored;
-            return listening_add(fd, &ignored);
-        }
+    int fd = -1;
+    size_t i = find(&unused, address, any_wildcard);
+    if (i < unused.count) {
+        fd = unused.fds[i];
+        set_remove(&unused, i);
+    } else if ((i = find(&activated, address, any_wildcard)) < activated.count) {
+        fd = fcntl(activated.fds[i], F_DUPFD_CLOEXEC, 0);
     }
-    return -1;
+    struct error ignored;
+    return listening_add(fd, &ignored);
 }
 
 int listening_take(const struct address *address) {
@@ -84,8 +101,13 @@ int listening_open(const struct endpoint *endpoint, struct error *error) {
     if (!socket_resolve_now(endpoint, &address, error))
         return -1;
     int fd = listening_take(&address);
-    if (fd < 0)
+    if (fd < 0) {
+        /* No other thread makes files yet, and a Unix socket's mode comes only from the umask. */
+        mode_t mask = umask(0);
+        umask(getenv(OPEN_SOCKETS_VARIABLE) ? 0 : mask);
         fd = listening_add(socket_bind(&address, (struct bind_options){ 0 }, error), error);
+        umask(mask);
+    }
     if (fd < 0 || socket_listen(fd, error))
         return fd;
     listening_forget(fd);
@@ -101,4 +123,20 @@ void listening_forget(int fd) {
 
 int listening_at(size_t index) {
     return index < in_use.count ? in_use.fds[index] : -1;
+}
+
+int listening_activated_at(size_t index) {
+    return index < activated.count ? activated.fds[index] : -1;
+}
+
+bool listening_is_activated(int fd) {
+    struct stat ours, systemds;
+    for (size_t i = 0; i < activated.count; i++)
+        if (fstat(fd, &ours) == 0 && fstat(activated.fds[i], &systemds) == 0 &&
+            ours.st_ino == systemds.st_ino)
+            return true;
+    /* Release 0.1.0 does not say which sockets were systemd's, but it gave all of its own this option. */
+    int shared = 1;
+    (void)getsockopt(fd, SOL_SOCKET, SO_REUSEPORT, &shared, &(socklen_t){ sizeof shared });
+    return !shared;
 }

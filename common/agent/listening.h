@@ -5,8 +5,12 @@
 #include "common/net/socket.h"
 
 #define SOCKETS_VARIABLE "CSSL_SOCKETS"
+#define ACTIVATED_VARIABLE "CSSL_ACTIVATED_SOCKETS"
+/* Set by `cssl run` when its agents are several users. Their Unix sockets are then open to all, and the
+ * folder says who can reach them. */
+#define OPEN_SOCKETS_VARIABLE "CSSL_OPEN_SOCKETS"
 
-/* Collects the sockets named by $LISTEN_FDS and $CSSL_SOCKETS. */
+/* Collects the sockets that systemd or a predecessor has named in the environment. */
 void listening_inherit(void);
 /* Closes the inherited sockets that nothing has taken. */
 void listening_drop_unused(void);
@@ -22,3 +26,7 @@ void listening_forget(int fd);
 
 /* The sockets in use, one by one; -1 past the last. */
 int listening_at(size_t index);
+/* The same for the sockets that came from systemd's socket activation, whether in use or not. */
+int listening_activated_at(size_t index);
+/* Whether a listener's TCP socket is systemd's too, so that a shutdown would break it for later starts. */
+bool listening_is_activated(int fd);

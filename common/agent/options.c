@@ -12,6 +12,7 @@ enum {
     OPTION_BIND,
     OPTION_WORKERS,
     OPTION_METRICS,
+    OPTION_RELOAD,
     OPTION_HELP,
     OPTION_VERSION,
     OPTION_COUNT
@@ -26,6 +27,8 @@ static const struct flag_rule rules[OPTION_COUNT] = {
     [OPTION_WORKERS] = { "workers", "N", "threads that carry traffic (default: the usable cores)", .min = 1,
                          .max = WORKERS_MAX },
     [OPTION_METRICS] = { "metrics", "ADDR", "serve /metrics and /healthz there (default: off)" },
+    [OPTION_RELOAD] = { "reload", "PID", "reload that agent instead, and fail if it refuses; for systemd",
+                        .min = 1, .max = INT32_MAX },
     [OPTION_HELP] = { "help", NULL, "print this help", .letter = 'h' },
     [OPTION_VERSION] = { "version", NULL, "print the version" },
 };
@@ -43,8 +46,8 @@ static void print_help(enum role role) {
            role_name(role), jobs[role]);
     flags_print(&table, stdout);
     printf("\nThe default port of --bind is %u.\n"
-           "SIGHUP reloads, SIGUSR2 upgrades in place, SIGTERM stops gracefully, and a second SIGTERM at "
-           "once.\n",
+           "SIGHUP reloads, SIGUSR1 reopens the access log, and SIGUSR2 upgrades in place.\n"
+           "SIGTERM stops gracefully, and a second SIGTERM at once.\n",
            role_default_port(role));
 }
 
@@ -69,6 +72,10 @@ static bool apply(enum role role, const struct arguments *arguments, struct opti
     const char *const *text = arguments->text;
     if (arguments->operand_count > 0)
         return error_set(error, "unexpected argument \"%s\"; see --help", arguments->operands[0]);
+    if (text[OPTION_RELOAD]) {
+        *options = (struct options){ .reload_pid = (pid_t)arguments->number[OPTION_RELOAD] };
+        return true;
+    }
     if (!text[OPTION_CONFIG])
         return error_set(error, "no config file; give one with -c FILE, or see --help");
     *options = (struct options){

@@ -13,6 +13,7 @@ struct options {
     struct endpoint bind, metrics;
     bool has_metrics;
     uint16_t workers;
+    pid_t reload_pid; /* if it is not 0, the rest is unset */
 };
 
 enum options_outcome { OPTIONS_RUN, OPTIONS_DONE, OPTIONS_BAD };

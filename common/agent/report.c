@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include "common/agent/runtime.h"
 #include "common/base/clock.h"
 #include "common/base/metrics.h"
 
@@ -65,6 +66,7 @@ static json_t *missing_members(const struct agent *agent) {
 }
 
 static void gather_warnings(struct agent *agent, struct warnings *warnings) {
+    reload_warn(runtime_of(agent), warnings);
     if (agent->role->warn)
         agent->role->warn(agent, warnings);
 }

@@ -5,6 +5,7 @@
 
 #include "common/admin/web_server.h"
 #include "common/agent/agent.h"
+#include "common/agent/launcher.h"
 #include "common/agent/options.h"
 #include "common/link/mesh.h"
 
@@ -16,13 +17,18 @@ struct worker_thread {
 };
 
 struct reload_state {
-    struct list waiting, served; /* callers of agent_reload: for the next run, and for the one under way */
-    bool wanted, running;
-    struct timer poll;
-    uint64_t logged_failure; /* a hash of the last failure to load changed files */
+    struct list waiting, served; /* callers: of later reloads, and of the one under way */
+    bool running, poll_due;
+    struct load *prepared; /* a two-step reload that waits for its commit; `running` stays set */
+    const void *prepared_for;
+    struct timer poll, file_check;
+    uint64_t files_signature;
+    /* The last failure of each kind of load; empty if that has succeeded since. */
+    struct error refused, certificate_failure, file_failure;
 };
 
 struct upgrade_state {
+    struct launcher launcher;
     pid_t successor;
     uint64_t successor_instance;
     int successor_fd, predecessor_fd;
@@ -33,13 +39,13 @@ struct upgrade_state {
     struct buffer statements; /* the predecessor's ledger, if it could not store it */
 };
 
-struct requester { /* an operator's command that is still to be answered */
-    bool waiting;
+struct requester {           /* an operator's command that is still to be answered */
+    struct runtime *runtime; /* NULL in a free slot */
     struct channel *channel; /* NULL if the operator has left */
     uint32_t number;
 };
 
-enum { SIGNAL_COUNT = 4, RELOADS_AWAITED_MAX = 16 };
+enum { SIGNAL_COUNT = 5, RELOADS_AWAITED_MAX = 16 };
 
 struct runtime {
     struct agent agent;
@@ -106,7 +112,14 @@ bool members_settled(struct runtime *runtime);
 void members_free(struct members *members);
 
 /* reload.c */
+typedef void reload_callback(void *context, const struct error *error); /* NULL for success */
 void reload_init(struct runtime *runtime);
+/* Reads the config again, and switches to it. With an `owner`, it stops before the switch: `done` then says
+ * that the switch would succeed, and later reloads wait until that owner commits or aborts. */
+void reload_start(struct runtime *runtime, const void *owner, reload_callback *done, void *context);
+bool reload_commit(struct runtime *runtime, const void *owner, struct error *error);
+void reload_abort(struct runtime *runtime, const void *owner); /* NULL: whoever prepared it */
+void reload_warn(const struct runtime *runtime, struct warnings *warnings);
 
 /* upgrade_predecessor.c: the old process. */
 void upgrade_start(struct runtime *runtime);

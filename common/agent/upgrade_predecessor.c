@@ -1,8 +1,6 @@
 /* The old process's half of an upgrade in place. Any failure before STEP_COMMIT leaves it serving. */
 #include <errno.h>
 #include <openssl/rand.h>
-#include <signal.h>
-#include <spawn.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/wait.h>
@@ -13,7 +11,7 @@
 #include "common/agent/runtime.h"
 #include "common/base/metrics.h"
 
-enum { START_SECONDS_MAX = 60, EXIT_WAIT_MS = 200 };
+enum { START_SECONDS_MAX = 60 };
 
 DEFINE_COUNTER(upgrades_failed, "cssl_upgrades_failed_total", "",
                "Upgrades in place after which the old process went on serving.")
@@ -22,19 +20,6 @@ static void report_failure(const char *why, const char *detail) {
     metric_add(&upgrades_failed, 1);
     log_error("upgrade failed, and the old binary goes on serving: %s%s", why, detail);
     notify_send("X_CSSL_UPGRADE=failed");
-}
-
-/* A process that has closed its socket is about to exit, and its status says more than our signal would. */
-static int reap(pid_t pid) {
-    int status = 0;
-    for (int waited_ms = 0; waited_ms < EXIT_WAIT_MS; waited_ms += 10) {
-        if (waitpid(pid, &status, WNOHANG) != 0)
-            return status;
-        usleep(10 * 1000);
-    }
-    kill(pid, SIGKILL);
-    waitpid(pid, &status, 0);
-    return status;
 }
 
 void upgrade_abandon(struct runtime *runtime, const char *why) {
@@ -46,7 +31,7 @@ void upgrade_abandon(struct runtime *runtime, const char *why) {
     upgrade->from_successor = NULL;
     close(upgrade->successor_fd);
     upgrade->successor_fd = -1;
-    int status = reap(upgrade->successor);
+    int status = launcher_kill(&upgrade->launcher);
     upgrade->successor = 0;
     char detail[256];
     (void)snprintf(detail, sizeof detail, " (%.128s %s %d); mend it, and send SIGUSR2 again",
@@ -75,6 +60,7 @@ static void pass_worker(struct worker *worker, void *context) {
 static void retire(struct runtime *runtime) {
     struct agent *agent = &runtime->agent;
     struct upgrade_state *upgrade = &runtime->upgrade;
+    launcher_release(&upgrade->launcher);
     log_info("upgraded: process %d has taken over", (int)upgrade->successor);
     notify_send("MAINPID=%d\nX_CSSL_UPGRADE=ok", (int)upgrade->successor);
     if (agent->role->worker_pass)
@@ -119,15 +105,21 @@ static char **successor_environment(int upgrade_message_fd, struct buffer *text)
     ok = ok && buffer_printf(text, SOCKETS_VARIABLE "=");
     for (size_t i = 0; listening_at(i) >= 0; i++)
         ok = ok && buffer_printf(text, " %d", listening_at(i));
+    ok = ok && buffer_printf(text, "%c", 0);
+    size_t third = buffer_len(text);
+    ok = ok && buffer_printf(text, ACTIVATED_VARIABLE "=");
+    for (size_t i = 0; listening_activated_at(i) >= 0; i++)
+        ok = ok && buffer_printf(text, " %d", listening_activated_at(i));
     size_t count = 0;
     while (environ[count])
         count++;
-    char **variables = ok && buffer_printf(text, "%c", 0) ? calloc(count + 3, sizeof *variables) : NULL;
+    char **variables = ok && buffer_printf(text, "%c", 0) ? calloc(count + 4, sizeof *variables) : NULL;
     if (!variables)
         return NULL;
     char **next = variables;
     *next++ = (char *)text->data;
     *next++ = (char *)text->data + second;
+    *next++ = (char *)text->data + third;
     for (size_t i = 0; i < count; i++)
         if (strncmp(environ[i], "WATCHDOG_PID=", strlen("WATCHDOG_PID=")) != 0)
             *next++ = environ[i];
@@ -138,15 +130,19 @@ static int spawn(struct runtime *runtime, int upgrade_message_fd) {
     posix_spawn_file_actions_t actions;
     if (posix_spawn_file_actions_init(&actions) != 0)
         return ENOMEM;
-    int code = posix_spawn_file_actions_adddup2(&actions, upgrade_message_fd,
-                                                upgrade_message_fd); /* clears close-on-exec */
+    /* Duplicating a descriptor onto itself clears its close-on-exec flag. */
+    int code = posix_spawn_file_actions_adddup2(&actions, upgrade_message_fd, upgrade_message_fd);
+    for (size_t i = 0; code == 0 && listening_activated_at(i) >= 0; i++)
+        code =
+            posix_spawn_file_actions_adddup2(&actions, listening_activated_at(i), listening_activated_at(i));
     for (size_t i = 0; code == 0 && listening_at(i) >= 0; i++)
         code = posix_spawn_file_actions_adddup2(&actions, listening_at(i), listening_at(i));
     struct buffer text = { 0 };
     char **variables = successor_environment(upgrade_message_fd, &text);
     pid_t pid = 0;
     if (code == 0)
-        code = variables ? posix_spawn(&pid, runtime->program, &actions, NULL, runtime->argv, variables)
+        code = variables ? launcher_spawn(&runtime->upgrade.launcher, &pid, runtime->program, &actions,
+                                          runtime->argv, variables)
                          : ENOMEM;
     runtime->upgrade.successor = code == 0 ? pid : 0;
     free(variables);

@@ -83,8 +83,10 @@ def test_reload_opens_a_low_port_and_an_access_log(machine):
 
 
 def test_a_bad_config_leaves_it_serving(machine):
-    machine.sh(f"cp {CONFIG} good.conf; echo 'sever = x' >>{CONFIG}; systemctl reload cssl-gagent")
-    wait_until(lambda: "reload failed" in machine.journal(), "the complaint")
+    machine.sh(f"cp {CONFIG} good.conf; echo 'sever = x' >>{CONFIG}")
+    for unit in UNITS:
+        assert not machine.succeeds(f"systemctl reload {unit}")
+    wait_until(lambda: 'did you mean "server"' in machine.journal(), "the complaint")
     machine.sh(f"cp good.conf {CONFIG}")
     wait_until(lambda: machine.show("cssl-gagent", "ActiveState") == "active", "the reload to end")
     assert serves(machine)
