@@ -4,6 +4,7 @@ The test's own process is on the network too. It needs root, and bench/router is
 """
 
 import contextlib
+import ctypes
 import fcntl
 import os
 import subprocess
@@ -26,6 +27,11 @@ def addresses_held(steady: bool) -> Iterator[None]:
 
 def _ip(namespace: str | None, *commands: str) -> None:
     run("ip", *(["-n", namespace] if namespace else []), "-batch", "-", stdin="\n".join(commands).encode())
+
+
+def _enter_namespace(descriptor: int) -> None:
+    if ctypes.CDLL(None, use_errno=True).setns(descriptor, 0) != 0:
+        raise OSError(ctypes.get_errno(), "cannot enter a network namespace")
 
 
 @dataclass(frozen=True)
@@ -52,6 +58,16 @@ class Host:
     def prefix(self) -> list[str]:
         """What to put before a command to run it on this host."""
         return [tool("ip"), "netns", "exec", self.namespace] if self.namespace else []
+
+    @contextlib.contextmanager
+    def inside(self) -> Iterator[None]:
+        """Sockets and processes that this thread makes meanwhile are on this host, and stay there."""
+        with open("/proc/thread-self/ns/net") as home, open(f"/run/netns/{self.namespace}") as here:
+            _enter_namespace(here.fileno())
+            try:
+                yield
+            finally:
+                _enter_namespace(home.fileno())
 
     def _others(self, others: tuple["Host", ...]) -> list["Host"]:
         return [host for host in others or (self.network.own, *self.network.hosts) if host != self]
