@@ -6,18 +6,16 @@
 
 #include "common/admin/gossip.h"
 #include "common/admin/json_frame.h"
-#include "common/net/resolver.h"
+#include "common/dns/resolver.h"
 #include "common/tls/record_layer.h"
 #include "common/wire/messages.h"
 
-enum { LOOK_UP_WAIT_MS = 6000, LOOK_UP_AGAIN_MS = 3600 * 1000 };
+enum { LOOK_UP_WAIT_MS = 16000 }; /* enough for three name servers with libc's default timeout */
 
-struct look_up {
+struct name_wait {
     struct cluster *cluster;
-    enum role role;
-    const struct endpoint *endpoint;
-    struct resolver_watch *watch;
-    bool done, out_of_memory;
+    struct resolver *resolver;
+    struct deferred changed;
 };
 
 const char *member_text(const struct member *member, const char *key) {
@@ -193,58 +191,48 @@ static void merge_ledgers(struct cluster *cluster) {
     }
 }
 
-static struct member *add_member(struct look_up *look_up, struct address_text address) {
+/* `address` is NULL for a name that has none. False without memory. */
+static bool dial_member(struct cluster *cluster, enum role role, const struct endpoint *endpoint,
+                        const struct address *address) {
     struct member *member = calloc(1, sizeof *member);
-    look_up->out_of_memory |= !member;
-    if (member) {
-        *member = (struct member){ .cluster = look_up->cluster, .role = look_up->role, .address = address };
-        list_append(&look_up->cluster->members, &member->node);
+    if (!member)
+        return false;
+    *member = (struct member){ .cluster = cluster,
+                               .role = role,
+                               .address = address ? address_format(address) : endpoint_format(endpoint) };
+    list_append(&cluster->members, &member->node);
+    if (!address) {
+        lose(member, "its name does not resolve");
+        return true;
     }
-    return member;
+    member->link =
+        link_dial(&cluster->host, address, role, LINK_INDEX_CONTROL, on_link, member, &member->problem);
+    set_awaited(member, member->link != NULL);
+    return true;
 }
 
-static void on_addresses(void *context, const struct address *addresses, size_t count) {
-    struct look_up *look_up = context;
-    struct cluster *cluster = look_up->cluster;
-    if (look_up->done)
-        return;
-    look_up->done = true;
-    struct member *unknown = count == 0 ? add_member(look_up, endpoint_format(look_up->endpoint)) : NULL;
-    if (unknown)
-        lose(unknown, "its name does not resolve");
-    for (size_t i = 0; i < count; i++) {
-        struct member *member = add_member(look_up, address_format(&addresses[i]));
-        if (!member)
-            break;
-        member->link = link_dial(&cluster->host, &addresses[i], member->role, LINK_INDEX_CONTROL, on_link,
-                                 member, &member->problem);
-        set_awaited(member, member->link != NULL);
-    }
-    if (--cluster->awaited == 0 && timer_armed(&cluster->deadline))
-        loop_stop(cluster->loop);
+static void on_names_changed(struct deferred *deferred) {
+    struct name_wait *wait = CONTAINER_OF(deferred, struct name_wait, changed);
+    if (resolver_settled(wait->resolver))
+        loop_stop(wait->cluster->loop);
 }
 
-static bool dial_through(struct cluster *cluster, struct resolver *resolver, struct look_up *look_ups) {
-    struct look_up *end = look_ups;
-    bool ok = true, needs_dns = false;
+static bool dial_through(struct cluster *cluster, struct resolver *resolver) {
+    const struct config_cluster *config = &cluster->config->cluster;
+    bool ok = true;
+    for (enum role role = 0; role < ROLE_OPERATOR; role++)
+        ok = ok && resolver_follow(resolver, &config->members[role]);
+    resolver_commit(resolver, config);
+    if (ok && !resolver_settled(resolver))
+        cluster_pause(cluster, LOOK_UP_WAIT_MS);
     for (enum role role = 0; role < ROLE_OPERATOR; role++) {
-        const struct config_endpoints *listed = &cluster->config->cluster.members[role];
-        for (size_t i = 0; i < listed->count; i++, end++) {
-            *end =
-                (struct look_up){ .cluster = cluster, .role = role, .endpoint = &listed->items[i].endpoint };
-            end->watch = resolver_watch(resolver, end->endpoint, LOOK_UP_AGAIN_MS, on_addresses, end);
-            end->out_of_memory = !end->watch;
-            needs_dns |= end->endpoint->address.len == 0;
-            cluster->awaited++;
+        for (size_t i = 0; i < config->members[role].count; i++) {
+            const struct endpoint *endpoint = &config->members[role].items[i].endpoint;
+            struct resolution found = resolver_find(resolver, endpoint);
+            for (size_t j = 0; j < MAX(found.count, 1); j++)
+                ok = ok && dial_member(cluster, role, endpoint, found.count > 0 ? &found.addresses[j] : NULL);
         }
     }
-    cluster_pause(cluster, needs_dns ? LOOK_UP_WAIT_MS : ANSWER_WAIT_MS);
-    for (struct look_up *look_up = look_ups; look_up < end; look_up++) {
-        on_addresses(look_up, NULL, 0); /* unless it is done */
-        resolver_unwatch(look_up->watch);
-        ok = ok && !look_up->out_of_memory;
-    }
-    await_members(cluster, 0);
     return ok;
 }
 
@@ -256,15 +244,12 @@ static bool dial_all(struct cluster *cluster, struct error *error) {
     if (count == 0)
         return error_set(error, "%s lists no members; for `cssl run`, pass the cssl.conf in its run dir",
                          cluster->config->path);
-    struct resolver *resolver = resolver_new(
-        cluster->loop, config->nameserver.count > 0 ? &config->nameserver.items->endpoint.address : NULL,
-        error);
-    if (!resolver)
-        return false;
-    struct look_up *look_ups = calloc(count, sizeof *look_ups);
-    bool ok = (look_ups && dial_through(cluster, resolver, look_ups)) || error_set(error, "out of memory");
-    free(look_ups);
-    resolver_free(resolver);
+    struct name_wait wait = { .cluster = cluster, .changed.run = on_names_changed };
+    wait.resolver = resolver_new(cluster->loop, &wait.changed);
+    bool ok = (wait.resolver && dial_through(cluster, wait.resolver)) || error_set(error, "out of memory");
+    resolver_free(wait.resolver);
+    deferred_cancel(&wait.changed);
+    await_members(cluster, ANSWER_WAIT_MS);
     return ok;
 }
 

@@ -2,24 +2,12 @@
 #include <stdlib.h>
 
 #include "common/agent/runtime.h"
-#include "common/net/resolver.h"
-
-struct cluster_member { /* one entry of gagents, hagents or dagents */
-    struct list node;
-    struct runtime *runtime;
-    enum role role;
-    struct address_text written;
-    struct resolver_watch *watch;
-    struct address *addresses;
-    size_t count;
-    bool resolved, listed;
-};
+#include "common/dns/resolver.h"
 
 struct members {
+    struct runtime *runtime;
     struct resolver *resolver;
-    struct address nameserver;
-    uint32_t interval;
-    struct list all;
+    struct deferred changed;
 };
 
 struct member_set {
@@ -33,117 +21,63 @@ static void tell_worker(struct worker *worker, void *context) {
     mesh_set_members(&thread_of(worker)->mesh, set->role, set->addresses, set->count);
 }
 
-static void publish(struct runtime *runtime, enum role role) {
+/* A role's list stays as it was until each of its names has had a first look-up. */
+static void publish_role(struct runtime *runtime, enum role role) {
+    const struct config_endpoints *listed = &runtime->agent.config->cluster.members[role];
     struct buffer all = { 0 };
-    bool complete = true, ok = true;
-    LIST_EACH (node, &runtime->members->all) {
-        struct cluster_member *member = CONTAINER_OF(node, struct cluster_member, node);
-        if (member->role != role)
-            continue;
-        complete = complete && member->resolved;
-        ok = ok && buffer_append(&all, bytes_of(member->addresses, member->count * sizeof(struct address)));
+    bool complete = true;
+    for (size_t i = 0; complete && i < listed->count; i++) {
+        struct resolution found = resolver_find(runtime->members->resolver, &listed->items[i].endpoint);
+        complete = found.resolved &&
+                   buffer_append(&all, bytes_of(found.addresses, found.count * sizeof(struct address)));
     }
     struct member_set set = { role, (void *)all.data, buffer_len(&all) / sizeof(struct address) };
     const struct agent_role *own = runtime->agent.role;
-    if (complete && ok && role_in(role, own->control_dials))
+    if (complete && role_in(role, own->control_dials))
         mesh_set_members(&runtime->mesh, role, set.addresses, set.count);
-    if (complete && ok && role_in(role, own->workers_dial))
+    if (complete && role_in(role, own->workers_dial))
         agent_each_worker(&runtime->agent, tell_worker, &set);
     buffer_free(&all);
 }
 
-static void on_resolved(void *context, const struct address *addresses, size_t count) {
-    struct cluster_member *member = context;
-    struct address *copy = calloc(count + 1, sizeof *copy);
-    if (!copy)
-        return;
-    bytes_copy(copy, bytes_of(addresses, count * sizeof *copy));
-    free(member->addresses);
-    member->addresses = copy;
-    member->count = count;
-    member->resolved = true;
-    publish(member->runtime, member->role);
-}
-
-static void member_free(struct cluster_member *member) {
-    resolver_unwatch(member->watch);
-    list_remove(&member->node);
-    free(member->addresses);
-    free(member);
-}
-
-/* An entry that stays keeps its addresses, so that a reload does not depend on DNS being up. */
-static bool member_keep(struct runtime *runtime, enum role role, const struct endpoint *endpoint) {
-    struct members *members = runtime->members;
-    struct address_text written = endpoint_format(endpoint);
-    LIST_EACH (node, &members->all) {
-        struct cluster_member *member = CONTAINER_OF(node, struct cluster_member, node);
-        if (member->role == role && strcmp(member->written.text, written.text) == 0)
-            return member->listed = true;
-    }
-    struct cluster_member *member = malloc(sizeof *member);
-    if (!member)
-        return false;
-    *member = (struct cluster_member){ .runtime = runtime, .role = role, .written = written, .listed = true };
-    list_append(&members->all, &member->node);
-    member->watch = resolver_watch(members->resolver, endpoint, members->interval, on_resolved, member);
-    if (member->watch)
-        return true;
-    member_free(member);
-    return false;
+static void on_changed(struct deferred *deferred) {
+    struct members *members = CONTAINER_OF(deferred, struct members, changed);
+    for (enum role role = 0; role < (enum role)AGENT_ROLE_COUNT; role++)
+        publish_role(members->runtime, role);
 }
 
 void members_free(struct members *members) {
     if (!members)
         return;
-    for (struct list *node; (node = list_pop(&members->all));)
-        member_free(CONTAINER_OF(node, struct cluster_member, node));
     resolver_free(members->resolver);
+    deferred_cancel(&members->changed);
     free(members);
 }
 
-static bool use_resolver(struct runtime *runtime, const struct config_cluster *cluster, struct error *error) {
-    struct address nameserver = { 0 };
-    if (cluster->nameserver.count > 0)
-        nameserver = cluster->nameserver.items[0].endpoint.address;
-    struct members *old = runtime->members;
-    if (old && old->interval == cluster->dns_interval &&
-        (old->nameserver.len + nameserver.len == 0 || address_equal(&old->nameserver, &nameserver)))
-        return true;
+static struct members *members_new(struct runtime *runtime) {
     struct members *members = malloc(sizeof *members);
     if (!members)
-        return error_set(error, "out of memory");
-    *members = (struct members){
-        resolver_new(runtime->agent.loop, &nameserver, error), nameserver, cluster->dns_interval, { 0 }
-    };
-    list_init(&members->all);
-    if (!members->resolver) {
-        members_free(members);
-        return false;
-    }
-    members_free(old);
-    runtime->members = members;
-    return true;
+        return NULL;
+    *members = (struct members){ .runtime = runtime, .changed.run = on_changed };
+    members->resolver = resolver_new(runtime->agent.loop, &members->changed);
+    if (members->resolver)
+        return members;
+    free(members);
+    return NULL;
 }
 
 bool members_apply(struct runtime *runtime, struct error *error) {
+    if (!runtime->members && !(runtime->members = members_new(runtime)))
+        return error_set(error, "out of memory");
+    struct members *members = runtime->members;
     const struct config_cluster *cluster = &runtime->agent.config->cluster;
-    if (!use_resolver(runtime, cluster, error))
-        return false;
     unsigned dialled = runtime->agent.role->control_dials | runtime->agent.role->workers_dial;
     bool ok = true;
     for (enum role role = 0; role < (enum role)AGENT_ROLE_COUNT; role++)
-        for (size_t i = 0; role_in(role, dialled) && i < cluster->members[role].count; i++)
-            ok = member_keep(runtime, role, &cluster->members[role].items[i].endpoint) && ok;
-    LIST_EACH (node, &runtime->members->all) {
-        struct cluster_member *member = CONTAINER_OF(node, struct cluster_member, node);
-        if (member->listed)
-            member->listed = false;
-        else
-            member_free(member);
-    }
-    for (enum role role = 0; role < (enum role)AGENT_ROLE_COUNT; role++)
-        publish(runtime, role);
+        ok = (!role_in(role, dialled) || resolver_follow(members->resolver, &cluster->members[role])) && ok;
+    resolver_commit(members->resolver, cluster);
+    /* Deferred, because at the start the workers do not run yet. */
+    deferred_schedule(&runtime->agent.loop->scheduler, &members->changed);
     return ok || error_set(error, "out of memory for the list of members");
 }
 
@@ -153,9 +87,9 @@ static void check_worker(struct worker *worker, void *context) {
 }
 
 bool members_settled(struct runtime *runtime) {
-    bool settled = mesh_settled(&runtime->mesh);
-    LIST_EACH (node, &runtime->members->all)
-        settled = settled && CONTAINER_OF(node, struct cluster_member, node)->resolved;
+    const struct members *members = runtime->members;
+    bool settled = mesh_settled(&runtime->mesh) && resolver_settled(members->resolver) &&
+                   !list_linked(&members->changed.node);
     if (settled)
         agent_each_worker(&runtime->agent, check_worker, &settled);
     return settled;

@@ -8,7 +8,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-enum { BACKLOG = 65535 }; /* the kernel lowers it to net.core.somaxconn */
+enum { BACKLOG = 65535 };               /* the kernel lowers it to net.core.somaxconn */
+enum { KEEPALIVE_SECONDS_MAX = 32767 }; /* the kernel refuses more */
 
 static void set_option(int fd, int level, int name, int value) {
     (void)setsockopt(fd, level, name, &value, sizeof value);
@@ -130,6 +131,16 @@ bool socket_resolve_now(const struct endpoint *endpoint, struct address *address
     memcpy(&address->local, chosen->ai_addr, address->len);
     freeaddrinfo(found);
     return true;
+}
+
+void socket_keepalive(int fd, uint32_t idle_ms) {
+    if (idle_ms == 0)
+        return;
+    int seconds = (int)MIN(MAX(idle_ms / 1000, 1), KEEPALIVE_SECONDS_MAX);
+    set_option(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
+    set_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, seconds);
+    set_option(fd, IPPROTO_TCP, TCP_KEEPINTVL, MAX(seconds / 3, 1));
+    set_option(fd, IPPROTO_TCP, TCP_KEEPCNT, 3);
 }
 
 void socket_reset(int fd) {

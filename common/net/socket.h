@@ -23,6 +23,9 @@ bool socket_local_address(int fd, struct address *address);
 /* The first address of an endpoint to bind to. It may block on a look-up. */
 bool socket_resolve_now(const struct endpoint *endpoint, struct address *address, struct error *error);
 
+/* Has TCP probe a connection that was silent for so long, and end it after three lost probes. 0 does nothing.
+ */
+void socket_keepalive(int fd, uint32_t idle_ms);
 /* Closes with a reset, so that the peer cannot take it for a clean end. */
 void socket_reset(int fd);
 /* Bytes written that the peer has not acknowledged. */

@@ -33,7 +33,7 @@ static void dismiss_members(struct server_set *old, uint64_t generation) {
 }
 
 bool backends_reload(struct backends *backends, const struct config *config, struct error *error) {
-    struct server_set *old = backends->set, *set = server_set_new(config, &backends->names, old, error);
+    struct server_set *old = backends->set, *set = server_set_new(config, backends->resolver, old, error);
     if (!set)
         return false;
     pthread_mutex_lock(&backends->lock);
@@ -42,7 +42,10 @@ bool backends_reload(struct backends *backends, const struct config *config, str
     backends->generation = set->generation;
     bool complete = attend_members(backends);
     dismiss_members(old, set->generation);
-    if (!names_follow(&backends->names, config) || !complete)
+    for (size_t i = 0; i < config->backend_count; i++)
+        complete = resolver_follow(backends->resolver, &config->backends[i].servers) && complete;
+    resolver_commit(backends->resolver, &config->cluster);
+    if (!complete)
         timer_set(&backends->loop->scheduler, &backends->retry, RETRY_MS);
     return true;
 }
@@ -73,8 +76,10 @@ struct backends *backends_new(struct loop *loop, const struct config *config, st
     backends->rebuild.run = on_rebuild;
     backends->retry.fire = on_retry;
     pthread_mutex_init(&backends->lock, NULL);
-    names_init(&backends->names, loop, &backends->rebuild);
-    if (backends_reload(backends, config, error))
+    backends->resolver = resolver_new(loop, &backends->rebuild);
+    if (!backends->resolver)
+        error_set(error, "out of memory");
+    else if (backends_reload(backends, config, error))
         return backends;
     backends_free(backends);
     return NULL;
@@ -84,7 +89,7 @@ void backends_free(struct backends *backends) {
     if (!backends)
         return;
     dismiss_members(backends->set, 0);
-    names_clear(&backends->names);
+    resolver_free(backends->resolver);
     deferred_cancel(&backends->rebuild);
     timer_cancel(&backends->retry);
     pthread_mutex_destroy(&backends->lock);

@@ -10,7 +10,7 @@
 
 struct backends {
     struct loop *loop;
-    struct names names;
+    struct resolver *resolver;
     struct deferred rebuild;
     struct timer retry;   /* after memory has run out */
     pthread_mutex_t lock; /* held to replace `set`, and by a worker to take a reference to it */

@@ -47,15 +47,15 @@ static bool pool_add(struct server_set *set, struct pool *pool, const struct con
     return true;
 }
 
-static bool pool_fill(struct server_set *set, struct pool *pool, const struct names *names,
+static bool pool_fill(struct server_set *set, struct pool *pool, const struct resolver *resolver,
                       const struct server_set *previous) {
     const struct config_endpoints *servers = &pool->backend->servers;
     pool->first = set->member_count;
     for (size_t i = 0; i < servers->count; i++) {
-        struct address_list addresses;
-        pool->resolving |= !names_find(names, &servers->items[i].endpoint, &addresses);
-        for (size_t j = 0; j < addresses.count; j++) {
-            if (!pool_add(set, pool, &servers->items[i], &addresses.items[j], previous))
+        struct resolution found = resolver_find(resolver, &servers->items[i].endpoint);
+        pool->resolving |= !found.resolved;
+        for (size_t j = 0; j < found.count; j++) {
+            if (!pool_add(set, pool, &servers->items[i], &found.addresses[j], previous))
                 return false;
         }
     }
@@ -77,13 +77,11 @@ static bool pool_secure(const struct server_set *set, struct pool *pool, const s
     return pool->tls != NULL;
 }
 
-static size_t count_addresses(const struct config *config, const struct names *names) {
+static size_t count_addresses(const struct config *config, const struct resolver *resolver) {
     size_t count = 0;
     for (size_t i = 0; i < config->backend_count; i++) {
         for (size_t j = 0; j < config->backends[i].servers.count; j++) {
-            struct address_list addresses;
-            names_find(names, &config->backends[i].servers.items[j].endpoint, &addresses);
-            count += addresses.count;
+            count += resolver_find(resolver, &config->backends[i].servers.items[j].endpoint).count;
         }
     }
     return count;
@@ -99,7 +97,7 @@ static void server_set_free(struct server_set *set) {
     free(set);
 }
 
-struct server_set *server_set_new(const struct config *config, const struct names *names,
+struct server_set *server_set_new(const struct config *config, const struct resolver *resolver,
                                   const struct server_set *previous, struct error *error) {
     error_set(error, "out of memory");
     struct server_set *set = calloc(1, sizeof *set + config->backend_count * sizeof set->pools[0]);
@@ -108,12 +106,12 @@ struct server_set *server_set_new(const struct config *config, const struct name
     set->references = 1;
     set->generation = previous ? previous->generation + 1 : 1;
     set->config = config_ref(config);
-    set->members = calloc(count_addresses(config, names) + 1, sizeof *set->members);
+    set->members = calloc(count_addresses(config, resolver) + 1, sizeof *set->members);
     bool good = set->members != NULL;
     for (size_t i = 0; good && i < config->backend_count; i++) {
         struct pool *pool = &set->pools[i];
         pool->backend = &config->backends[i];
-        good = pool_fill(set, pool, names, previous) && pool_secure(set, pool, previous, error);
+        good = pool_fill(set, pool, resolver, previous) && pool_secure(set, pool, previous, error);
     }
     if (good)
         return set;

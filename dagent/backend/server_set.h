@@ -3,7 +3,7 @@
 
 #include <openssl/types.h>
 
-#include "dagent/backend/names.h"
+#include "common/dns/resolver.h"
 #include "dagent/backend/server.h"
 
 struct pool_server {
@@ -29,7 +29,7 @@ struct server_set {
 
 /* Takes over each server of `previous`, which may be NULL, whose connections are still good. It reads CA
  * files only for a new config. NULL on failure. */
-struct server_set *server_set_new(const struct config *config, const struct names *names,
+struct server_set *server_set_new(const struct config *config, const struct resolver *resolver,
                                   const struct server_set *previous, struct error *error);
 struct server_set *server_set_ref(struct server_set *set);
 void server_set_unref(struct server_set *set); /* accepts NULL */

@@ -6,10 +6,10 @@ data:
   cssl.conf: |
     [cluster]
     credentials = /etc/cssl/creds
-    ; Headless services, whose names stand for all their pods.
-    gagents = gagent.cssl.svc.cluster.local
-    hagents = hagent.cssl.svc.cluster.local
-    dagents = dagent.cssl.svc.cluster.local
+    ; Headless services, whose names stand for all their pods. The final dot skips the search domains.
+    gagents = gagent.cssl.svc.cluster.local.
+    hagents = hagent.cssl.svc.cluster.local.
+    dagents = dagent.cssl.svc.cluster.local.
 
     [listener web]
     address = :8443
@@ -18,4 +18,4 @@ data:
     backend = app
 
     [backend app]
-    server = app.default.svc.cluster.local:8080
+    server = app.default.svc.cluster.local.:8080

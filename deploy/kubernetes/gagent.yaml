@@ -34,7 +34,8 @@ metadata:
   name: gagent
 spec:
   replicas: 2
-  minReadySeconds: 10 # for the other agents to find a new pod in DNS before an old one goes
+  # The other agents must find a new pod before an old one goes, and CoreDNS caches answers for 30 seconds.
+  minReadySeconds: 40
   strategy:
     rollingUpdate: { maxSurge: 1, maxUnavailable: 0 }
   selector:

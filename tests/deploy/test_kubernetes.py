@@ -1,6 +1,7 @@
 """deploy/kubernetes as far as it can be tested without a cluster."""
 
 import os
+import re
 
 import kubernetes_validate
 import pytest
@@ -25,6 +26,14 @@ def of_kind(kind):
 @pytest.mark.parametrize("manifest", OBJECTS, ids=lambda each: f"{each['kind']}-{each['metadata']['name']}")
 def test_the_schema_accepts_it(manifest):
     kubernetes_validate.validate(manifest, kubernetes_validate.latest_version(), strict=True)
+
+
+def test_a_new_pod_is_in_every_dns_cache_before_an_old_one_goes():
+    coredns_cache, dns_interval = 30, 2
+    assert all(
+        each["spec"]["minReadySeconds"] > coredns_cache + dns_interval for each in of_kind("Deployment")
+    )
+    assert not re.search(r"cluster\.local(?!\.)", of_kind("ConfigMap")[0]["data"]["cssl.conf"])
 
 
 def fill_volume(folder, volume, sources, group):

@@ -60,17 +60,21 @@ def test_a_silent_name_server_delays_only_those_who_need_it(lab):
         cluster=quickly_from(dns),
         backend={"connect_timeout": "200ms"},
         sections=sections,
+        env={"RES_OPTIONS": "timeout:1"},
     )
     assert site.get("/", {"Host": "plain"}).status == 200
     assert site.get().status == 503
     dns.silent = False
     wait_until(lambda: site.get().status == 200, "the name to resolve")
+    assert set(dns.questions) == {"app.test"}
 
 
-def test_a_short_name_is_found_through_the_search_list(lab):
+@pytest.mark.parametrize("others", [0, 7])
+def test_a_short_name_is_found_through_the_search_list(lab, others):
     origin = lab.origin()
     dns = lab.name_server({"app.svc.cluster.test": ["127.0.0.1"]})
-    as_in_a_pod = {"LOCALDOMAIN": "space.svc.cluster.test svc.cluster.test", "RES_OPTIONS": "ndots:5"}
+    domains = ["space.svc.cluster.test", *(f"other{n}.test" for n in range(others)), "svc.cluster.test"]
+    as_in_a_pod = {"LOCALDOMAIN": " ".join(domains), "RES_OPTIONS": "ndots:5"}
     site = lab.run(f"app:{origin.port}", cluster=quickly_from(dns), env=as_in_a_pod)
     assert site.get().status == 200
     assert dns.questions[0] == "app.space.svc.cluster.test"
