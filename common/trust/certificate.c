@@ -19,6 +19,10 @@ static bool subject_field(const X509 *certificate, int nid, char *text, size_t s
                          size);
 }
 
+uint32_t certificate_name_hash(const X509_NAME *name) {
+    return (uint32_t)X509_NAME_hash_ex(name, NULL, NULL, NULL);
+}
+
 bool certificate_read(const X509 *certificate, struct certified *certified, struct error *error) {
     memset(certified, 0, sizeof *certified);
     char role[16], issued[24];
@@ -31,6 +35,7 @@ bool certificate_read(const X509 *certificate, struct certified *certified, stru
         !ASN1_TIME_to_tm(X509_get0_notAfter(certificate), &expires))
         return error_set(error, "its certificate names no role in the cluster; use one made by `cssl init` "
                                 "or `cssl issue`");
+    certified->issuer = certificate_name_hash(X509_get_issuer_name(certificate));
     certified->issued_us = strtoull(issued, NULL, 10);
     certified->issued = (time_t)(certified->issued_us / 1000000);
     certified->expires = timegm(&expires);

@@ -12,10 +12,12 @@ struct certified {             /* what a certificate of the cluster says */
     char node[NODE_NAME_SIZE]; /* empty if the credential is shared by its role */
     enum role role;
     uint8_t serial[16];
+    uint32_t issuer; /* a hash of its CA's name, which holds the time at which that CA was made */
     time_t issued, expires;
     uint64_t issued_us; /* 0 if the certificate does not say, so that any revocation of its node covers it */
 };
 
+uint32_t certificate_name_hash(const X509_NAME *name);
 bool certificate_read(const X509 *certificate, struct certified *certified, struct error *error);
 
 /* FOLDER/NODE.ROLE.pem, or FOLDER/ROLE.pem if `node` is NULL. */

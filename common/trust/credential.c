@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "common/tls/export.h"
+#include "common/wire/fields.h"
 
 #define LINK_SUITES "TLS_AES_128_GCM_SHA256:TLS_AES_256_GCM_SHA384:TLS_CHACHA20_POLY1305_SHA256"
 #define LINK_GROUPS "X25519:P-256"
@@ -18,7 +19,9 @@ struct credential {
     struct certified certified;
     X509 *certificate;
     EVP_PKEY *key;
-    SSL_CTX *context; /* its store holds the CA */
+    SSL_CTX *context; /* its store holds the CAs */
+    uint32_t *issuers;
+    size_t issuer_count;
 };
 
 /* Everything that matters is set here, because SSL_CTX_new has applied the system's openssl.cnf. */
@@ -49,9 +52,14 @@ static bool make_context(struct credential *credential, const char *folder, stru
     if (!trusted)
         return false;
     credential->context = SSL_CTX_new(TLS_method());
-    bool ok = credential->context && configure(credential->context);
-    for (int i = 0; ok && i < sk_X509_num(trusted); i++)
-        ok = X509_STORE_add_cert(SSL_CTX_get_cert_store(credential->context), sk_X509_value(trusted, i));
+    credential->issuers = calloc((size_t)sk_X509_num(trusted), sizeof *credential->issuers);
+    bool ok = credential->context && credential->issuers && configure(credential->context);
+    for (int i = 0; ok && i < sk_X509_num(trusted); i++) {
+        X509 *authority = sk_X509_value(trusted, i);
+        credential->issuers[credential->issuer_count++] =
+            certificate_name_hash(X509_get_subject_name(authority));
+        ok = X509_STORE_add_cert(SSL_CTX_get_cert_store(credential->context), authority);
+    }
     sk_X509_pop_free(trusted, X509_free);
     return ok || error_set(error, "cannot set up TLS for links: %s", error_openssl_reason());
 }
@@ -142,6 +150,7 @@ static void credential_free(struct credential *credential) {
     SSL_CTX_free(credential->context);
     X509_free(credential->certificate);
     EVP_PKEY_free(credential->key);
+    free(credential->issuers);
     free(credential);
 }
 
@@ -177,19 +186,50 @@ SSL_CTX *credential_context(const struct credential *credential) {
     return credential->context;
 }
 
-X509 *credential_certificate(const struct credential *credential) {
-    return credential->certificate;
+bool credential_trusts_issuer(const struct credential *credential, uint32_t issuer) {
+    for (size_t i = 0; i < credential->issuer_count; i++)
+        if (credential->issuers[i] == issuer)
+            return true;
+    return false;
 }
 
-EVP_PKEY *credential_key(const struct credential *credential) {
-    return credential->key;
+bool credential_sign(const struct credential *credential, const char *purpose, struct bytes text,
+                     struct writer *out) {
+    uint8_t signature[128], *signer = NULL;
+    size_t signature_len = sizeof signature;
+    int signer_len = i2d_X509(credential->certificate, &signer);
+    EVP_MD_CTX *digest = EVP_MD_CTX_new();
+    bool ok = signer_len > 0 && digest &&
+              EVP_DigestSignInit(digest, NULL, EVP_sha256(), NULL, credential->key) == 1 &&
+              EVP_DigestSignUpdate(digest, purpose, strlen(purpose) + 1) == 1 &&
+              EVP_DigestSignUpdate(digest, text.at, text.len) == 1 &&
+              EVP_DigestSignFinal(digest, signature, &signature_len) == 1;
+    if (ok) {
+        put_blob(out, bytes_of(signer, (size_t)signer_len));
+        put_blob(out, bytes_of(signature, signature_len));
+    }
+    EVP_MD_CTX_free(digest);
+    OPENSSL_free(signer);
+    return ok && !out->overrun;
 }
 
-bool credential_knows_operator(const struct credential *credential, X509 *certificate) {
-    struct certified signer;
+bool credential_verify(const struct credential *credential, const struct signed_text *signed_text,
+                       struct certified *signer) {
+    const uint8_t *der = signed_text->signer.at;
+    X509 *certificate = der ? d2i_X509(NULL, &der, (long)signed_text->signer.len) : NULL;
+    EVP_MD_CTX *digest = EVP_MD_CTX_new();
     struct error ignored;
-    return certificate_read(certificate, &signer, &ignored) && signer.role == ROLE_OPERATOR &&
-           verify(credential, certificate, X509_V_FLAG_NO_CHECK_TIME) == X509_V_OK;
+    bool ok = certificate && digest && der == signed_text->signer.at + signed_text->signer.len &&
+              signed_text->signature.len > 0 && certificate_read(certificate, signer, &ignored) &&
+              verify(credential, certificate, X509_V_FLAG_NO_CHECK_TIME) == X509_V_OK &&
+              EVP_DigestVerifyInit(digest, NULL, EVP_sha256(), NULL, X509_get0_pubkey(certificate)) == 1 &&
+              EVP_DigestVerifyUpdate(digest, signed_text->purpose, strlen(signed_text->purpose) + 1) == 1 &&
+              EVP_DigestVerifyUpdate(digest, signed_text->text.at, signed_text->text.len) == 1 &&
+              EVP_DigestVerifyFinal(digest, signed_text->signature.at, signed_text->signature.len) == 1;
+    EVP_MD_CTX_free(digest);
+    X509_free(certificate);
+    ERR_clear_error();
+    return ok;
 }
 
 static bool explain_no_certificate(struct error *error) {

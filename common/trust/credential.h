@@ -23,8 +23,18 @@ bool credential_read_peer(SSL *ssl, struct certified *peer, struct error *error)
  * differently, as does the peer's refusal of ours. It empties OpenSSL's error queue. */
 void credential_explain_failure(SSL *ssl, struct error *error);
 
-/* For the ledger: what the credential signs with, and whether a certificate is an operator's under its CA.
- * The certificate's dates do not count, since a statement must outlive the credential that signed it. */
-X509 *credential_certificate(const struct credential *credential);
-EVP_PKEY *credential_key(const struct credential *credential);
-bool credential_knows_operator(const struct credential *credential, X509 *certificate);
+/* Whether ca.pem has the CA that a `struct certified` names. */
+bool credential_trusts_issuer(const struct credential *credential, uint32_t issuer);
+
+struct signed_text {
+    const char *purpose; /* signed too, so that a signature made for one purpose is of no use for another */
+    struct bytes text;
+    struct bytes signer, signature; /* a certificate in DER, and ECDSA with SHA-256 */
+};
+
+/* Writes the signer and the signature, each as a blob. */
+MUST_CHECK bool credential_sign(const struct credential *credential, const char *purpose, struct bytes text,
+                                struct writer *out);
+/* Whether a holder of a credential under our CA signed it, and who. The certificate's dates do not count. */
+MUST_CHECK bool credential_verify(const struct credential *credential, const struct signed_text *signed_text,
+                                  struct certified *signer);

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <strings.h>
 
+#include "common/base/clock.h"
 #include "common/base/list.h"
 #include "common/base/log.h"
 #include "common/base/metrics.h"
@@ -15,6 +16,7 @@
 struct entry {
     struct list node;
     struct statement statement; /* views of `encoding` */
+    struct certified signer;
     uint8_t encoding[];
 };
 
@@ -81,9 +83,25 @@ uint64_t ledger_number(const struct ledger *ledger, enum statement_kind kind, co
     return in_force(ledger, kind, subject).number;
 }
 
+/* An operator can revoke only operators' credentials that are older than their own. So whoever holds a lost
+ * one cannot shut out its replacement. */
+static bool entry_revokes(const struct entry *entry, const struct certified *certified) {
+    const struct statement_body *content = &entry->statement.content;
+    bool shared = !certified->node[0];
+    return content->kind == (shared ? STATEMENT_SHARED_REVOCATION : STATEMENT_REVOCATION) &&
+           bytes_equal(content->subject,
+                       bytes_of_text(shared ? role_name(certified->role) : certified->node)) &&
+           certified->issued_us <= content->number &&
+           (certified->role != ROLE_OPERATOR || certified->issued_us < entry->signer.issued_us);
+}
+
 bool ledger_revokes(const struct ledger *ledger, const struct certified *certified) {
-    struct statement_body revocation = in_force(ledger, STATEMENT_REVOCATION, certified->node);
-    return certified->node[0] && revocation.kind != 0 && certified->issued_us <= revocation.number;
+    bool revoked = false;
+    lock(ledger);
+    LIST_EACH (node, &ledger->entries)
+        revoked = revoked || entry_revokes(entry_of(node), certified);
+    unlock(ledger);
+    return revoked;
 }
 
 enum node_role ledger_node_role(const struct ledger *ledger, const char *node) {
@@ -97,10 +115,11 @@ bool ledger_revoked_node(const struct ledger *ledger, size_t index, struct revok
     LIST_EACH (node, &ledger->entries) {
         const struct statement_body *content = &entry_of(node)->statement.content;
         char name[NODE_NAME_SIZE] = "";
-        if (content->kind != STATEMENT_REVOCATION || seen++ != index)
+        bool shared = content->kind == STATEMENT_SHARED_REVOCATION;
+        if ((!shared && content->kind != STATEMENT_REVOCATION) || seen++ != index)
             continue;
         bytes_to_text(content->subject, name, sizeof name);
-        *revoked = (struct revoked_node){ node_name_hash(name), content->value & AGENTS };
+        *revoked = (struct revoked_node){ node_name_hash(name), content->value & AGENTS, shared };
     }
     unlock(ledger);
     return index < seen;
@@ -141,10 +160,19 @@ static struct entry *find_rival(const struct ledger *ledger, const struct statem
 static bool admit(struct ledger *ledger, const struct credential *credential,
                   const struct statement *statement, struct error *error) {
     struct entry *rival = find_rival(ledger, statement);
-    if (rival && !outranks(statement, &rival->statement))
+    bool known = rival && bytes_equal(statement->body, rival->statement.body);
+    if (known ? bytes_equal(statement->signer, rival->statement.signer)
+              : rival && !outranks(statement, &rival->statement))
         return true;
-    if (!statement_verify(statement, credential))
-        return error_set(error, "a statement is not signed by this cluster's operator");
+    struct certified signer;
+    if (!statement_verify(statement, credential, &signer))
+        return known || error_set(error, "a statement is not signed by this cluster's operator");
+    if (ledger_revokes(ledger, &signer))
+        return known ||
+               error_set(error, "a statement is signed with an operator's credential that is revoked");
+    if (known &&
+        signer.issued_us <= rival->signer.issued_us) /* of two signatures, the newer credential's is kept */
+        return true;
     size_t bytes = ledger->bytes + statement->whole.len - (rival ? rival->statement.whole.len : 0);
     if (bytes > LEDGER_BYTES_MAX - (rival ? 0 : STATEMENT_MAX)) { /* a replacement may be a little longer */
         metric_add(&refused_as_full, 1);
@@ -155,11 +183,12 @@ static bool admit(struct ledger *ledger, const struct credential *credential,
         return error_set(error, "there is no memory for a statement");
     bytes_copy(entry->encoding, statement->whole);
     statement_take(&(struct bytes){ entry->encoding, statement->whole.len }, &entry->statement);
+    entry->signer = signer;
 
     lock(ledger);
+    list_append(known ? &rival->node : &ledger->entries, &entry->node); /* a known one keeps its place */
     if (rival)
         list_remove(&rival->node);
-    list_append(&ledger->entries, &entry->node);
     unlock(ledger);
     free(rival);
     ledger->bytes = bytes;
@@ -187,6 +216,30 @@ bool ledger_sign(struct ledger *ledger, const struct credential *credential,
     struct writer out = writer_of(encoding, sizeof encoding);
     return statement_sign(content, credential, &out, error) &&
            ledger_merge(ledger, credential, bytes_of(encoding, out.len), error);
+}
+
+/* A thief can sign numbers so high that no later statement outranks them. Those must not survive a change of
+ * CA. */
+static bool is_from_the_future(const struct statement_body *content) {
+    uint64_t limit_us = clock_read_us(CLOCK_REALTIME) + UINT64_C(24) * 3600 * 1000000;
+    bool in_ms = content->kind == STATEMENT_EPOCH || content->kind == STATEMENT_ROLE;
+    return content->number > (in_ms ? limit_us / 1000 : limit_us);
+}
+
+bool ledger_sign_again(struct ledger *ledger, const struct credential *credential, struct error *error) {
+    const struct certified *own = credential_certified(credential);
+    LIST_EACH (node, &ledger->entries) {
+        const struct entry *entry = entry_of(node);
+        if (entry->signer.issued_us >= own->issued_us || is_from_the_future(&entry->statement.content) ||
+            (entry->signer.issuer == own->issuer && !ledger_revokes(ledger, &entry->signer)))
+            continue;
+        uint8_t encoding[STATEMENT_MAX];
+        struct writer out = writer_of(encoding, sizeof encoding);
+        if (!statement_sign_body(entry->statement.body, credential, &out, error) ||
+            !ledger_merge(ledger, credential, bytes_of(encoding, out.len), error))
+            return false;
+    }
+    return true;
 }
 
 bool ledger_saved(const struct ledger *ledger) {
@@ -229,7 +282,7 @@ static bool load(struct ledger *ledger, const struct credential *credential, str
             error, "ledger %s is damaged; delete it to learn its contents from the other members", path);
     struct error skipped;
     if (!ledger_merge(ledger, credential, in.rest, &skipped))
-        log_warning("left out part of ledger %s: %s; that is as it should be after a change of CA", path,
+        log_warning("left out part of ledger %s: %s; a change of CA leaves such statements behind", path,
                     skipped.text);
     ledger->saved_revision = ledger->revision;
     return true;

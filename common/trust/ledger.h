@@ -33,6 +33,7 @@ enum node_role ledger_node_role(const struct ledger *ledger, const char *node); 
 struct revoked_node {
     uint64_t name_hash;
     unsigned roles; /* an enum role_set */
+    bool shared;    /* a shared credential, which could have served under any name */
 };
 
 /* Revocations in the order in which this process learnt of them; false past the last. */
@@ -52,6 +53,9 @@ bool ledger_merge(struct ledger *ledger, const struct credential *credential, st
 /* Signs a statement with the operator's credential, and adds it. */
 bool ledger_sign(struct ledger *ledger, const struct credential *credential,
                  const struct statement_body *content, struct error *error);
+/* Signs again, with the operator's credential, what an older one has signed that is revoked or under another
+ * CA. New members would refuse those statements, and so would the others after a restart without that CA. */
+bool ledger_sign_again(struct ledger *ledger, const struct credential *credential, struct error *error);
 /* Writes the file, if it lacks a change. */
 bool ledger_save(struct ledger *ledger, struct error *error);
 bool ledger_saved(const struct ledger *ledger);

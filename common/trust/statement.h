@@ -15,6 +15,9 @@ enum statement_kind {
     STATEMENT_ROLE = 2,       /* the value is the subject's enum node_role; the highest number counts */
     STATEMENT_REVOCATION = 3, /* of the subject's certificates with `issued_us` up to the number; the value
                                  is the enum role_set in which it served */
+    /* The same for a shared credential, whose role's name is the subject. Release 0.1.0 stores it and passes
+     * it on, as it does any kind, but does not obey it. */
+    STATEMENT_SHARED_REVOCATION = 4,
 };
 
 struct statement_body {
@@ -31,7 +34,11 @@ struct statement { /* views of its encoding */
 
 /* Takes one statement off the front of `input`. It checks shape only. */
 bool statement_take(struct bytes *input, struct statement *statement);
-/* Whether an operator under the credential's CA signed it. */
-bool statement_verify(const struct statement *statement, const struct credential *credential);
+/* Whether an operator under the credential's CA signed it, and which. A statement outlives its signer's
+ * expiry. */
+bool statement_verify(const struct statement *statement, const struct credential *credential,
+                      struct certified *signer);
+bool statement_sign_body(struct bytes body, const struct credential *credential, struct writer *out,
+                         struct error *error);
 bool statement_sign(const struct statement_body *content, const struct credential *credential,
                     struct writer *out, struct error *error);

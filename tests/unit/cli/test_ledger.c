@@ -9,7 +9,7 @@
 #include "tests/unit/cli/ledger_format_1.h"
 
 static char root[] = "/tmp/cssl-ledger-XXXXXX";
-static struct credential *boss, *agent, *unauthenticated;
+static struct credential *operator_credential, *agent, *foreign;
 static struct error error;
 
 static struct path at(const char *name) {
@@ -29,9 +29,9 @@ static int make_clusters(void **state UNUSED) {
     assert_non_null(mkdtemp(root));
     assert_true(authority_create(at("ours").text, 1, &error) &&
                 authority_create(at("theirs").text, 1, &error));
-    boss = load("ours", ROLE_OPERATOR, NULL);
+    operator_credential = load("ours", ROLE_OPERATOR, NULL);
     agent = load("ours", ROLE_DAGENT, NULL);
-    unauthenticated = load("theirs", ROLE_OPERATOR, NULL);
+    foreign = load("theirs", ROLE_OPERATOR, NULL);
     return 0;
 }
 
@@ -41,9 +41,9 @@ static int remove_entry(const char *path, const struct stat *status UNUSED, int 
 }
 
 static int remove_clusters(void **state UNUSED) {
-    credential_unref(boss);
+    credential_unref(operator_credential);
     credential_unref(agent);
-    credential_unref(unauthenticated);
+    credential_unref(foreign);
     buffer_cache_clear();
     return nftw(root, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
 }
@@ -80,10 +80,13 @@ static size_t count_statements(const struct ledger *ledger) {
 
 static void every_order_of_arrival_gives_the_same_ledger(void **state UNUSED) {
     const struct signed_statement all[] = {
-        sign(boss, STATEMENT_EPOCH, "", 5, 0),          sign(boss, STATEMENT_EPOCH, "", 9, 0),
-        sign(boss, STATEMENT_ROLE, "n1", 1, NODE_AUTO), sign(boss, STATEMENT_ROLE, "n1", 2, NODE_HANDSHAKE),
-        sign(boss, STATEMENT_ROLE, "n1", 2, NODE_DATA), /* a tie */
-        sign(boss, STATEMENT_ROLE, "n2", 1, NODE_AUTO), sign(boss, 999, "from a later release", 1, 0),
+        sign(operator_credential, STATEMENT_EPOCH, "", 5, 0),
+        sign(operator_credential, STATEMENT_EPOCH, "", 9, 0),
+        sign(operator_credential, STATEMENT_ROLE, "n1", 1, NODE_AUTO),
+        sign(operator_credential, STATEMENT_ROLE, "n1", 2, NODE_HANDSHAKE),
+        sign(operator_credential, STATEMENT_ROLE, "n1", 2, NODE_DATA), /* a tie */
+        sign(operator_credential, STATEMENT_ROLE, "n2", 1, NODE_AUTO),
+        sign(operator_credential, 999, "from a later release", 1, 0),
     };
     const size_t count = ARRAY_LEN(all); /* a prime, so every stride visits all */
     for (size_t stride = 1; stride < count; stride++) {
@@ -106,8 +109,8 @@ static void every_order_of_arrival_gives_the_same_ledger(void **state UNUSED) {
 static void only_an_intact_statement_of_our_operator_counts(void **state UNUSED) {
     struct ledger *ledger = ledger_open(NULL, agent, &error);
     assert_false(merge(ledger, sign(agent, STATEMENT_EPOCH, "", 1, 0)));
-    assert_false(merge(ledger, sign(unauthenticated, STATEMENT_EPOCH, "", 1, 0)));
-    struct signed_statement good = sign(boss, STATEMENT_ROLE, "n1", 1, NODE_DATA);
+    assert_false(merge(ledger, sign(foreign, STATEMENT_EPOCH, "", 1, 0)));
+    struct signed_statement good = sign(operator_credential, STATEMENT_ROLE, "n1", 1, NODE_DATA);
     struct statement parts;
     assert_true(statement_take(&(struct bytes){ good.at, good.len }, &parts));
     for (size_t i = 0; i < good.len; i++) {
@@ -124,11 +127,11 @@ static void only_an_intact_statement_of_our_operator_counts(void **state UNUSED)
 }
 
 static void a_statement_outlives_the_credential_that_signed_it(void **state UNUSED) {
-    X509 *certificate = credential_certificate(unauthenticated);
+    X509 *certificate = SSL_CTX_get0_certificate(credential_context(foreign));
     EVP_PKEY *ca_key = certificate_load_key(at("theirs/ca.key").text, &error);
     assert_non_null(X509_gmtime_adj(X509_getm_notAfter(certificate), -60));
     assert_true(X509_sign(certificate, ca_key, EVP_sha256()) > 0);
-    struct signed_statement old = sign(unauthenticated, STATEMENT_EPOCH, "", 3, 0);
+    struct signed_statement old = sign(foreign, STATEMENT_EPOCH, "", 3, 0);
     assert_true(authority_renew(at("theirs").text, 1, &error));
     struct credential *renewed = load("theirs", ROLE_HAGENT, NULL);
     struct ledger *ledger = ledger_open(NULL, renewed, &error);
@@ -151,13 +154,15 @@ static void a_revocation_covers_what_was_issued_until_then(void **state UNUSED) 
     struct certified other = issue("n2", ROLE_DAGENT), first = issue("n1", ROLE_HAGENT);
     struct certified second = issue("n1", ROLE_DAGENT);
     struct ledger *ledger = ledger_open(NULL, agent, &error);
-    assert_true(merge(ledger, sign(boss, STATEMENT_REVOCATION, "n1", second.issued_us, HAGENTS | DAGENTS)));
+    assert_true(merge(
+        ledger, sign(operator_credential, STATEMENT_REVOCATION, "n1", second.issued_us, HAGENTS | DAGENTS)));
     struct certified later = issue("n1", ROLE_DAGENT);
     assert_true(ledger_revokes(ledger, &first) && ledger_revokes(ledger, &second));
     assert_false(ledger_revokes(ledger, &later) || ledger_revokes(ledger, &other));
     assert_false(ledger_revokes(ledger, credential_certified(agent)));
 
-    assert_true(merge(ledger, sign(boss, STATEMENT_REVOCATION, "n1", later.issued_us, DAGENTS)));
+    assert_true(
+        merge(ledger, sign(operator_credential, STATEMENT_REVOCATION, "n1", later.issued_us, DAGENTS)));
     assert_true(ledger_revokes(ledger, &later));
     struct revoked_node node;
     assert_true(ledger_revoked_node(ledger, 0, &node) && node.roles == (HAGENTS | DAGENTS));
@@ -169,14 +174,14 @@ static void a_revocation_covers_what_was_issued_until_then(void **state UNUSED) 
 
 static void a_full_ledger_refuses_more_but_still_rekeys_and_reopens(void **state UNUSED) {
     struct ledger *ledger = ledger_open(at("full").text, agent, &error);
-    assert_true(merge(ledger, sign(boss, STATEMENT_EPOCH, "", 1, 0)));
+    assert_true(merge(ledger, sign(operator_credential, STATEMENT_EPOCH, "", 1, 0)));
     uint64_t count = 0;
-    while (merge(ledger, sign(boss, STATEMENT_REVOCATION, "node", count, DAGENTS)))
+    while (merge(ledger, sign(operator_credential, STATEMENT_REVOCATION, "node", count, DAGENTS)))
         count++;
     assert_non_null(strstr(error.text, "full"));
     assert_in_range(count, 1000, 2000);
     for (uint64_t epoch = 2; epoch < 30; epoch++) /* signatures vary in length */
-        assert_true(merge(ledger, sign(boss, STATEMENT_EPOCH, "", epoch, 0)));
+        assert_true(merge(ledger, sign(operator_credential, STATEMENT_EPOCH, "", epoch, 0)));
     assert_true(!ledger_saved(ledger) && ledger_save(ledger, &error) && ledger_saved(ledger));
     ledger_free(ledger);
     ledger = ledger_open(at("full").text, agent, &error);
@@ -223,7 +228,7 @@ static void a_damaged_or_newer_file_is_refused(void **state UNUSED) {
 }
 
 static void a_failed_allocation_leaves_it_usable(void **state UNUSED) {
-    struct signed_statement epoch = sign(boss, STATEMENT_EPOCH, "", 4, 0);
+    struct signed_statement epoch = sign(operator_credential, STATEMENT_EPOCH, "", 4, 0);
     for (unsigned successes = 0;; successes++) {
         remove(at("short").text);
         buffer_cache_clear();
@@ -239,6 +244,69 @@ static void a_failed_allocation_leaves_it_usable(void **state UNUSED) {
     }
 }
 
+static struct ledger *copy_of(const struct ledger *ledger, const struct credential *credential) {
+    struct buffer all = { 0 };
+    struct ledger *copy = ledger_open(NULL, credential, &error);
+    assert_true(ledger_export(ledger, &all));
+    ledger_merge(copy, credential, buffer_bytes(&all), &error);
+    buffer_free(&all);
+    return copy;
+}
+
+static void a_lost_operator_is_shut_out_and_cannot_strike_back(void **state UNUSED) {
+    assert_true(authority_renew(at("ours").text, 1, &error));
+    struct credential *lost = operator_credential, *renewed = load("ours", ROLE_OPERATOR, NULL);
+    struct ledger *ledger = ledger_open(NULL, agent, &error);
+    assert_true(merge(ledger, sign(lost, STATEMENT_ROLE, "n1", 1, NODE_DATA)));
+    assert_true(merge(ledger, sign(lost, STATEMENT_SHARED_REVOCATION, "operator", UINT64_MAX, 0)));
+    assert_false(ledger_revokes(ledger, credential_certified(renewed)));
+    assert_false(ledger_revokes(ledger, credential_certified(lost)));
+
+    struct signed_statement revocation =
+        sign(renewed, STATEMENT_SHARED_REVOCATION, "operator", credential_certified(lost)->issued_us, 0);
+    assert_true(merge(ledger, revocation));
+    assert_true(ledger_revokes(ledger, credential_certified(lost)));
+    assert_false(ledger_revokes(ledger, credential_certified(agent)));
+    assert_false(merge(ledger, sign(lost, STATEMENT_ROLE, "n1", 2, NODE_HANDSHAKE)));
+
+    /* A member that hears of the revocation first must still get the role. */
+    struct buffer all = { 0 };
+    struct ledger *late = ledger_open(NULL, agent, &error);
+    assert_true(ledger_sign_again(ledger, renewed, &error) && ledger_export(ledger, &all) &&
+                merge(late, revocation));
+    ledger_merge(late, agent, buffer_bytes(&all), &error);
+    assert_int_equal(ledger_node_role(late, "n1"), NODE_DATA);
+    buffer_free(&all);
+    ledger_free(late);
+    ledger_free(ledger);
+    credential_unref(renewed);
+}
+
+static void statements_survive_a_change_of_ca_unless_dated_ahead(void **state UNUSED) {
+    struct buffer both = { 0 };
+    assert_true(authority_create(at("next").text, 1, &error));
+    struct credential *new_alone = load("next", ROLE_DAGENT, NULL);
+    assert_true(file_read(at("ours/ca.pem").text, 4096, &both, &error) &&
+                file_read(at("next/ca.pem").text, 4096, &both, &error) &&
+                file_replace(at("next/ca.pem").text, buffer_bytes(&both), 0644, &error));
+    struct credential *next = load("next", ROLE_OPERATOR, NULL);
+    struct ledger *ledger = ledger_open(NULL, agent, &error);
+    assert_true(merge(ledger, sign(operator_credential, STATEMENT_REVOCATION, "n1", 5, DAGENTS)) &&
+                merge(ledger, sign(operator_credential, STATEMENT_REVOCATION, "n2", UINT64_MAX, DAGENTS)));
+    assert_true(ledger_sign_again(ledger, next, &error));
+
+    struct revoked_node first;
+    assert_true(ledger_revoked_node(ledger, 0, &first) && first.name_hash == node_name_hash("n1"));
+    struct ledger *restarted = copy_of(ledger, new_alone);
+    assert_true(ledger_revokes(restarted, &(struct certified){ .node = "n1" }));
+    assert_false(ledger_revokes(restarted, &(struct certified){ .node = "n2" }));
+    ledger_free(restarted);
+    ledger_free(ledger);
+    credential_unref(next);
+    credential_unref(new_alone);
+    buffer_free(&both);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_order_of_arrival_gives_the_same_ledger),
@@ -246,6 +314,8 @@ int main(void) {
         cmocka_unit_test(a_statement_outlives_the_credential_that_signed_it),
         cmocka_unit_test(a_revocation_covers_what_was_issued_until_then),
         cmocka_unit_test(a_full_ledger_refuses_more_but_still_rekeys_and_reopens),
+        cmocka_unit_test(a_lost_operator_is_shut_out_and_cannot_strike_back),
+        cmocka_unit_test(statements_survive_a_change_of_ca_unless_dated_ahead),
         cmocka_unit_test(a_file_of_the_first_release_opens),
         cmocka_unit_test(a_damaged_or_newer_file_is_refused),
         cmocka_unit_test(a_failed_allocation_leaves_it_usable),
