@@ -1,6 +1,7 @@
 """Mixed traffic while agents are killed, frozen, drained, reloaded and upgraded at random.
 
 CSSL_SOAK_SECONDS and CSSL_SOAK_SEED set the length and the seed; `./dev soak` runs it for ten minutes.
+With CSSL_SOAK_NETWORK=1, as in `./dev soak-network`, the links also suffer delay, loss and partitions.
 """
 
 import collections
@@ -12,6 +13,7 @@ from pathlib import Path
 
 import pytest
 
+import soak_network
 from harness import SANITIZED, free_port, is_alive, wait_until
 from harness.servers import echo
 from soak_traffic import Ledger, Visitor
@@ -19,6 +21,7 @@ from traffic import Repeater
 
 SECONDS = float(os.environ.get("CSSL_SOAK_SECONDS", "12"))
 SEED = int(os.environ.get("CSSL_SOAK_SEED", "1"))
+ACROSS_NETWORK = os.environ.get("CSSL_SOAK_NETWORK") == "1"
 VISITORS = 6
 LIFELONG = ("g2", "h2", "d3")  # these keep their process, so that a leak has time to show
 MEMORY_SLACK_KIB = 6 * 1024  # what the buffer caches of two workers may hold at one reading and not the other
@@ -57,8 +60,11 @@ def upgrade(cluster, agent, _):
 
 
 def strike(cluster, choices, until):
-    """Returns the faults that it has caused; the first five are one of each kind."""
-    kinds, caused = [kill, freeze, drain, reload, upgrade], []
+    """Returns the faults that it has caused; it begins with one of each kind."""
+    kinds, caused = (
+        [kill, freeze, drain, reload, upgrade, *(soak_network.FAULTS if ACROSS_NETWORK else [])],
+        [],
+    )
     while len(caused) < len(kinds) or time.monotonic() < until:
         fault = kinds[len(caused)] if len(caused) < len(kinds) else choices.choice(kinds)
         mortal = fault in (kill, upgrade)
@@ -87,7 +93,9 @@ def wait_until_empty(cluster):
 @pytest.mark.threads
 @pytest.mark.timeout(SECONDS + 300)
 def test_soak(lab):
-    origin, tcp_ports = lab.origin(), [free_port(), free_port()]
+    network = lab.network() if ACROSS_NETWORK else None
+    host = network.address if network else "127.0.0.1"
+    origin, tcp_ports = lab.origin(host=host), [free_port(), free_port()]
     ledger = Ledger(origin)
     relay = {
         "address": f"127.0.0.1:{tcp_ports[0]}",
@@ -95,7 +103,7 @@ def test_soak(lab):
         "backend": "echo",
         "certificate": lab.pki.site().bundle,
     }
-    sections = {"listener relay": relay, "backend echo": {"server": lab.raw_server(echo).address}}
+    sections = {"listener relay": relay, "backend echo": {"server": lab.raw_server(echo, host=host).address}}
     cluster = lab.cluster(
         origin,
         gagents=2,
@@ -108,6 +116,8 @@ def test_soak(lab):
         backend={"pool_timeout": "1s"},
     )
     cluster["g2"].overrides["listener relay"] = {"address": f"127.0.0.1:{tcp_ports[1]}"}
+    if network:
+        soak_network.spread(cluster, network)
     cluster.start()
     wait_until(lambda: is_whole(cluster), "all links")
     lifelong = [cluster[name] for name in LIFELONG]
