@@ -43,7 +43,7 @@ function(sim_mutant name source old new violation)
 endfunction()
 
 # The GAgent's fences.
-sim_mutant(output_fence gagent/core/move.c "if (flow->cursor_state == CURSOR_STALE)" "if (false)"
+sim_mutant(output_fence gagent/core/move.c "if (flow_cursor_is_stale(flow))" "if (false)"
            "nonce reuse: a second record|corrupt stream")
 sim_mutant(exposure_fence gagent/core/move.c "link->channel->records_exposed &&" "false &&"
            "nonce reuse: a second record")
@@ -55,7 +55,7 @@ sim_mutant(lost_input_mark gagent/core/move.c "? ATTACH_INPUT_LOST" "? ATTACH_PL
            "without cause|stalled")
 sim_mutant(rising_epoch gagent/core/move.c "++flow->epoch" "flow->epoch = 1" "without cause")
 sim_mutant(link_fence gagent/core/peer_link.c "flow->link == link" "flow->link" "corrupt stream|without cause")
-sim_mutant(failover gagent/core/move.c "if (obstacle)" "if (true)" "lost without cause")
+sim_mutant(failover gagent/core/move.c "failover_obstacle(flow, link);" "__func__;" "lost without cause")
 
 # The DAgent's.
 sim_mutant(epoch_fence dagent/session/table.c "attach->epoch <= session->epoch ||" ""

@@ -18,7 +18,8 @@ struct dagent {
     struct access_log *access_log;
     struct relay_upgrade relays;
     _Atomic bool copy_wanted;
-    bool has_copied; /* the tables of the peers that were up at the start */
+    bool giving_sessions; /* to its successor */
+    bool has_copied;      /* the tables of the peers that were up at the start */
 };
 
 struct worker_state {
@@ -125,6 +126,9 @@ static bool reload(struct agent *agent, const struct config *config, void *prepa
 
 static void tick(struct agent *agent) {
     struct dagent *dagent = agent->state;
+    dagent->giving_sessions =
+        agent->self.duty & DUTY_REPLACED &&
+        replication_give_exclusive(&dagent->replication, node_name_hash(agent->self.name));
     table_sweep(dagent->table, agent->loop->scheduler.now_ms);
     uint64_t now_ms = clock_monotonic_ms();
     relay_upgrade_expire(&dagent->relays, now_ms - MIN(now_ms, RELAY_UPGRADE_WAIT_MS));
@@ -188,7 +192,8 @@ static bool can_serve(struct agent *agent) {
 
 static uint32_t carrying(struct agent *agent) {
     struct dagent *dagent = agent->state;
-    return dagent_worker_streams_total() + dagent->relays.count + backends_delivering(dagent->backends);
+    return dagent_worker_streams_total() + dagent->giving_sessions + dagent->relays.count +
+           backends_delivering(dagent->backends);
 }
 
 static void describe(struct agent *agent, json_t *status) {

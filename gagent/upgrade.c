@@ -19,6 +19,9 @@ static void pass_flow(struct idmap_node *node, void *context) {
         (void)setsockopt(client_socket(flow), SOL_SOCKET, SO_LINGER, &(struct linger){ 0 },
                          sizeof(struct linger));
     sender->ok = sender->ok && msg_upgrade_flow_pass(sender->fd, &message, parts, client_socket(flow));
+    if (sender->ok && flow_save_checkpoint(flow, parts))
+        sender->ok = msg_upgrade_checkpoint_pass(
+            sender->fd, &(struct msg_upgrade_checkpoint){ message.number }, parts, -1);
 }
 
 bool upgrade_pass_flows(struct worker *worker, int socket_fd) {
@@ -42,6 +45,10 @@ static void match_handle(struct channel *channel, void *context) {
 bool upgrade_adopt_flow(struct worker *worker, struct upgrade_message *received) {
     struct gagent_worker *self = worker->state;
     struct msg_upgrade_flow message;
+    struct msg_upgrade_checkpoint checkpoint;
+    if (received->type == MSG_UPGRADE_CHECKPOINT)
+        return msg_upgrade_checkpoint_decode(received->fields, &checkpoint) &&
+               flow_restore_checkpoint(self->dispatcher, checkpoint.number, received->parts);
     if (received->type != MSG_UPGRADE_FLOW)
         return true;
     if (received->fd < 0 || !msg_upgrade_flow_decode(received->fields, &message))

@@ -252,6 +252,7 @@ static bool describe_session(const struct handshake_context *ctx, struct msg_ses
     if (!msg_session_decode(buffer_bytes(&handshake->session_info), session))
         return false;
     session->id = handshake->id;
+    session->signed_cursors = ctx->gagent->channel->peer.features & FEATURE_CHECKPOINTS;
     session->owner = ctx->gagent->channel->peer.owner_id;
     session->version = secrets->version;
     session->suite = secrets->suite;
@@ -274,13 +275,14 @@ static void handshake_context_hand_over(struct handshake_context *ctx) {
         handshake_context_refuse(ctx, "no DAgent could be sent the session");
         return;
     }
+    bool http2 = ctx->http && bytes_equal(session.alpn, BYTES_LITERAL("h2"));
     struct msg_handshake_done done = { .stream = ctx->by_stream.key,
                                        .id = handshake->id,
                                        .consumed = handshake->consumed,
                                        .cursor = handshake->export.cursor,
                                        .replicas = session.replicas,
-                                       .movable =
-                                           ctx->http && !bytes_equal(session.alpn, BYTES_LITERAL("h2")) };
+                                       .movable = ctx->http && !http2,
+                                       .http2 = http2 };
     msg_handshake_done_send(ctx->gagent->channel, &done, buffer_bytes(&handshake->output));
     log_debug(LOG_CONN "handshake with %s done", done.stream, ip_port_format(&ctx->client).text);
     handshake_stats_completion(session.resumed, hagent_worker_now_us(core) - ctx->began_at_us);

@@ -124,16 +124,30 @@ static void choose_replicas(struct pusher *pusher, const struct config_cluster *
     }
 }
 
+/* While a DAgent is upgraded, two processes have its name. The newer one has the later link. */
+static const struct peer *sole_replica(const struct pusher *pusher, const struct replica_set *replicas) {
+    const struct peer *newest = NULL;
+    LIST_EACH (node, &pusher->links) {
+        const struct channel *channel = link_of_node(node)->channel;
+        if (replicas->len == sizeof(uint64_t) && holds(replicas, channel->peer.name_hash) &&
+            !channel->failure && (!newest || !(channel->peer.duty & DUTY_REPLACED)))
+            newest = &channel->peer;
+    }
+    return newest;
+}
+
 bool pusher_push(struct pusher *pusher, const struct config_cluster *cluster, const struct ip_port *client,
                  struct msg_session *session, struct replica_set *replicas) {
     give_up_backlogs(pusher);
     choose_replicas(pusher, cluster, client, replicas);
     session->replicas = bytes_of(replicas->hashes, replicas->len);
-    const struct peer *served = NULL;
+    const struct peer *served = NULL, *sole = sole_replica(pusher, replicas);
+    session->exclusive = sole && sole->features & FEATURE_CHECKPOINTS;
     LIST_EACH (node, &pusher->links) {
         struct channel *channel = link_of_node(node)->channel;
         const struct peer *peer = &channel->peer;
         if ((cluster->replicas > 0 && !holds(replicas, peer->name_hash)) ||
+            (session->exclusive && peer->instance != sole->instance) ||
             (served && served->name_hash == peer->name_hash && served->instance == peer->instance))
             continue;
         msg_session_send(channel, session, NO_PAYLOAD);

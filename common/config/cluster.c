@@ -20,6 +20,8 @@ static const struct config_key keys[] = {
       "How many DAgents get each session's keys.", RANGE(1, REPLICAS_MAX), CHOICES({ "all", 0 }) },
     KEY(seal_data, SWITCH, "yes", PLAIN,
         "Whether clients' records get a second layer of encryption on a GAgent's network links."),
+    KEY(require_signed_cursors, SWITCH, "no", PLAIN,
+        "Refuse to move a connection without a signed cursor, even for agents of release 0.1.0."),
     KEY(balance, CHOICE, "least_load",
         CHOICES({ "least_load", AGENTS_LEAST_LOAD }, { "round_robin", AGENTS_ROUND_ROBIN },
                 { "source", AGENTS_SOURCE }, { "roundrobin", AGENTS_ROUND_ROBIN }),

@@ -17,6 +17,7 @@ struct config_cluster {
     struct config_endpoints members[AGENT_ROLE_COUNT]; /* gagents, hagents, dagents */
     uint32_t replicas;                                 /* 0: all; otherwise at most REPLICAS_MAX */
     bool seal_data;                                    /* yes */
+    bool require_signed_cursors;                       /* no */
     enum agent_balance balance;                        /* least_load */
     struct config_endpoints nameserver;                /* at most one address, for members and backends */
     uint32_t dns_interval;                             /* 2s */

@@ -11,7 +11,8 @@
     X(upgrade_link,  UPGRADE_LINK,  130) \
     X(upgrade_flow,  UPGRADE_FLOW,  131) \
     X(upgrade_relay, UPGRADE_RELAY, 132) \
-    X(upgrade_ring,  UPGRADE_RING,  133)
+    X(upgrade_ring,  UPGRADE_RING,  133) \
+    X(upgrade_checkpoint, UPGRADE_CHECKPOINT, 134)
 
 /* Descriptor: a socket for a link between the two. */
 #define UPGRADE_BEGIN_FIELDS(X) \
@@ -33,7 +34,10 @@
     X(u32, idle_timeout) X(u32, stream_timeout) \
     X(ip_port, client) X(ip_port, local) X(u8, phase) X(u8, input) X(u32, flags) X(u8, attach_kind) \
     X(session_id, id) X(u64, hagent) X(u32, epoch) X(cursor, cursor) X(u64, kept_from) X(u64, sent_until) \
-    X(u64, seen_until) X(u32, kept_sent) X(u32, credit) X(u32, credit_owed) X(u64, successor) X(u64, silent_ms)
+    X(u64, seen_until) X(u32, kept_sent) X(u32, credit) X(u32, credit_owed) X(u64, successor) X(u64, silent_ms) \
+    X(optional_flag, http2) X(optional_u8, cursor_state) X(optional_u8, failovers) X(optional_blob, signature)
+/* After its flow, if that has more of a checkpoint than a signed cursor. Parts: base, state. */
+#define UPGRADE_CHECKPOINT_FIELDS(X) X(u64, number)
 /* Descriptor: the backend's socket. Parts: what is still to be sent to it. */
 #define UPGRADE_RELAY_FIELDS(X) X(session_id, id) X(u8, flags) X(flag, shut)
 /* clang-format on */

@@ -76,6 +76,8 @@ size_t record_layer_sealed_max(const struct record_layer *layer, size_t plaintex
  * one is owed or the key is worn. `out` overlaps no part, and never holds plaintext. On failure, give up. */
 MUST_CHECK bool record_layer_seal(struct record_layer *layer, const struct bytes *parts, size_t part_count,
                                   struct writer *out);
+/* Seals one record of application data that holds no byte. */
+MUST_CHECK bool record_layer_seal_empty(struct record_layer *layer, struct writer *out);
 /* Every alert but close_notify and user_canceled is fatal. */
 MUST_CHECK bool record_layer_seal_alert(struct record_layer *layer, enum tls_alert alert, struct writer *out);
 

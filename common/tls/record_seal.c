@@ -102,6 +102,11 @@ bool record_layer_seal(struct record_layer *layer, const struct bytes *parts, si
     return true;
 }
 
+bool record_layer_seal_empty(struct record_layer *layer, struct writer *out) {
+    return layer->suite && freshen_key(layer, out) &&
+           seal_message(layer, CONTENT_APPLICATION_DATA, (struct bytes){ 0 }, out);
+}
+
 bool record_layer_seal_alert(struct record_layer *layer, enum tls_alert alert, struct writer *out) {
     bool closure = alert == ALERT_CLOSE_NOTIFY || alert == ALERT_USER_CANCELED;
     uint8_t message[ALERT_LEN] = { closure ? ALERT_LEVEL_WARNING : ALERT_LEVEL_FATAL, (uint8_t)alert };

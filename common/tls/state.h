@@ -26,3 +26,7 @@ struct tls_cursor { /* not secret */
     struct tls_position read, write;
     bool update_owed; /* the peer asked for a KeyUpdate that is not sealed yet */
 };
+
+static inline bool tls_position_equal(struct tls_position a, struct tls_position b) {
+    return a.generation == b.generation && a.sequence == b.sequence && a.count == b.count;
+}

@@ -18,13 +18,17 @@ enum { PROTOCOL_VERSION = 1, PROTOCOL_VERSION_OLDEST = 1 };
 enum feature {
     FEATURE_CHECKPOINTS = 1 << 0, /* a GAgent keeps a protocol's sealed state, and a DAgent resumes from it */
     FEATURE_ADAPTIVE_WINDOWS = 1 << 8, /* credit may exceed WINDOW, and may be revoked */
-    FEATURES_OWN = 0,
+    FEATURES_OWN = FEATURE_CHECKPOINTS,
 };
 
 /* Credit, in bytes of records. A sender may pass its credit by one write, but never by WINDOW_SLACK. */
 #define WINDOW_FIRST_UP (64 * KIB) /* until the DAgent's first credit, the GAgent can still resend it all */
 #define WINDOW (512 * KIB)
 #define WINDOW_SLACK (512 * KIB)
+
+/* A checkpoint is a protocol's state, sealed by the DAgent and kept by the GAgent. Its base belongs to the
+ * cursor's read position, and its state to the write position. An empty state only signs the cursor. */
+enum { CHECKPOINT_STATE_MAX = 12000, CHECKPOINT_BASE_MAX = 256 * 1024, CHECKPOINT_OVERHEAD = 32 };
 
 /* clang-format off */
 #define MESSAGES(X) \
@@ -57,7 +61,8 @@ enum feature {
     X(credit,            CREDIT,             51,     GAGENTS | DAGENTS, GAGENTS | DAGENTS) \
     X(revoke_credit,     REVOKE_CREDIT,      60,     GAGENTS | DAGENTS, GAGENTS | DAGENTS) \
     X(records_down,      RECORDS_DOWN,       52,     DAGENTS,   GAGENTS) \
-    X(answer,            ANSWER,             53,     DAGENTS,   GAGENTS)
+    X(answer,            ANSWER,             53,     DAGENTS,   GAGENTS) \
+    X(checkpoint,        CHECKPOINT,         54,     DAGENTS,   GAGENTS)
 
 /* Opens every link, in both directions. `link_index` picks the acceptor's thread. `bulk_of`: 0, or the
  * acceptor's `link_id` of the link whose bulk link this is. */
@@ -94,7 +99,7 @@ enum feature {
  * `pushed_to`: the hashes of the DAgents that the HAgent could reach with the session, or none if unknown. */
 #define HANDSHAKE_DONE_FIELDS(X) \
     X(u64, stream) X(session_id, id) X(u32, consumed) X(cursor, cursor) X(blob, replicas) X(flag, movable) \
-    X(optional_blob, pushed_to)
+    X(optional_blob, pushed_to) X(optional_flag, http2)
 /* Payload: records, such as an alert. `retry`: nothing was answered, and another HAgent may do better. */
 #define HANDSHAKE_FAILED_FIELDS(X) X(u64, stream) X(flag, retry)
 /* Times are relative, so that clocks need not agree. `maker`: the hash of that HAgent's name. */
@@ -102,38 +107,48 @@ enum feature {
     X(u64, epoch) X(blob, name) X(blob, secret) X(u64, maker) X(u64, age_ms) X(u64, expires_in_ms)
 
 /* The paper's MSG_SSL_OBJ. `owner`: the GAgent's owner ID. The client_ fields are empty without a verified
- * client certificate; its names are in the form of RFC 2253, its serial in hexadecimal. */
+ * client certificate; its names are in the form of RFC 2253, its serial in hexadecimal.
+ * `signed_cursors`: the GAgent keeps checkpoints. `exclusive`: only one process has been sent the session. */
 #define SESSION_FIELDS(X) \
     X(session_id, id) X(u64, owner) X(blob, replicas) \
     X(u16, version) X(u16, suite) X(u16, fragment_limit) X(blob, client_secret) X(blob, server_secret) \
     X(u64, read_sequence) X(u64, write_sequence) \
     X(blob, listener) X(blob, sni) X(blob, alpn) X(flag, resumed) \
     X(blob, client_subject) X(blob, client_issuer) X(blob, client_common_name) X(blob, client_serial) \
-    X(blob, client_sha256)
+    X(blob, client_sha256) X(optional_flag, signed_cursors) X(optional_flag, exclusive)
 /* First on a link, if the HAgent finished handshakes while it had none to this DAgent. */
 #define PUSHES_MISSED_FIELDS(X) X(u8, reserved)
 /* Of both: session IDs, back to back. */
 #define RELEASE_FIELDS(X) X(blob, ids)
 #define RENEW_FIELDS(X) X(blob, ids)
 #define COPY_REQUEST_FIELDS(X) X(u32, number)
-/* Payload: the fields of a `session` message. The rest is the newest attach and cursor that the sender saw. */
-#define COPY_ENTRY_FIELDS(X) X(u32, epoch) X(cursor, cursor)
+/* Payload: the fields of a `session` message. The rest is the newest attach and cursor that the sender saw.
+ * `given`: the session is exclusive and the sender has dropped it, having read `read_until` records. */
+#define COPY_ENTRY_FIELDS(X) X(u32, epoch) X(cursor, cursor) X(optional_flag, given) X(optional_u64, read_until)
 #define COPY_END_FIELDS(X) X(u32, number)
 
 /* The client's records follow, from the cursor on. `seen`: how many of them a dead DAgent may have acted on.
- * `backlog`: bytes that the GAgent still holds for the client, which count against the window. */
+ * `backlog`: bytes that the GAgent still holds for the client, which count against the window.
+ * `checkpoints`: the GAgent wants them. `no_repeat`: not even a safe request may be sent again.
+ * `state`, and the payload: the checkpoint at the cursor, and its base. */
 #define ATTACH_FIELDS(X) \
     X(u64, stream) X(session_id, id) X(u32, epoch) X(cursor, cursor) X(u8, kind) X(u32, seen) \
-    X(flag, movable) X(u32, backlog) X(ip_port, client) X(ip_port, local)
+    X(flag, movable) X(u32, backlog) X(ip_port, client) X(ip_port, local) \
+    X(optional_flag, checkpoints) X(optional_flag, no_repeat) X(optional_blob, state)
 #define RECORDS_UP_FIELDS(X) X(u64, stream)
-/* `successor`: with REQUEST_DETACH, the instance at which the GAgent could attach a relay, or 0. */
-#define REQUEST_FIELDS(X) X(u64, stream) X(u8, kind) X(u64, successor)
+/* `successor`: with REQUEST_DETACH, the instance at which the GAgent could attach a relay, or 0.
+ * `reason`: an enum move_reason. */
+#define REQUEST_FIELDS(X) X(u64, stream) X(u8, kind) X(u64, successor) X(optional_u8, reason)
 #define CREDIT_FIELDS(X) X(u64, stream) X(u32, bytes)
 /* Takes credit back, because the window has shrunk. */
 #define REVOKE_CREDIT_FIELDS(X) X(u64, stream) X(u32, bytes)
-/* Payload: records. The cursor is where the session stands behind them. */
-#define RECORDS_DOWN_FIELDS(X) X(u64, stream) X(u8, then) X(cursor, cursor)
-#define ANSWER_FIELDS(X) X(u64, stream) X(u8, kind) X(cursor, cursor)
+/* Payload: records. The cursor is where the session stands after them, and `state` its checkpoint.
+ * Without THEN_REST or a state, only the cursor's write position counts. */
+#define RECORDS_DOWN_FIELDS(X) X(u64, stream) X(u8, then) X(cursor, cursor) X(optional_blob, state)
+/* `state`: with ANSWER_RELAYED, it signs the cursor. */
+#define ANSWER_FIELDS(X) X(u64, stream) X(u8, kind) X(cursor, cursor) X(optional_blob, state)
+/* Payload: a new base. `at_rest`: no request is open. */
+#define CHECKPOINT_FIELDS(X) X(u64, stream) X(cursor, cursor) X(flag, at_rest) X(blob, state)
 /* clang-format on */
 
 enum { LINK_INDEX_CONTROL = UINT16_MAX };
@@ -147,9 +162,15 @@ enum attach_kind {
 enum request_kind {
     REQUEST_INPUT_END, /* the client sent a FIN behind its last whole record */
     REQUEST_INPUT_CUT, /* the client is gone: deliver what it sent, and seal no more */
-    REQUEST_DETACH,    /* answered by ANSWER_DETACHED, ANSWER_RELAYED or ANSWER_BUSY */
+    REQUEST_DETACH,    /* answered by ANSWER_DETACHED, ANSWER_RELAYED, ANSWER_SUSPENDED or ANSWER_BUSY */
     REQUEST_CLOSE,     /* close if at rest, or else as soon as no request would fail */
     REQUEST_ABORT,     /* forget the stream now */
+};
+
+enum move_reason {
+    MOVE_LEAVE,   /* the DAgent's node has changed its role, or a successor has replaced it */
+    MOVE_BALANCE, /* the move is optional */
+    MOVE_DRAIN,   /* the operator waits for it */
 };
 
 enum stream_then { /* what follows the records of a records_down */
@@ -166,6 +187,7 @@ enum answer_kind {
     ANSWER_DETACHED, /* at rest at the cursor, and the stream is over */
     ANSWER_RELAYED,  /* the stream is over; attach at the DAgent's successor with ATTACH_RELAY */
     ANSWER_BUSY,
+    ANSWER_SUSPENDED, /* the stream is over; go on from the last checkpoint. It needs FEATURE_CHECKPOINTS */
 };
 
 enum message_type {

@@ -1,9 +1,6 @@
 /* How a stream begins, waits for its session if it must, and ends. */
-#include <openssl/crypto.h>
 #include <stdlib.h>
 
-#include "common/config/routing.h"
-#include "dagent/protocols.h"
 #include "dagent/session/stream.h"
 
 enum { PARK_MS = 1000, PARK_WAITS_MAX = 5 };
@@ -11,10 +8,12 @@ enum { PARK_MS = 1000, PARK_WAITS_MAX = 5 };
 DEFINE_GAUGE(attached, "cssl_sessions_attached", "", "Sessions that this DAgent is serving.")
 DEFINE_LIMIT_COUNTER(parking_full, "parked_attaches")
 DEFINE_COUNTER(refused, "cssl_attaches_refused_total", "",
-               "Attaches refused as stale, or as another GAgent's.")
+               "Attaches refused as stale, as forged, or as another GAgent's.")
+
+static _Atomic uint32_t streams_total;
 
 uint32_t dagent_worker_streams_total(void) {
-    return (uint32_t)MAX(metric_value(&attached), 0);
+    return streams_total;
 }
 
 void client_stream_serve(struct client_stream *stream, const struct protocol *protocol, void *state) {
@@ -35,11 +34,13 @@ void client_stream_info(const struct client_stream *stream, struct connection_in
     info->session.client_secret = info->session.server_secret = (struct bytes){ 0 };
 }
 
-void stream_answer(struct gagent_link *link, uint64_t number, enum answer_kind kind,
-                   const struct tls_cursor *cursor) {
-    struct msg_answer answer = { number, (uint8_t)kind,
-                                 cursor ? *cursor : (struct tls_cursor){ .update_owed = false } };
-    msg_answer_send(link->channel, &answer, NO_PAYLOAD);
+static void answer(struct gagent_link *link, uint64_t number, enum answer_kind kind) {
+    msg_answer_send(link->channel, &(struct msg_answer){ .stream = number, .kind = (uint8_t)kind },
+                    NO_PAYLOAD);
+}
+
+static size_t parking_size(const struct attach *attach) {
+    return sizeof(struct parking) + attach->message.state.len + attach->base.len;
 }
 
 static void leave_parking(struct client_stream *stream) {
@@ -50,7 +51,7 @@ static void leave_parking(struct client_stream *stream) {
 }
 
 static void parking_free(struct parking *parking) {
-    parking->stream->worker->parked_bytes -= sizeof *parking + buffer_len(&parking->records);
+    parking->stream->worker->parked_bytes -= parking_size(&parking->attach) + buffer_len(&parking->records);
     buffer_free(&parking->records);
     free(parking);
 }
@@ -67,8 +68,10 @@ void stream_end(struct client_stream *stream) {
         leave_parking(stream);
         parking_free(parking);
     }
-    if (stream->session)
-        table_leave(worker->table, stream->session, &stream->layer.cursor);
+    if (stream->session) {
+        struct tls_cursor cursor = stream_cursor(stream);
+        table_leave(worker->table, stream->session, &cursor, stream->layer.cursor.read.count);
+    }
     list_append(&worker->ended, &stream->queued);
     deferred_schedule(worker->worker_context.scheduler, &worker->reap);
 }
@@ -82,107 +85,60 @@ void streams_reap(struct deferred *deferred) {
             stream->protocol->on_close(stream->protocol_state);
         if (stream->session) {
             record_layer_wipe(&stream->layer);
+            if (stream->has_cipher)
+                checkpoint_cipher_wipe(&stream->cipher);
             table_unpin(worker->table, stream->session);
         }
         metric_add(&attached, -1);
+        streams_total--;
         free(stream);
     }
 }
 
-static void refuse(struct client_stream *stream, enum answer_kind kind) {
-    stream_answer(stream->link, stream->by_number.key, kind, NULL);
+void stream_refuse(struct client_stream *stream, enum answer_kind kind, const char *why) {
+    if (kind == ANSWER_REFUSED) {
+        metric_add(&refused, 1);
+        log_info(LOG_CONN "refused an attach from gagent %s: %s", stream->by_number.key,
+                 stream->link->channel->peer.name, why);
+    }
+    answer(stream->link, stream->by_number.key, kind);
     stream_end(stream);
 }
 
-static bool start_record_layer(struct client_stream *stream, const struct msg_session *session,
-                               const struct tls_cursor *cursor) {
-    struct tls_secrets secrets = { .version = session->version,
-                                   .suite = session->suite,
-                                   .fragment_limit = session->fragment_limit };
-    bool ok = secrets_from_fields(&secrets, session->client_secret, session->server_secret) &&
-              record_layer_init(&stream->layer, &secrets, TLS_SERVER, cursor);
-    OPENSSL_cleanse(&secrets, sizeof secrets);
-    return ok;
-}
-
-static bool start_protocol(struct client_stream *stream, const struct msg_session *session,
-                           const struct msg_attach *attach) {
-    if (attach->kind == ATTACH_INPUT_LOST) {
-        http1_answer_lost_request(stream);
-        return true;
-    }
-    if (attach->movable) {
-        stream_set_state(stream, STREAM_RESTING);
-        return http1_serve(stream);
-    }
-    stream_grant_credit(stream); /* tells the GAgent that no miss will come, so that it keeps nothing */
-    struct dagent_worker *worker = stream->worker;
-    if (attach->kind == ATTACH_RELAY) {
-        struct relay_state relay;
-        if (!worker->hooks.take_relay(worker->hooks.context, attach->id, &relay))
-            return false;
-        if (relay.shut)
-            stream_set_state(stream, STREAM_SHUT);
-        return relay_resume(stream, &relay);
-    }
-    const struct config_listener *listener =
-        routing_listener(worker->worker_context.config, session->listener);
-    if (!listener || listener->mode == MODE_TCP)
-        return relay_serve(stream);
-    /* Never a relay, whatever the GAgent says: it would let a client write its own identity headers. */
-    return bytes_equal(session->alpn, BYTES_LITERAL("h2")) && http2_serve(stream);
-}
-
-static void start(struct client_stream *stream, const struct msg_attach *attach) {
-    log_debug(LOG_CONN "attached for gagent %s at epoch %" PRIu32, attach->stream,
-              stream->link->channel->peer.name, attach->epoch);
-    stream_set_state(stream, STREAM_ACTIVE);
-    stream->replayed_until = attach->cursor.read.count + attach->seen;
-    stream->rested_at = attach->cursor.read.count;
-    struct msg_session session;
-    if (!msg_session_decode(session_fields(stream->session), &session) ||
-        !start_record_layer(stream, &session, &attach->cursor)) {
-        stream->layer.cursor = attach->cursor; /* the table's fence must not go back */
-        stream_cut(stream);
-    } else if (!start_protocol(stream, &session, attach)) {
-        stream_cut(stream);
-    }
-}
-
 /* False if the stream has to wait. `contested` is the parking's, or NULL before the stream is parked. */
-static bool try_to_start(struct client_stream *stream, const struct msg_attach *attach, bool *contested) {
+static bool try_to_start(struct client_stream *stream, const struct attach *attach, bool *contested) {
     struct dagent_worker *worker = stream->worker;
-    if (attach->kind == ATTACH_RELAY && !worker->hooks.take_relay(worker->hooks.context, attach->id, NULL))
+    const struct msg_attach *message = &attach->message;
+    if (message->kind == ATTACH_RELAY && !worker->hooks.take_relay(worker->hooks.context, message->id, NULL))
         return false;
-    enum claim_result result = table_claim(worker->table, attach, &stream->link->owner, &stream->session);
+    enum claim_result result = table_claim(worker->table, message, &stream->link->owner, &stream->session);
     if (result == CLAIM_CONTESTED && contested && !*contested) {
         *contested = worker->contested = true;
         deferred_schedule(worker->worker_context.scheduler, &worker->announce);
     }
-    if (result == CLAIM_UNKNOWN || result == CLAIM_CONTESTED)
-        return false;
-    if (result == CLAIM_FOREIGN || result == CLAIM_STALE) {
-        metric_add(&refused, 1);
-        log_info(LOG_CONN "refused an attach from gagent %s: %s", attach->stream,
-                 stream->link->channel->peer.name,
-                 result == CLAIM_STALE ? "this DAgent has been further in the session"
-                                       : "the session is another GAgent's");
-    }
     if (result == CLAIMED)
-        start(stream, attach);
-    else
-        refuse(stream, result == CLAIM_RELEASED ? ANSWER_MISS : ANSWER_REFUSED);
-    return true;
+        stream_start(stream, attach);
+    else if (result == CLAIM_RELEASED)
+        stream_refuse(stream, ANSWER_MISS, NULL);
+    else if (result == CLAIM_FOREIGN)
+        stream_refuse(stream, ANSWER_REFUSED, "the session is another GAgent's");
+    else if (result == CLAIM_STALE)
+        stream_refuse(stream, ANSWER_REFUSED, "this DAgent has been further in the session");
+    else if (result == CLAIM_AHEAD)
+        stream_refuse(stream, ANSWER_REFUSED,
+                      "its cursor is ahead of this DAgent, the session's only replica");
+    return result != CLAIM_UNKNOWN && result != CLAIM_CONTESTED;
 }
 
 static void on_park_timer(struct timer *timer) {
     struct parking *parking = CONTAINER_OF(timer, struct parking, timer);
     struct dagent_worker *worker = parking->stream->worker;
-    bool hopeful = parking->attach.kind == ATTACH_RELAY || worker->hooks.copying(worker->hooks.context);
+    bool hopeful =
+        parking->attach.message.kind == ATTACH_RELAY || worker->hooks.copying(worker->hooks.context);
     if (hopeful && ++parking->waits < PARK_WAITS_MAX)
         timer_set(worker->worker_context.scheduler, timer, PARK_MS);
     else
-        refuse(parking->stream, ANSWER_MISS);
+        stream_refuse(parking->stream, ANSWER_MISS, NULL);
 }
 
 static bool parking_has_room(const struct dagent_worker *worker, size_t len) {
@@ -195,12 +151,12 @@ void stream_park_records(struct client_stream *stream, struct bytes records) {
     if (parking_has_room(stream->worker, records.len) && buffer_append(&stream->parking->records, records))
         stream->worker->parked_bytes += records.len;
     else
-        refuse(stream, ANSWER_MISS);
+        stream_refuse(stream, ANSWER_MISS, NULL);
 }
 
 static void park(struct client_stream *stream, struct parking *parking) {
     struct dagent_worker *worker = stream->worker;
-    worker->parked_bytes += sizeof *parking;
+    worker->parked_bytes += parking_size(&parking->attach);
     stream->parking = parking;
     list_append(&worker->parked, &stream->queued);
     worker->parked_count++;
@@ -226,33 +182,48 @@ void stream_unpark(struct client_stream *stream) {
     parking_free(parking);
 }
 
-void stream_attach(struct gagent_link *link, const struct msg_attach *attach) {
+/* The attach's checkpoint is copied, because its frame will be gone. */
+static struct parking *parking_new(struct client_stream *stream, const struct attach *attach) {
+    struct parking *parking =
+        parking_has_room(stream->worker, parking_size(attach)) ? malloc(parking_size(attach)) : NULL;
+    if (!parking)
+        return NULL;
+    *parking = (struct parking){ .attach = *attach, .timer.fire = on_park_timer, .stream = stream };
+    struct bytes state = attach->message.state;
+    bytes_copy(parking->checkpoint, state);
+    bytes_copy(parking->checkpoint + state.len, attach->base);
+    parking->attach.message.state.at = parking->checkpoint;
+    parking->attach.base.at = parking->checkpoint + state.len;
+    return parking;
+}
+
+void stream_attach(struct gagent_link *link, const struct attach *attach) {
+    const struct msg_attach *message = &attach->message;
     struct client_stream *stream = calloc(1, sizeof *stream);
     if (stream)
-        stream->by_number.key = attach->stream;
+        stream->by_number.key = message->stream;
     if (!stream || !idmap_insert(&link->streams, &stream->by_number)) {
         free(stream);
-        stream_answer(link, attach->stream, ANSWER_MISS, NULL);
+        answer(link, message->stream, ANSWER_MISS);
         return;
     }
     metric_add(&attached, 1);
+    streams_total++;
     stream->worker = link->worker;
     stream->link = link;
-    stream->client = attach->client;
-    stream->local = attach->local;
-    stream->credit = (int32_t)WINDOW - (int32_t)MIN(attach->backlog, WINDOW + WINDOW_SLACK);
+    stream->client = message->client;
+    stream->local = message->local;
+    stream->credit = (int32_t)WINDOW - (int32_t)MIN(message->backlog, WINDOW + WINDOW_SLACK);
     stream->receive_window = (int32_t)WINDOW_FIRST_UP;
     if (try_to_start(stream, attach, NULL))
         return;
-    struct parking *parking =
-        parking_has_room(link->worker, sizeof *parking) ? malloc(sizeof *parking) : NULL;
+    struct parking *parking = parking_new(stream, attach);
     if (!parking) {
-        refuse(stream, ANSWER_MISS);
+        stream_refuse(stream, ANSWER_MISS, NULL);
         return;
     }
-    *parking = (struct parking){ .attach = *attach, .timer.fire = on_park_timer, .stream = stream };
     timer_set(link->worker->worker_context.scheduler, &parking->timer, PARK_MS);
     park(stream, parking);
-    /* A push on another thread, between our look and our parking, saw nobody to tell. */
+    /* Another thread may have added the session just before we parked, and so has not woken this worker. */
     stream_unpark(stream);
 }

@@ -40,12 +40,18 @@ struct relay_state {
 struct protocol {
     /* It must take all. `replayed`: a dead DAgent may have acted on these bytes already. */
     void (*on_data)(void *state, struct bytes plaintext, bool replayed);
-    /* Behind the last data. Deliver what was received, then end the client stream. */
+    /* After the last data. Deliver what was received, then end the client stream. */
     void (*on_input_end)(void *state, enum input_end end);
     /* client_stream_room was 0, and is no longer. */
     void (*on_room)(void *state);
-    /* Optional: the session is asked to leave or close but is not at rest. HTTP/2 answers with GOAWAY. */
+    /* Optional: the session is to close as soon as no request would fail. HTTP/2 answers with GOAWAY. */
     void (*on_drain)(void *state);
+    /* Optional, and only where checkpoints are kept: the GAgent wants to move a session that is not at rest.
+     * If nothing would be lost, write a last checkpoint and return true; on_close follows. */
+    bool (*suspend)(void *state, enum move_reason reason);
+    /* Optional, and comes once: `suspend` has declined a move that is needed. The GAgent asks again every
+     * 200 ms and at each rest. Without this callback, on_drain comes instead. */
+    void (*on_move_wanted)(void *state);
     /* Optional: gives up its backend socket and its buffer; on_close follows. False if it cannot. */
     bool (*hand_over)(void *state, struct relay_state *relay);
     /* Always the last, and comes exactly once: free the state. Whatever is unfinished has been cut. */
@@ -82,6 +88,28 @@ void client_stream_write(struct client_stream *stream, const struct bytes *parts
 static inline void client_stream_finish(struct client_stream *stream, bool clean) {
     client_stream_write(stream, NULL, 0, clean ? WRITE_CLOSE : WRITE_CUT);
 }
+
+/* Seals one empty record. A client that has closed its socket answers it with a reset. */
+void client_stream_probe(struct client_stream *stream);
+
+/* A checkpoint lets another DAgent go on in the midst of requests. Its base stands for all input up to the
+ * read cursor; the GAgent replays what came after that. Its state is exact as of the last record sent. */
+struct checkpoint {
+    struct bytes base, state; /* both empty for a new connection, and for HTTP/1 at rest */
+    bool may_repeat;          /* false after two failovers without progress: even safe requests get 502 */
+};
+
+/* The checkpoint to start from. It is valid only inside http1_serve and http2_serve. */
+const struct checkpoint *client_stream_checkpoint(const struct client_stream *stream);
+/* False if an agent of release 0.1.0 is on the path; then the next two save nothing. */
+bool client_stream_keeps_checkpoints(const struct client_stream *stream);
+/* As client_stream_write with WRITE_MORE, which by itself leaves the connection unable to fail over until
+ * the next checkpoint. `state` is exact once the parts, if there are any, have reached the client. */
+void client_stream_write_checkpoint(struct client_stream *stream, const struct bytes *parts,
+                                    size_t part_count, struct bytes state);
+/* Moves the read cursor past all plaintext that on_data has delivered, for which `base` and `state` must
+ * stand. `idle`: no request is open, so the session is at rest. False, and nothing changes, if it cannot. */
+bool client_stream_rebase(struct client_stream *stream, struct bytes base, struct bytes state, bool idle);
 
 /* While paused, the client gets no new credit: at most WINDOW + WINDOW_SLACK more bytes arrive. */
 void client_stream_pause(struct client_stream *stream, bool paused);

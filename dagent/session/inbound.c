@@ -82,6 +82,6 @@ static void deliver_batch(struct client_stream *stream, struct bytes *records) {
 void stream_on_records(struct client_stream *stream, struct bytes records) {
     while (records.len > 0 && !stream_ended(stream) && stream->input == RECEIVING)
         deliver_batch(stream, &records);
-    stream_report_rest(stream); /* after a KeyUpdate, say */
+    stream_report_rest(stream, false); /* after a KeyUpdate, say */
     top_up_credit(stream);
 }

@@ -1,39 +1,70 @@
 /* From a protocol to the client: plaintext is sealed straight into the GAgent's channel. */
 #include "dagent/session/stream.h"
 
+struct output { /* of one frame to the GAgent */
+    const struct bytes *parts;
+    size_t part_count;
+    bool probe;                  /* an empty record */
+    const enum tls_alert *alert; /* NULL, or follows the parts */
+    enum stream_then then;
+    const struct bytes *state; /* NULL if the frame carries no checkpoint */
+};
+
 bool stream_at_rest(const struct client_stream *stream) {
     return stream->state == STREAM_RESTING && (stream->input == RECEIVING || stream->input == RECEIVED_FIN) &&
-           record_layer_at_boundary(&stream->layer);
+           record_layer_at_boundary(&stream->layer) &&
+           (stream->kind == KIND_HTTP1 || stream->base_position.count == stream->layer.cursor.read.count);
 }
 
-/* `alert` is NULL, or follows the parts. False if it could not be sealed, and then the stream is cut. */
-static bool send_down(struct client_stream *stream, const struct bytes *parts, size_t part_count,
-                      const enum tls_alert *alert, enum stream_then then) {
+static bool seal_output(struct client_stream *stream, const struct output *output, struct writer *out) {
+    struct record_layer *layer = &stream->layer;
+    return record_layer_seal(layer, output->parts, output->part_count, out) &&
+           (!output->probe || record_layer_seal_empty(layer, out)) &&
+           (!output->alert || record_layer_seal_alert(layer, *output->alert, out));
+}
+
+/* False if the stream has ended, as it does if the output cannot be sealed. */
+static bool send_down(struct client_stream *stream, const struct output *output) {
     struct channel *channel = stream->link->channel;
-    size_t len = 0;
-    for (size_t i = 0; i < part_count; i++)
-        len += parts[i].len;
-    struct msg_records_down down = { .stream = stream->by_number.key, .then = (uint8_t)then };
+    size_t len = output->probe;
+    for (size_t i = 0; i < output->part_count; i++)
+        len += output->parts[i].len;
+    uint8_t sealed_state[CHECKPOINT_STATE_MAX + CHECKPOINT_OVERHEAD];
+    struct msg_records_down down = { .stream = stream->by_number.key, .then = (uint8_t)output->then };
+    if (output->state && output->state->len <= CHECKPOINT_STATE_MAX &&
+        client_stream_keeps_checkpoints(stream))
+        down.state = bytes_of(sealed_state, output->state->len + CHECKPOINT_OVERHEAD);
     size_t max = record_layer_sealed_max(&stream->layer, len);
     struct writer out = writer_of(msg_records_down_reserve(channel, &down, max), max);
     if (!out.at) { /* the channel has failed, and the GAgent will go on from its cursor */
         stream_end(stream);
         return false;
     }
-    if ((len > 0 && !record_layer_seal(&stream->layer, parts, part_count, &out)) ||
-        (alert && !record_layer_seal_alert(&stream->layer, *alert, &out))) {
+    if (output->then == THEN_REST)
+        stream_forget_base(stream);
+    if (!seal_output(stream, output, &out) ||
+        (down.state.len > 0 && !stream_seal_checkpoint(stream, PART_STATE, *output->state, sealed_state))) {
         log_warning(LOG_CONN "cannot seal a record: memory is short, or the key is used up", down.stream);
-        down.then = THEN_CUT;
-        out.len = 0;
+        stream_cut(stream);
+        return false;
     }
-    down.cursor = stream->layer.cursor;
+    down.cursor = stream_cursor(stream);
     msg_records_down_commit(channel, &down, out.len);
     stream->credit -= (int32_t)out.len;
-    if (down.then == THEN_REST)
-        stream->rested_at = down.cursor.read.count;
-    if (down.then == THEN_END || down.then == THEN_CUT)
+    if (down.then == THEN_END)
         stream_end(stream);
     return !stream_ended(stream);
+}
+
+static void send_more(struct client_stream *stream, struct output output, enum stream_state next) {
+    static const struct bytes no_state; /* which only signs the cursor */
+    stream_set_state(stream, next);
+    if (stream->kind == KIND_HTTP1 && stream_at_rest(stream)) {
+        output.then = THEN_REST;
+        output.state = &no_state;
+    }
+    send_down(stream, &output);
+    client_stream_room(stream); /* so that on_room follows if this has used up the room */
 }
 
 void stream_cut(struct client_stream *stream) {
@@ -44,16 +75,17 @@ void stream_cut(struct client_stream *stream) {
     stream_end(stream);
 }
 
-void stream_report_rest(struct client_stream *stream) {
-    if (stream_at_rest(stream) && stream->rested_at != stream->layer.cursor.read.count)
-        send_down(stream, NULL, 0, NULL, THEN_REST);
+void stream_report_rest(struct client_stream *stream, bool again) {
+    if (stream->kind == KIND_HTTP1 && stream_at_rest(stream) &&
+        (again || stream->base_position.count != stream->layer.cursor.read.count))
+        send_more(stream, (struct output){ 0 }, STREAM_RESTING);
 }
 
 void stream_send_alert(struct client_stream *stream, enum tls_alert alert) {
     if (!stream_may_seal(stream))
         return;
     stream_set_state(stream, STREAM_SHUT);
-    send_down(stream, NULL, 0, &alert, THEN_FIN);
+    send_down(stream, &(struct output){ .alert = &alert, .then = THEN_FIN });
 }
 
 /* Once nothing more may be sealed, only the way in which it ends is left to say. */
@@ -61,7 +93,7 @@ static void finish_after_shut(struct client_stream *stream, enum write_end then)
     if (then != WRITE_CLOSE && then != WRITE_CUT)
         return;
     if (stream->state == STREAM_SHUT) /* a reset could destroy what the client has yet to read */
-        send_down(stream, NULL, 0, NULL, THEN_END);
+        send_down(stream, &(struct output){ .then = THEN_END });
     else
         stream_cut(stream);
 }
@@ -77,16 +109,31 @@ void client_stream_write(struct client_stream *stream, const struct bytes *parts
     if (then == WRITE_REST && stream->drain == DRAIN_CLOSE)
         then = WRITE_CLOSE;
     if (then == WRITE_MORE || then == WRITE_REST) {
-        stream_set_state(stream, then == WRITE_REST ? STREAM_RESTING : STREAM_ACTIVE);
-        if (send_down(stream, parts, part_count, NULL, stream_at_rest(stream) ? THEN_REST : THEN_MORE))
-            client_stream_room(stream); /* so that on_room follows if this has used up the room */
+        send_more(stream, (struct output){ .parts = parts, .part_count = part_count },
+                  then == WRITE_REST ? STREAM_RESTING : STREAM_ACTIVE);
         return;
     }
-    /* A fatal alert comes behind the data, where a reset could overtake it, and no client takes it for an
-     * end. */
+    /* A cut is sent as a fatal alert: a reset could overtake the data, and no client mistakes the alert for a
+     * clean end. */
     enum tls_alert alert = then == WRITE_CUT ? ALERT_INTERNAL_ERROR : ALERT_CLOSE_NOTIFY;
     stream_set_state(stream, STREAM_SHUT);
-    send_down(stream, parts, part_count, &alert, then == WRITE_SHUT ? THEN_FIN : THEN_END);
+    send_down(stream, &(struct output){ .parts = parts,
+                                        .part_count = part_count,
+                                        .alert = &alert,
+                                        .then = then == WRITE_SHUT ? THEN_FIN : THEN_END });
+}
+
+void client_stream_write_checkpoint(struct client_stream *stream, const struct bytes *parts,
+                                    size_t part_count, struct bytes state) {
+    if (stream_may_seal(stream))
+        send_more(stream, (struct output){ .parts = parts, .part_count = part_count, .state = &state },
+                  STREAM_ACTIVE);
+}
+
+void client_stream_probe(struct client_stream *stream) {
+    if (stream_may_seal(stream))
+        send_more(stream, (struct output){ .probe = true },
+                  stream->kind == KIND_HTTP1 ? stream->state : STREAM_ACTIVE);
 }
 
 size_t client_stream_room(struct client_stream *stream) {

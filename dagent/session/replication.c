@@ -95,6 +95,10 @@ static bool on_frame(void *context, struct channel *channel, const struct frame 
         peer->next_shard = 0;
         send_more(context, peer);
     } else if (peer && frame->type == MSG_COPY_END) {
+        /* By now its heartbeat has come, which on the link of an upgrade is the first to name its features.
+         */
+        if (!(channel->peer.features & FEATURE_CHECKPOINTS))
+            table_note_old_release(((struct replication *)context)->table);
         stop_awaiting(context, peer);
         if (peer->again)
             ask(context, peer);
@@ -137,4 +141,17 @@ void replication_init(struct replication *replication, struct scheduler *schedul
 void replication_stop(struct replication *replication) {
     timer_cancel(&replication->soon);
     deferred_cancel(&replication->announce);
+}
+
+bool replication_give_exclusive(struct replication *replication, uint64_t own_name_hash) {
+    LIST_EACH (node, &replication->peers) {
+        struct channel *channel = CONTAINER_OF(node, struct copy_peer, node)->channel;
+        if (channel->peer.name_hash != own_name_hash || channel->peer.duty & DUTY_REPLACED ||
+            channel->failure)
+            continue;
+        if (table_has_exclusive_standby(replication->table))
+            table_give_exclusive(replication->table, channel);
+        return table_has_exclusive_standby(replication->table);
+    }
+    return false;
 }

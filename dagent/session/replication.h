@@ -23,3 +23,6 @@ void replication_init(struct replication *replication, struct scheduler *schedul
                       void (*on_added)(void *), void *context);
 void replication_stop(struct replication *replication); /* once its channels have closed */
 void replication_copy_again(struct replication *replication);
+/* For a DAgent that has been replaced: gives its successor the exclusive sessions that are not attached.
+ * True if more remain to be given. */
+bool replication_give_exclusive(struct replication *replication, uint64_t own_name_hash);

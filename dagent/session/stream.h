@@ -3,6 +3,7 @@
 
 #include "common/base/metrics.h"
 #include "common/tls/record_layer.h"
+#include "dagent/session/checkpoint_cipher.h"
 #include "dagent/session/worker.h"
 
 struct gagent_link { /* a GAgent's channel, and the streams on it */
@@ -40,14 +41,20 @@ enum stream_drain {
     DRAIN_CLOSE, /* the stream is to close as soon as no request would fail */
 };
 
+struct attach { /* borrows from its frame, or from the parking */
+    struct msg_attach message;
+    struct bytes base;
+};
+
 struct parking { /* an attach that waits for its session, and what has come for it since */
-    struct msg_attach attach;
+    struct attach attach;
     struct buffer records;
     struct timer timer;
     struct client_stream *stream;
     unsigned requests; /* a bit for each enum request_kind */
     unsigned waits;
-    bool contested; /* the link that holds the session has been told to close */
+    bool contested;       /* the link that holds the session has been told to close */
+    uint8_t checkpoint[]; /* the attach's state and base */
 };
 
 struct client_stream {
@@ -61,16 +68,20 @@ struct client_stream {
     const struct protocol *protocol;
     void *protocol_state;
     struct ip_port client, local;
-    int32_t credit;          /* for records to the GAgent */
-    int32_t receive_window;  /* what the GAgent may still send */
-    uint64_t replayed_until; /* as in the cursor: so far a dead DAgent may have read */
-    uint64_t rested_at;      /* the count of records read when the GAgent was last given a cursor */
-    uint8_t state;           /* enum stream_state */
-    uint8_t input;           /* enum stream_input */
-    uint8_t drain;           /* enum stream_drain */
-    bool paused;             /* the protocol wants no new credit given */
-    bool wants_room;         /* the protocol is owed an on_room */
-    bool full_window;        /* the GAgent has been given more than the first window */
+    int32_t credit;                    /* for records to the GAgent */
+    int32_t receive_window;            /* what the GAgent may still send */
+    uint64_t replayed_until;           /* a lost DAgent may have read the records before this count */
+    struct tls_position base_position; /* the read position of the GAgent's cursor */
+    struct checkpoint_cipher cipher;
+    uint32_t epoch;
+    uint8_t kind; /* enum stream_kind */
+    bool keeps_checkpoints, has_cipher;
+    uint8_t state;    /* enum stream_state */
+    uint8_t input;    /* enum stream_input */
+    uint8_t drain;    /* enum stream_drain */
+    bool paused;      /* the protocol wants no new credit given */
+    bool wants_room;  /* the protocol is owed an on_room */
+    bool full_window; /* the GAgent has been given more than the first window */
 };
 
 static inline bool stream_ended(const struct client_stream *stream) {
@@ -85,15 +96,28 @@ static inline bool stream_may_seal(const struct client_stream *stream) {
 void stream_set_state(struct client_stream *stream, enum stream_state to);
 
 /* attach.c */
-void stream_attach(struct gagent_link *link, const struct msg_attach *attach);
+void stream_attach(struct gagent_link *link, const struct attach *attach);
 void stream_park_records(struct client_stream *stream, struct bytes records);
 /* Tries to start a parked stream. */
 void stream_unpark(struct client_stream *stream);
-void stream_answer(struct gagent_link *link, uint64_t number, enum answer_kind kind,
-                   const struct tls_cursor *cursor);
+/* Answers the attach, and ends the stream. */
+void stream_refuse(struct client_stream *stream, enum answer_kind kind, const char *why);
 /* Takes it off its link; the protocol hears of it at the end of the turn. */
 void stream_end(struct client_stream *stream);
 void streams_reap(struct deferred *deferred);
+
+/* start.c: sets up the record layer and the protocol of a stream that has claimed its session. */
+void stream_start(struct client_stream *stream, const struct attach *attach);
+
+/* checkpoint.c */
+/* The cursor from which another DAgent would go on. */
+struct tls_cursor stream_cursor(const struct client_stream *stream);
+/* Moves the read cursor to the present position, where HTTP/1 rests and so needs no base. */
+void stream_forget_base(struct client_stream *stream);
+MUST_CHECK bool stream_seal_checkpoint(struct client_stream *stream, enum checkpoint_part part,
+                                       struct bytes plaintext, uint8_t *out);
+MUST_CHECK bool stream_open_checkpoint(struct client_stream *stream, const struct attach *attach,
+                                       struct buffer *base, struct buffer *state);
 
 /* request.c */
 void stream_on_request(struct client_stream *stream, const struct msg_request *request);
@@ -105,7 +129,8 @@ void stream_grant_credit(struct client_stream *stream);
 
 /* outbound.c */
 bool stream_at_rest(const struct client_stream *stream);
-void stream_report_rest(struct client_stream *stream);
+/* Gives the GAgent the cursor of an HTTP/1 session at rest, if the cursor has moved or `again` is set. */
+void stream_report_rest(struct client_stream *stream, bool again);
 void stream_send_alert(struct client_stream *stream, enum tls_alert alert);
 void stream_on_credit(struct client_stream *stream, uint32_t bytes);
 void stream_offer_room(struct client_stream *stream);

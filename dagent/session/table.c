@@ -6,7 +6,7 @@
 
 #include "common/base/metrics.h"
 
-enum { TOMBSTONE_MS = 3000, PIN_BITS = 15, PINS_MAX = (1 << PIN_BITS) - 1 };
+enum { TOMBSTONE_MS = 3000, PIN_BITS = 14, PINS_MAX = (1 << PIN_BITS) - 1 };
 
 struct session {
     struct idmap_node node; /* its key is the first half of the ID */
@@ -16,11 +16,13 @@ struct session {
     uint64_t expires_ms;
     struct session_owner *owner;
     struct tls_position read, write; /* no attach may start before these */
+    uint64_t read_until;             /* the count of records opened here */
     uint8_t *fields;                 /* as pushed, so that a copy keeps what a newer release has added */
     uint32_t epoch;
     uint16_t fields_len;
     uint16_t pins : PIN_BITS;
     uint16_t released : 1;
+    uint16_t exclusive : 1; /* no other process has it, so `read` and `write` are exact */
 };
 
 struct shard {
@@ -32,6 +34,7 @@ struct shard {
 struct table {
     _Atomic uint64_t now_ms;
     _Atomic uint32_t lease_ms, max, count, tombstones;
+    _Atomic bool has_exclusive_standby, has_met_old_release;
     struct shard shards[TABLE_SHARDS];
 };
 
@@ -97,6 +100,8 @@ static void start_expiry(struct table *table, struct shard *shard, struct sessio
         wipe_fields(table, session);
         table->tombstones++;
     }
+    if (session->exclusive && !session->released)
+        table->has_exclusive_standby = true;
     session->expires_ms = table->now_ms + (session->released ? TOMBSTONE_MS : table->lease_ms);
     list_append(session->released ? &shard->tombstones : &shard->standby, &session->expiry);
 }
@@ -171,6 +176,8 @@ static enum push_result add(struct table *table, struct shard *shard, const stru
     bytes_copy(copy, fields);
     session->fields = copy;
     session->fields_len = (uint16_t)fields.len;
+    session->exclusive = pushed->exclusive && (!seen || seen->given);
+    session->read_until = seen ? seen->read_until : 0;
     session->epoch = seen ? seen->epoch : 0;
     session->read = seen ? seen->cursor.read : (struct tls_position){ .sequence = pushed->read_sequence };
     session->write = seen ? seen->cursor.write : (struct tls_position){ .sequence = pushed->write_sequence };
@@ -231,6 +238,10 @@ static enum claim_result check_claim(const struct session *session, const struct
         return CLAIM_CONTESTED;
     bool stale =
         is_before(&attach->cursor.read, &session->read) || is_before(&attach->cursor.write, &session->write);
+    if (session->exclusive && !stale &&
+        !(tls_position_equal(attach->cursor.read, session->read) &&
+          tls_position_equal(attach->cursor.write, session->write)))
+        return CLAIM_AHEAD;
     return stale ? CLAIM_STALE : CLAIMED;
 }
 
@@ -258,11 +269,23 @@ struct bytes session_fields(const struct session *session) {
     return bytes_of(session->fields, session->fields_len);
 }
 
-void table_leave(struct table *table, struct session *session, const struct tls_cursor *reached) {
+struct session_id session_id_of(const struct session *session) {
+    struct session_id id;
+    memcpy(id.bytes, &(struct key){ session->node.key, session->id_rest }, sizeof id.bytes);
+    return id;
+}
+
+uint64_t session_read_until(const struct session *session) {
+    return session->read_until;
+}
+
+void table_leave(struct table *table, struct session *session, const struct tls_cursor *cursor,
+                 uint64_t read_until) {
     struct shard *shard = lock_shard(table, session->node.key);
     session->owner = NULL;
-    session->read = reached->read;
-    session->write = reached->write;
+    session->read = cursor->read;
+    session->read_until = MAX(session->read_until, read_until);
+    session->write = cursor->write;
     pthread_mutex_unlock(&shard->lock);
 }
 
@@ -273,19 +296,56 @@ void table_unpin(struct table *table, struct session *session) {
     pthread_mutex_unlock(&shard->lock);
 }
 
+static void send_session(const struct session *session, struct channel *channel) {
+    struct msg_copy_entry entry = { .epoch = session->epoch,
+                                    .cursor = { .read = session->read, .write = session->write },
+                                    .given = session->exclusive,
+                                    .read_until = session->read_until };
+    msg_copy_entry_send(channel, &entry, session_fields(session));
+}
+
 static void copy_session(struct idmap_node *node, void *context) {
     struct channel *channel = context;
     const struct session *session = CONTAINER_OF(node, struct session, node);
     struct msg_session pushed;
-    if (session->released || !msg_session_decode(session_fields(session), &pushed) ||
+    if (session->released || session->exclusive || !msg_session_decode(session_fields(session), &pushed) ||
         !replicas_include(pushed.replicas, channel->peer.name_hash))
         return;
-    struct msg_copy_entry entry = { session->epoch, { .read = session->read, .write = session->write } };
-    msg_copy_entry_send(channel, &entry, session_fields(session));
+    send_session(session, channel);
 }
 
 void table_copy_shard(struct table *table, unsigned index, struct channel *channel) {
     struct shard *shard = lock_shard(table, index);
     idmap_each(&shard->sessions, copy_session, channel);
     pthread_mutex_unlock(&shard->lock);
+}
+
+bool table_has_exclusive_standby(const struct table *table) {
+    return table->has_exclusive_standby;
+}
+
+void table_give_exclusive(struct table *table, struct channel *successor) {
+    table->has_exclusive_standby = false;
+    for (unsigned i = 0; i < TABLE_SHARDS && !channel_congested(successor); i++) {
+        struct shard *shard = lock_shard(table, i);
+        LIST_EACH (node, &shard->standby) {
+            struct session *session = CONTAINER_OF(node, struct session, expiry);
+            if (!session->exclusive)
+                continue;
+            send_session(session, successor);
+            session->released = true;
+            start_expiry(table, shard, session);
+        }
+        pthread_mutex_unlock(&shard->lock);
+    }
+    if (channel_congested(successor))
+        table->has_exclusive_standby = true;
+}
+
+void table_note_old_release(struct table *table) {
+    table->has_met_old_release = true;
+}
+
+bool table_has_met_old_release(const struct table *table) {
+    return table->has_met_old_release;
 }

@@ -40,15 +40,30 @@ enum claim_result {
     CLAIM_RELEASED,
     CLAIM_FOREIGN, /* it is another GAgent's */
     CLAIM_STALE,   /* the epoch or the cursor is older than one seen here */
+    CLAIM_AHEAD,   /* no other DAgent can have served it, and yet the cursor is beyond ours */
 };
 
 /* On success, the session's fields stay readable until table_unpin. */
 enum claim_result table_claim(struct table *table, const struct msg_attach *attach,
                               struct session_owner *owner, struct session **claimed);
 struct bytes session_fields(const struct session *session);
-/* Puts it on standby again. `reached` is behind every record that was opened or sealed here. */
-void table_leave(struct table *table, struct session *session, const struct tls_cursor *reached);
+struct session_id session_id_of(const struct session *session);
+/* The count of records that this DAgent has opened. For the session's owner. */
+uint64_t session_read_until(const struct session *session);
+/* Puts it on standby again. No later attach may start before `cursor`, which is past every record sealed
+ * here. */
+void table_leave(struct table *table, struct session *session, const struct tls_cursor *cursor,
+                 uint64_t read_until);
 void table_unpin(struct table *table, struct session *session);
 
 /* Sends, as copy_entry messages, the shard's sessions that the channel's peer is to hold. */
 void table_copy_shard(struct table *table, unsigned index, struct channel *channel);
+
+/* An exclusive session is in one process at a time, so that it has only one fence. It is never copied.
+ * Once a successor has replaced this process, these give it those that are not attached. */
+bool table_has_exclusive_standby(const struct table *table);
+void table_give_exclusive(struct table *table, struct channel *successor);
+
+/* Whether a DAgent that signs no cursors has ever been linked to this one. */
+void table_note_old_release(struct table *table);
+bool table_has_met_old_release(const struct table *table);

@@ -75,8 +75,8 @@ static bool on_stream_frame(struct gagent_link *link, const struct frame *frame)
     struct reader fields = reader_of(frame->fields);
     struct client_stream *stream = stream_of(idmap_find(&link->streams, take_u64(&fields)));
     if (frame->type == MSG_ATTACH) {
-        struct msg_attach attach;
-        if (stream || !msg_attach_decode(frame->fields, &attach))
+        struct attach attach = { .base = frame->payload };
+        if (stream || !msg_attach_decode(frame->fields, &attach.message))
             return false;
         stream_attach(link, &attach);
     } else if (stream && frame->type == MSG_RECORDS_UP) {

@@ -32,7 +32,8 @@ struct dagent_worker {
     _Atomic uint32_t parked_count; /* any thread may read it */
     bool contested;                /* another worker holds a session that a parked stream claims */
     size_t parked_bytes;
-    uint64_t next_copy_ms; /* before then, the renewal of an unknown session starts no copy */
+    uint64_t next_copy_ms;      /* before then, the renewal of an unknown session starts no copy */
+    struct checkpoint resuming; /* while a protocol starts */
     struct deferred reap, announce;
     uint8_t plaintext[PLAINTEXT_BATCH + RECORD_MAX];
 };

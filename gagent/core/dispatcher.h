@@ -34,6 +34,7 @@ struct dispatcher {
     _Atomic bool can_serve; /* it has an HAgent and a DAgent; any thread may read this */
     struct list listeners, waiting, stalled, gone;
     uint64_t buffered;          /* the sum of all flows' output */
+    uint64_t checkpointed;      /* and of what they hold for failover; see checkpoint.c */
     uint64_t handshake_permits; /* in thousandths */
     uint64_t permits_at_ms;
     struct timer tick;

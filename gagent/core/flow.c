@@ -25,6 +25,7 @@ static void leave_agent(struct flow *flow) {
     buffer_free(&flow->kept);
     buffer_free(&flow->replicas);
     flow->kept_sent = 0;
+    checkpoint_store(flow, &NO_PAYLOAD, NO_PAYLOAD);
 }
 
 void flow_finish(struct flow *flow) {
@@ -155,7 +156,8 @@ static void on_timer(struct timer *timer) {
         time_out(flow);
         return;
     }
-    /* HTTP/2 never rests, but takes the request as its cue for GOAWAY. A relay ignores it. */
+    /* HTTP/2 without checkpoints never comes to rest, but sends GOAWAY when it is asked to close. A relay
+     * ignores the request. */
     if (flow_at_dagent(flow) && quiet_ms(flow) > flow->listener->idle_timeout && !flow->close_requested &&
         (flow_at_rest(flow) || flow->protocol == PROTOCOL_OPAQUE)) {
         metric_add(&idle_timeouts, flow_at_rest(flow));

@@ -33,11 +33,17 @@ enum flow_output {
 enum flow_protocol {
     PROTOCOL_OPAQUE, /* its state is in the DAgent alone, so it cannot fail over */
     PROTOCOL_HTTP1,
+    PROTOCOL_HTTP2, /* only while every agent on its path knows checkpoints */
 };
 
-enum flow_cursor {
-    CURSOR_AT_REST, /* no request was open at the cursor, and the client has been sent nothing since */
-    CURSOR_STALE,   /* the client has been sent a record beyond the cursor */
+enum flow_cursor {                 /* the numbers pass to a successor in an upgrade */
+                   CURSOR_AT_REST, /* no request was open at the cursor, and the client has been sent nothing
+                                      since */
+                   CURSOR_STALE,   /* the client has been sent a record beyond the cursor */
+                   CURSOR_CHECKPOINT, /* requests were open at the cursor, and the checkpoint describes them
+                                       */
+                   CURSOR_BASE_LOST,  /* there was no room for the base, so the cursor stays stale until the
+                                         next one */
 };
 
 enum flow_detach {
@@ -54,6 +60,11 @@ struct listener_settings { /* what flows need of their listener; it outlives a r
     uint32_t users;
 };
 
+struct sealed_part { /* of a checkpoint */
+    uint8_t *at;
+    uint32_t len;
+};
+
 struct flow {
     struct idmap_node by_number; /* the key is the stream's number, and names the connection in all logs */
     struct dispatcher *dispatcher;
@@ -67,6 +78,7 @@ struct flow {
     uint8_t cursor_state;   /* enum flow_cursor */
     uint8_t detach;         /* enum flow_detach */
     uint8_t attach_kind;    /* enum attach_kind */
+    uint8_t failovers;      /* since the client was last sent a record */
     bool tls13;
     bool close_requested; /* of its present DAgent */
     bool reset_due;       /* the socket is to be closed with a reset */
@@ -93,10 +105,12 @@ struct flow {
 
     uint32_t epoch;
     struct session_id id;
-    struct tls_cursor cursor; /* where the session was last at rest */
-    struct buffer replicas;   /* as in handshake_done */
-    uint64_t hagent;          /* the hash of its name */
-    uint64_t successor;       /* the DAgent's instance at which a relay is to go on */
+    struct tls_cursor cursor; /* from where another DAgent can go on */
+    struct sealed_part checkpoint, base;
+    uint32_t charged;       /* its part of the dispatcher's `checkpointed` */
+    struct buffer replicas; /* as in handshake_done */
+    uint64_t hagent;        /* the hash of its name */
+    uint64_t successor;     /* the DAgent's instance at which a relay is to go on */
 };
 
 static inline bool flow_at_hagent(const struct flow *flow) {

@@ -113,7 +113,7 @@ static void hand_over(struct flow *flow, const struct msg_handshake_done *done, 
     flow->hagent = flow->link->channel->peer.name_hash;
     peer_link_leave(flow);
     flow->id = done->id;
-    flow->protocol = done->movable ? PROTOCOL_HTTP1 : PROTOCOL_OPAQUE;
+    flow->protocol = done->movable ? PROTOCOL_HTTP1 : done->http2 ? PROTOCOL_HTTP2 : PROTOCOL_OPAQUE;
     flow_set_state(flow, FLOW_WAITING);
     if (!on_record_boundary(flow, done->consumed) || !buffer_append(&flow->replicas, done->replicas)) {
         flow_cut(flow, "the handover is off a record's boundary, or memory is short");

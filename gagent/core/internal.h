@@ -6,6 +6,8 @@
 #include "gagent/core/client.h"
 #include "gagent/core/dispatcher.h"
 
+#define KEPT_MAX (64 * KIB) /* of an HTTP/1 client's records, for a replay */
+
 static inline uint64_t flow_number(const struct flow *flow) {
     return flow->by_number.key;
 }
@@ -22,6 +24,23 @@ static inline struct bytes flow_unsent(const struct flow *flow) {
 static inline bool flow_at_rest(const struct flow *flow) {
     return flow->protocol != PROTOCOL_OPAQUE && flow->cursor_state == CURSOR_AT_REST &&
            flow->sent_until == flow->cursor.read.count;
+}
+
+static inline bool flow_cursor_is_stale(const struct flow *flow) {
+    return flow->cursor_state == CURSOR_STALE || flow->cursor_state == CURSOR_BASE_LOST;
+}
+
+static inline bool flow_lost_input(const struct flow *flow) {
+    return flow->kept_from > flow->cursor.read.count;
+}
+
+/* Whether a DAgent of release 0.1.0, which knows only cursors, could not go on with it. */
+static inline bool flow_needs_checkpoints(const struct flow *flow) {
+    return flow->cursor_state == CURSOR_CHECKPOINT || flow->base.len > 0;
+}
+
+static inline struct bytes sealed_part_bytes(struct sealed_part part) {
+    return bytes_of(part.at, part.len);
 }
 
 /* state.c: a transition that is not allowed is a bug, and cuts the flow. */
@@ -73,8 +92,16 @@ bool stream_may_send(const struct flow *flow);
 void stream_request(struct flow *flow, enum request_kind kind);
 void stream_ask_to_close(struct flow *flow);
 bool stream_on_frame(struct dispatcher *dispatcher, struct peer_link *link, const struct frame *frame);
-/* Takes a cursor from the DAgent; false if it cannot be true. */
-bool stream_rest_at(struct flow *flow, const struct tls_cursor *cursor);
+
+/* checkpoint.c. `base` is NULL if the flow's base stays as it is. */
+/* Takes a cursor from the DAgent. False, and the flow is cut, if the cursor cannot be true. */
+bool checkpoint_take(struct flow *flow, const struct tls_cursor *cursor, enum flow_cursor kind,
+                     const struct bytes *base, struct bytes state);
+bool checkpoint_store(struct flow *flow, const struct bytes *base,
+                      struct bytes state); /* false without memory */
+/* Whether max_buffered lets the flow hold so much. */
+bool checkpoint_fits(const struct flow *flow, size_t base_len, size_t state_len, size_t kept_len);
+void checkpoint_account(struct flow *flow);
 
 /* move.c */
 void move_attach(struct flow *flow);
@@ -88,9 +115,12 @@ void move_rebalance(struct dispatcher *dispatcher);
 /* links.c */
 enum fitness { FIT, FIT_IN_RESERVE, FIT_SUSPECT, FIT_LEAVING, UNFIT };
 enum fitness peer_link_fitness(const struct peer_link *link);
-bool peer_link_is_replica(const struct peer_link *link, const struct flow *flow);
+/* Whether its peer has the session, has not refused it, and understands its checkpoint. */
+bool peer_link_can_take(const struct peer_link *link, const struct flow *flow);
 /* The best link of that role for the flow that is at least as fit as `worst`, or NULL. */
 struct peer_link *peer_link_choose(struct flow *flow, enum role role, enum fitness worst);
+/* Whether some DAgent lacks FEATURE_CHECKPOINTS, and no other but the flow's own could take it. */
+bool peer_link_only_old_left(const struct flow *flow);
 bool peer_link_exists(const struct flow *flow, enum role role, enum fitness worst);
 struct peer_link *peer_link_to_instance(const struct dispatcher *dispatcher, uint64_t instance);
 /* The instance that has replaced the link's peer and is linked, or 0. */

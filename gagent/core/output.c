@@ -57,7 +57,8 @@ static size_t write_some(struct flow *flow, struct bytes output, bool more) {
 }
 
 static void evict_longest_stalled(struct dispatcher *dispatcher) {
-    while (dispatcher->buffered > dispatcher->settings.buffered_max) {
+    while (dispatcher->buffered + dispatcher->checkpointed > dispatcher->settings.buffered_max &&
+           !list_empty(&dispatcher->stalled)) {
         struct flow *flow = CONTAINER_OF(dispatcher->stalled.next, struct flow, stalled);
         metric_add(&over_buffered, 1);
         log_warning(

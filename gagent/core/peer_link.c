@@ -17,16 +17,27 @@ enum fitness peer_link_fitness(const struct peer_link *link) {
     return duty & (DUTY_STANDBY | DUTY_UNREADY) ? FIT_IN_RESERVE : FIT;
 }
 
-bool peer_link_is_replica(const struct peer_link *link, const struct flow *flow) {
+bool peer_link_can_take(const struct peer_link *link, const struct flow *flow) {
     const struct peer *peer = &link->channel->peer;
-    return !(flow->tried & link->bit) && replicas_include(buffer_bytes(&flow->replicas), peer->name_hash);
+    return !(flow->tried & link->bit) &&
+           (peer->features & FEATURE_CHECKPOINTS || !flow_needs_checkpoints(flow)) &&
+           replicas_include(buffer_bytes(&flow->replicas), peer->name_hash);
 }
 
 bool peer_link_exists(const struct flow *flow, enum role role, enum fitness worst) {
     LIST_EACH (node, &flow->dispatcher->links[role]) {
         struct peer_link *link = CONTAINER_OF(node, struct peer_link, node);
-        if (peer_link_fitness(link) <= worst && peer_link_is_replica(link, flow))
+        if (peer_link_fitness(link) <= worst && peer_link_can_take(link, flow))
             return true;
+    }
+    return false;
+}
+
+bool peer_link_only_old_left(const struct flow *flow) {
+    LIST_EACH (node, &flow->dispatcher->links[ROLE_DAGENT]) {
+        const struct peer_link *link = CONTAINER_OF(node, struct peer_link, node);
+        if (!(link->channel->peer.features & FEATURE_CHECKPOINTS) && peer_link_fitness(link) <= FIT_SUSPECT)
+            return !peer_link_exists(flow, ROLE_DAGENT, FIT_SUSPECT);
     }
     return false;
 }
@@ -63,7 +74,7 @@ struct peer_link *peer_link_choose(struct flow *flow, enum role role, enum fitne
     LIST_EACH (node, links) {
         struct peer_link *link = CONTAINER_OF(node, struct peer_link, node);
         enum fitness fitness = peer_link_fitness(link);
-        if (fitness > worst || !peer_link_is_replica(link, flow))
+        if (fitness > worst || !peer_link_can_take(link, flow))
             continue;
         uint64_t cost = cost_of(link, flow);
         if (!best || fitness < worst || cost < best_cost) {

@@ -90,11 +90,29 @@ static bool restore_states(struct flow *flow, const struct msg_upgrade_flow *mes
     flow->input_reported = value_of(reported_flags, ARRAY_LEN(reported_flags), flags);
     flow->output_state = value_of(output_flags, ARRAY_LEN(output_flags), flags);
     flow->tls13 = flags & SAVED_TLS13;
-    flow->protocol = flags & SAVED_HTTP1 ? PROTOCOL_HTTP1 : PROTOCOL_OPAQUE;
-    flow->cursor_state = flags & SAVED_OUTPUT_SINCE_REST ? CURSOR_STALE : CURSOR_AT_REST;
+    flow->protocol = flags & SAVED_HTTP1 ? PROTOCOL_HTTP1 : message->http2 ? PROTOCOL_HTTP2 : PROTOCOL_OPAQUE;
+    flow->cursor_state =
+        flags & SAVED_OUTPUT_SINCE_REST ? MAX(message->cursor_state, CURSOR_STALE) : CURSOR_AT_REST;
     flow->close_requested = flags & SAVED_ASKED_TO_CLOSE;
     flow->reset_due = flags & SAVED_RESET_DUE;
-    return message->input <= CLIENT_GONE;
+    return message->input <= CLIENT_GONE && message->cursor_state <= CURSOR_BASE_LOST;
+}
+
+static bool flow_has_checkpoint(const struct flow *flow) {
+    return flow->base.len > 0 || flow->checkpoint.len > CHECKPOINT_OVERHEAD;
+}
+
+bool flow_save_checkpoint(const struct flow *flow, struct bytes parts[UPGRADE_MESSAGE_PARTS]) {
+    parts[0] = sealed_part_bytes(flow->base);
+    parts[1] = sealed_part_bytes(flow->checkpoint);
+    parts[2] = parts[3] = NO_PAYLOAD;
+    return flow_has_checkpoint(flow);
+}
+
+bool flow_restore_checkpoint(struct dispatcher *dispatcher, uint64_t number,
+                             const struct bytes parts[UPGRADE_MESSAGE_PARTS]) {
+    struct idmap_node *node = idmap_find(&dispatcher->flows, number);
+    return !node || checkpoint_store(CONTAINER_OF(node, struct flow, by_number), &parts[0], parts[1]);
 }
 
 void flow_save(const struct flow *flow, struct msg_upgrade_flow *message,
@@ -122,6 +140,10 @@ void flow_save(const struct flow *flow, struct msg_upgrade_flow *message,
         .credit_owed = flow->credit_owed,
         .successor = flow->successor,
         .silent_ms = flow_now_ms(flow) - flow->active_ms,
+        .http2 = flow->protocol == PROTOCOL_HTTP2,
+        .cursor_state = flow->cursor_state,
+        .failovers = flow->failovers,
+        .signature = flow_has_checkpoint(flow) ? NO_PAYLOAD : sealed_part_bytes(flow->checkpoint),
     };
     save_states(flow, message);
     parts[0] = buffer_bytes(&flow->partial);
@@ -148,8 +170,10 @@ bool flow_restore(struct flow *flow, const struct msg_upgrade_flow *message,
     flow->credit = (int32_t)message->credit;
     flow->credit_owed = message->credit_owed;
     flow->successor = message->successor;
+    flow->failovers = message->failovers;
     flow->active_ms = flow_now_ms(flow) - message->silent_ms; /* it may wrap; differences do not */
     return buffer_append(&flow->partial, parts[0]) && buffer_append(&flow->kept, parts[1]) &&
            buffer_append(&flow->output, parts[2]) && buffer_append(&flow->replicas, parts[3]) &&
+           checkpoint_store(flow, NULL, message->signature) &&
            (flow->state == FLOW_PROXY_HEADER || client_admit(flow));
 }

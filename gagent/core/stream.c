@@ -1,15 +1,16 @@
 /* A flow at its DAgent: records each way under credit, and the cursor. */
 #include "gagent/core/internal.h"
 
-/* What is kept for a replay. Records sent while a response is under way matter only to a client that
- * pipelines, and an idle WebSocket should not hold much. */
-#define KEPT_MAX (64 * KIB)
+/* Records sent while a response is under way matter only to a client that pipelines, and an idle WebSocket
+ * should not hold much. */
 #define KEPT_DURING_RESPONSE_MAX (4 * KIB)
+/* An HTTP/2 connection must outlive a crash in the midst of an upload too, so all that is in flight is kept.
+ */
+#define KEPT_HTTP2_MAX (WINDOW + WINDOW_SLACK)
 
 void stream_request(struct flow *flow, enum request_kind kind) {
-    struct msg_request request = { flow_number(flow), (uint8_t)kind,
-                                   kind == REQUEST_DETACH ? flow->successor : 0 };
-    msg_request_send(flow->link->channel, &request, NO_PAYLOAD);
+    msg_request_send(flow->link->channel,
+                     &(struct msg_request){ .stream = flow_number(flow), .kind = (uint8_t)kind }, NO_PAYLOAD);
 }
 
 void stream_ask_to_close(struct flow *flow) {
@@ -28,8 +29,10 @@ bool stream_may_send(const struct flow *flow) {
 static bool worth_keeping(const struct flow *flow, size_t len) {
     if (flow->state == FLOW_ATTACHING)
         return true;
-    return flow->protocol == PROTOCOL_HTTP1 && flow->kept_from <= flow->cursor.read.count &&
-           len <= (flow->cursor_state == CURSOR_STALE ? KEPT_DURING_RESPONSE_MAX : KEPT_MAX);
+    if (flow->protocol == PROTOCOL_HTTP2) /* even after a gap, since the next base may lie beyond the gap */
+        return len <= KEPT_HTTP2_MAX && checkpoint_fits(flow, flow->base.len, flow->checkpoint.len, len);
+    return flow->protocol == PROTOCOL_HTTP1 && !flow_lost_input(flow) &&
+           len <= (flow_cursor_is_stale(flow) ? KEPT_DURING_RESPONSE_MAX : KEPT_MAX);
 }
 
 static void forget_sent(struct flow *flow) {
@@ -73,6 +76,7 @@ void stream_forward(struct flow *flow) {
         send_unsent(flow);
     if (flow->kept_sent > 0 && !worth_keeping(flow, flow->kept_sent))
         forget_sent(flow);
+    checkpoint_account(flow);
     if (channel_congested(flow->link->channel) && !list_linked(&flow->blocked))
         list_append(&flow->link->blocked, &flow->blocked);
     if (flow->input == flow->input_reported || flow_unsent(flow).len > 0 || flow->detach == DETACH_PENDING)
@@ -81,33 +85,26 @@ void stream_forward(struct flow *flow) {
     stream_request(flow, flow->input == CLIENT_GONE ? REQUEST_INPUT_CUT : REQUEST_INPUT_END);
 }
 
-bool stream_rest_at(struct flow *flow, const struct tls_cursor *cursor) {
-    if (cursor->read.count < flow->cursor.read.count || cursor->read.count > flow->sent_until ||
-        cursor->write.count < flow->cursor.write.count) {
-        flow_cut(flow, "its DAgent sent an impossible cursor");
-        return false;
-    }
-    struct bytes sent = bytes_first(buffer_bytes(&flow->kept), flow->kept_sent);
-    for (struct record record;
-         flow->kept_from < cursor->read.count && record_take(&sent, &record) == RECORD_WHOLE;)
-        flow->kept_from++;
-    buffer_consume(&flow->kept, flow->kept_sent - sent.len);
-    buffer_trim(&flow->kept);
-    flow->kept_sent = (uint32_t)sent.len;
-    flow->cursor = *cursor;
-    flow->cursor_state = CURSOR_AT_REST;
-    return true;
-}
-
 static void confirm(struct flow *flow) {
     if (flow->state == FLOW_ATTACHING)
         flow_set_state(flow, FLOW_ATTACHED);
     flow->tried = 0;
 }
 
+static void on_cursor(struct flow *flow, const struct tls_cursor *cursor, bool at_rest,
+                      const struct bytes *base, struct bytes state) {
+    if (!checkpoint_take(flow, cursor, at_rest ? CURSOR_AT_REST : CURSOR_CHECKPOINT, base, state) || !at_rest)
+        return;
+    if (flow->detach == DETACH_DECLINED)
+        flow->detach = DETACH_NONE;
+    move_if_unfit(flow);
+}
+
 static void on_records_down(struct flow *flow, const struct msg_records_down *down, struct bytes records) {
     confirm(flow);
     if (records.len > 0)
+        flow->failovers = 0;
+    if (records.len > 0 && !flow_cursor_is_stale(flow))
         flow->cursor_state = CURSOR_STALE;
     if (down->then == THEN_END || down->then == THEN_CUT) {
         peer_link_leave(flow);
@@ -120,23 +117,29 @@ static void on_records_down(struct flow *flow, const struct msg_records_down *do
     output_send(flow, records, down->then == THEN_FIN);
     if (down->then == THEN_FIN)
         output_end(flow);
-    if (flow_at_dagent(flow) && down->then == THEN_REST && stream_rest_at(flow, &down->cursor)) {
-        if (flow->detach == DETACH_DECLINED)
-            flow->detach = DETACH_NONE;
-        move_if_unfit(flow);
-    }
+    else if (flow_at_dagent(flow) && down->then == THEN_REST)
+        on_cursor(flow, &down->cursor, true, &NO_PAYLOAD, down->state);
+    else if (flow_at_dagent(flow) && down->state.len > 0)
+        on_cursor(flow, &down->cursor, false, NULL, down->state);
 }
 
 bool stream_on_frame(struct dispatcher *dispatcher, struct peer_link *link, const struct frame *frame) {
     struct reader fields = reader_of(frame->fields);
     struct flow *flow = peer_link_flow(dispatcher, link, take_u64(&fields));
-    if (!flow) /* it has ended or moved, and whatever its old DAgent says is dropped: one writer */
+    if (!flow) /* it has ended or moved; only its present DAgent may write to the client */
         return true;
     if (frame->type == MSG_RECORDS_DOWN) {
         struct msg_records_down down;
         if (!msg_records_down_decode(frame->fields, &down))
             return false;
         on_records_down(flow, &down, frame->payload);
+    } else if (frame->type == MSG_CHECKPOINT) {
+        struct msg_checkpoint checkpoint;
+        if (!msg_checkpoint_decode(frame->fields, &checkpoint) ||
+            frame->payload.len > CHECKPOINT_BASE_MAX + CHECKPOINT_OVERHEAD)
+            return false;
+        confirm(flow);
+        on_cursor(flow, &checkpoint.cursor, checkpoint.at_rest, &frame->payload, checkpoint.state);
     } else if (frame->type == MSG_CREDIT) {
         struct msg_credit credit;
         if (!msg_credit_decode(frame->fields, &credit))

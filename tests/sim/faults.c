@@ -110,7 +110,8 @@ static void forge_attach(struct end *end, const struct flow *flow, uint32_t epoc
         .stream = stream, .id = flow->id, .epoch = epoch, .cursor = flow->cursor, .movable = true
     };
     msg_attach_send(&end->channel, &attach, NO_PAYLOAD);
-    msg_request_send(&end->channel, &(struct msg_request){ stream, REQUEST_CLOSE, 0 }, NO_PAYLOAD);
+    msg_request_send(&end->channel, &(struct msg_request){ .stream = stream, .kind = REQUEST_CLOSE },
+                     NO_PAYLOAD);
     coverage[SAW_FORGED_FRAME]++;
 }
 

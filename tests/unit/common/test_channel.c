@@ -22,8 +22,8 @@ static const struct {
     [MSG_ATTACH] = { "g", "d" },          [MSG_RECORDS_UP] = { "g", "d" },
     [MSG_REQUEST] = { "g", "d" },         [MSG_CREDIT] = { "gd", "gd" },
     [MSG_RECORDS_DOWN] = { "d", "g" },    [MSG_ANSWER] = { "d", "g" },
-    [MSG_BULK_ORDER] = { "gd", "gd" },    [MSG_BULK_WAIT] = { "gd", "gd" },
-    [MSG_REVOKE_CREDIT] = { "gd", "gd" },
+    [MSG_CHECKPOINT] = { "d", "g" },      [MSG_BULK_ORDER] = { "gd", "gd" },
+    [MSG_BULK_WAIT] = { "gd", "gd" },     [MSG_REVOKE_CREDIT] = { "gd", "gd" },
 };
 
 static bool among(const char *letters, enum role role) {

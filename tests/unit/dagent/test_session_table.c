@@ -40,7 +40,7 @@ static enum claim_result visit(struct msg_attach attach) {
     struct session *session;
     enum claim_result result = table_claim(table, &attach, &owner, &session);
     if (result == CLAIMED) {
-        table_leave(table, session, &attach.cursor);
+        table_leave(table, session, &attach.cursor, 0);
         table_unpin(table, session);
     }
     return result;
@@ -73,7 +73,7 @@ static void fences_by_owner_epoch_and_cursor(void **state UNUSED) {
     };
     for (size_t i = 0; i < 2 * ARRAY_LEN(rows);
          i++) { /* each with a fence of its own, and with a copied one */
-        struct msg_copy_entry seen = { 3, { .read = at, .write = at } };
+        struct msg_copy_entry seen = { .epoch = 3, .cursor = { .read = at, .write = at } };
         set_up(NULL);
         push_as((struct msg_session){ .id = id_of(1), .owner = OWNER }, i % 2 ? &seen : NULL);
         if (i % 2 == 0)
@@ -103,7 +103,7 @@ static void has_one_owner_at_a_time(void **state UNUSED) {
     assert_false(first.superseded);
     assert_int_equal(visit_at(1, 2), CLAIM_CONTESTED);
     assert_true(first.superseded);
-    table_leave(table, session, &(struct tls_cursor){ .update_owed = false });
+    table_leave(table, session, &(struct tls_cursor){ .update_owed = false }, 0);
     assert_int_equal(visit_at(1, 2), CLAIMED);
     table_unpin(table, session);
 }
@@ -155,7 +155,7 @@ static void keeps_a_pinned_session_through_expiry_and_release(void **state UNUSE
     for (struct msg_attach attach = { .id = id_of(1), .epoch = 1 };
          pins < UINT16_MAX && table_claim(table, &attach, &owner, &session) == CLAIMED;
          attach.epoch++, pins++)
-        table_leave(table, session, &attach.cursor);
+        table_leave(table, session, &attach.cursor, 0);
     assert_in_range(pins, 1000, UINT16_MAX - 1);
     table_sweep(table, 2 * LEASE_MS);
     table_release(table, id_of(1), OWNER);

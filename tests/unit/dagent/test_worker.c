@@ -35,7 +35,8 @@ static void say(size_t peer, const char *text) {
 }
 
 static void ask(enum request_kind kind) {
-    msg_request_send(&rig.peers[G1].script, &(struct msg_request){ STREAM, kind, 0 }, NO_PAYLOAD);
+    msg_request_send(&rig.peers[G1].script, &(struct msg_request){ .stream = STREAM, .kind = kind },
+                     NO_PAYLOAD);
     assert_true(rig_play(G1));
 }
 
@@ -132,7 +133,7 @@ static void detaches_only_at_rest(void **state UNUSED) {
     assert_true(msg_answer_decode(stub_next(&rig.peers[G1], MSG_ANSWER).fields, &answer));
     assert_true(answer.kind == ANSWER_DETACHED && answer.cursor.read.count == 2 &&
                 answer.cursor.write.count == 2);
-    assert_int_equal(rig.conduits, 0);
+    assert_int_equal(rig.streams, 0);
 }
 
 static void a_newer_attach_waits_until_the_old_channel_is_gone(void **state UNUSED) {
@@ -170,7 +171,7 @@ static void ends_a_stream_for_bad_records_and_a_channel_for_bad_frames(void **st
     msg_records_up_send(&rig.peers[G1].script, &(struct msg_records_up){ STREAM },
                         bytes_of(flood, sizeof flood));
     assert_true(rig_play(G1));
-    assert_int_equal(rig.conduits, 0);
+    assert_int_equal(rig.streams, 0);
 
     assert_true(attach_as(G2, (struct msg_attach){ .kind = ATTACH_RELAY }));
     assert_false(attach_as(G2, (struct msg_attach){ .epoch = 9 })); /* the stream's number is in use */

@@ -2,6 +2,8 @@
  * as an echo, so one file of a program includes it. */
 #pragma once
 
+#include <stdio.h>
+
 #include "dagent/protocols.h"
 #include "dagent/session/stream.h"
 #include "tests/unit/support/forge.h"
@@ -17,15 +19,20 @@ static struct {
     struct dagent_worker *worker;
     struct stub_channel peers[RIG_PEERS];
     enum rig_protocol protocol; /* the last to start */
-    unsigned copies_asked, conduits;
+    unsigned copies_asked, streams;
     size_t replayed, fresh;
     bool copying;
+    bool silent;                  /* the echo only counts */
+    struct msg_session session;   /* the flags of the next push */
+    struct client_stream *stream; /* the last to start */
+    char resumed_from[64];        /* its checkpoint, as "base/state" */
 } rig;
 
 static inline void echo_data(void *stream, struct bytes plaintext, bool replayed) {
     *(replayed ? &rig.replayed : &rig.fresh) += plaintext.len;
-    client_stream_write(stream, &plaintext, 1,
-                        plaintext.at[plaintext.len - 1] == '\n' ? WRITE_REST : WRITE_MORE);
+    if (!rig.silent)
+        client_stream_write(stream, &plaintext, 1,
+                            plaintext.at[plaintext.len - 1] == '\n' ? WRITE_REST : WRITE_MORE);
 }
 
 static inline void echo_end(void *stream, enum input_end end) {
@@ -36,7 +43,7 @@ static inline void echo_room(void *stream UNUSED) {
 }
 
 static inline void echo_close(void *stream UNUSED) {
-    rig.conduits--;
+    rig.streams--;
 }
 
 static inline bool echo_serve(struct client_stream *stream, enum rig_protocol protocol) {
@@ -45,7 +52,11 @@ static inline bool echo_serve(struct client_stream *stream, enum rig_protocol pr
     };
     client_stream_serve(stream, &echo, stream);
     rig.protocol = protocol;
-    rig.conduits++;
+    rig.stream = stream;
+    const struct checkpoint *checkpoint = client_stream_checkpoint(stream);
+    (void)snprintf(rig.resumed_from, sizeof rig.resumed_from, "%.*s/%.*s", BYTES_PRINT(checkpoint->base),
+                   BYTES_PRINT(checkpoint->state));
+    rig.streams++;
     return true;
 }
 
@@ -120,7 +131,7 @@ static inline void rig_stop(void) {
         abort();
     dagent_worker_free(rig.worker);
     table_free(rig.table);
-    if (rig.conduits != 0 || metrics_total("cssl_sessions") != 0 || dagent_worker_streams_total() != 0)
+    if (rig.streams != 0 || metrics_total("cssl_sessions") != 0 || dagent_worker_streams_total() != 0)
         abort();
 }
 
@@ -150,7 +161,9 @@ static inline void rig_push(uint8_t number, const char *listener, const char *al
                                    .client_secret = bytes_of(secrets.client, secrets.secret_len),
                                    .server_secret = bytes_of(secrets.server, secrets.secret_len),
                                    .listener = bytes_of_text(listener),
-                                   .alpn = bytes_of_text(alpn) };
+                                   .alpn = bytes_of_text(alpn),
+                                   .signed_cursors = rig.session.signed_cursors,
+                                   .exclusive = rig.session.exclusive };
     msg_session_send(&rig.peers[H1].script, &session, NO_PAYLOAD);
     rig_play(H1);
 }

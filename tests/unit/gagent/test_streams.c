@@ -7,7 +7,7 @@ static uint8_t large[RECORD_HEADER_LEN + 16384] = { 0x17, 3, 3, 0x40, 0 };
 
 static void send_down(size_t client, enum stream_then then, uint64_t read, struct bytes records) {
     struct stub_channel *dagent = rig_agent_of(client);
-    struct msg_records_down down = { client, then, { .read.count = read } };
+    struct msg_records_down down = { .stream = client, .then = then, .cursor.read.count = read };
     msg_records_down_send(&dagent->script, &down, records);
     assert_true(rig_play(dagent));
 }
@@ -107,7 +107,7 @@ static void cuts_a_flow_whose_dagent_says_the_impossible(void **state UNUSED) {
         rig_start();
         struct stub_channel *dagent = rig_establish(0, true);
         act("qr");
-        struct msg_answer answer = { 0, rows[i].kind, { .read.count = rows[i].read } };
+        struct msg_answer answer = { .kind = rows[i].kind, .cursor.read.count = rows[i].read };
         if (rows[i].type == MSG_ANSWER)
             msg_answer_send(&dagent->script, &answer, NO_PAYLOAD);
         else
