@@ -19,8 +19,7 @@ struct name_wait {
 };
 
 const char *member_text(const struct member *member, const char *key) {
-    const char *text = json_string_value(json_object_get(member->status, key));
-    return text ? text : "";
+    return json_frame_string(member->status, key);
 }
 
 json_int_t member_number(const struct member *member, const char *key) {
@@ -171,6 +170,8 @@ void cluster_survey(struct cluster *cluster) {
 
 void cluster_publish(struct cluster *cluster) {
     struct error error;
+    if (!ledger_sign_again(cluster->ledger, cluster->credential, &error))
+        (void)fprintf(stderr, "warning: earlier decrees keep their old signature: %s\n", error.text);
     if (!ledger_save(cluster->ledger, &error))
         (void)fprintf(stderr, "warning: your own copy of the decrees is not kept: %s\n", error.text);
     link_host_refresh(&cluster->host);
@@ -289,14 +290,11 @@ static void sort_members(struct cluster *cluster) {
     }
 }
 
-static bool read_files(struct cluster *cluster, const char *config_path, struct error *error) {
-    cluster->config = config_load(config_path, error);
-    if (!cluster->config)
-        return false;
+static bool read_files(struct cluster *cluster, struct error *error) {
     const char *folder = cluster->config->cluster.credentials.text;
     if (!folder)
         return error_set(error, "%s names no credentials; for `cssl run`, pass the cssl.conf in its run dir",
-                         config_path);
+                         cluster->config->path);
     struct path path;
     cluster->credential = credential_load(folder, ROLE_OPERATOR, NULL, error);
     if (cluster->credential && path_format(&path, error, "%s/operator.ledger", folder))
@@ -304,15 +302,16 @@ static bool read_files(struct cluster *cluster, const char *config_path, struct 
     return cluster->ledger;
 }
 
-static bool cluster_open(struct cluster *cluster, const char *config_path, struct error *error) {
+bool cluster_open(struct cluster *cluster, const struct config *config, struct error *error) {
     static const struct channel_handler handler = { .on_open = on_open,
                                                     .on_frame = on_frame,
                                                     .on_close = on_close };
-    *cluster = (struct cluster){ .self = { .name = "operator", .role = ROLE_OPERATOR, .workers = 1 },
+    *cluster = (struct cluster){ .config = config_ref(config),
+                                 .self = { .name = "operator", .role = ROLE_OPERATOR, .workers = 1 },
                                  .deadline.fire = on_deadline };
     list_init(&cluster->members);
     link_host_init(&cluster->host);
-    if (!read_files(cluster, config_path, error))
+    if (!read_files(cluster, error))
         return false;
     cluster->loop = loop_new();
     if (!cluster->loop || RAND_bytes((uint8_t *)&cluster->self.instance, sizeof cluster->self.instance) != 1)
@@ -331,7 +330,7 @@ static bool cluster_open(struct cluster *cluster, const char *config_path, struc
     return true;
 }
 
-static void cluster_close(struct cluster *cluster) {
+void cluster_close(struct cluster *cluster) {
     for (struct list *node; (node = list_pop(&cluster->members));)
         member_free(CONTAINER_OF(node, struct member, node));
     link_host_close_all(&cluster->host);
@@ -345,8 +344,12 @@ static void cluster_close(struct cluster *cluster) {
 bool cluster_command(const struct arguments *arguments,
                      bool (*act)(struct cluster *, const struct arguments *, struct error *),
                      struct error *error) {
+    const struct config *config = config_load(arguments->text[FLAG_CONFIG], error);
+    if (!config)
+        return false;
     struct cluster cluster;
-    bool ok = cluster_open(&cluster, arguments->text[FLAG_CONFIG], error) && act(&cluster, arguments, error);
+    bool ok = cluster_open(&cluster, config, error) && act(&cluster, arguments, error);
     cluster_close(&cluster);
+    config_unref(config);
     return ok;
 }

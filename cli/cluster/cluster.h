@@ -41,7 +41,11 @@ struct cluster {
          &(each)->node != &(cluster)->members;                                             \
          (each) = CONTAINER_OF((each)->node.next, struct member, node))
 
-/* Dials the members of -c FILE, swaps ledgers with them, gets their status and runs `act`. */
+/* Dials the members, swaps ledgers with them and gets their status. It succeeds even if none answers. Close
+ * the cluster whatever happens. */
+bool cluster_open(struct cluster *cluster, const struct config *config, struct error *error);
+void cluster_close(struct cluster *cluster);
+/* Runs `act` on the open cluster of -c FILE. */
 bool cluster_command(const struct arguments *arguments,
                      bool (*act)(struct cluster *, const struct arguments *, struct error *),
                      struct error *error);

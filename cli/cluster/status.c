@@ -4,40 +4,23 @@
 #include "cli/cluster/cluster.h"
 #include "cli/cluster/status_table.h"
 #include "cli/commands.h"
+#include "common/admin/cluster_warnings.h"
 #include "common/admin/json_frame.h"
-
-enum { DAY_SECONDS = 24 * 3600, EXPIRY_WARNING_DAYS = 30 };
 
 #define CLEAR_SCREEN "\033[H\033[2J"
 
-static void warn_of_expiry(json_t *warnings, const char *whose, const struct certified *certified) {
-    long days = (long)(certified->expires - time(NULL) + DAY_SECONDS / 2) / DAY_SECONDS;
-    if (days <= EXPIRY_WARNING_DAYS)
-        json_array_append_new(
-            warnings,
-            json_sprintf("the credential of %s expires in %ld day%s; run `cssl %s`, copy the "
-                         "new file, and run `cssl reload`",
-                         whose, days, days == 1 ? "" : "s", certified->node[0] ? "issue" : "init --renew"));
-}
-
-static void warn_of_member(json_t *warnings, const struct member *member) {
-    struct address_text label = member_label(member);
-    if (!member->status) {
-        json_array_append_new(warnings,
-                              json_sprintf("%s is unreachable: %s", label.text, member->problem.text));
-        return;
-    }
-    const json_t *own = json_object_get(member->status, "warnings");
-    for (size_t i = 0; i < json_array_size(own); i++) {
-        const char *text, *cure;
-        if (json_unpack(json_array_get(own, i), "{ss ss}", "text", &text, "cure", &cure) == 0)
-            json_array_append_new(warnings, json_sprintf("%s: %s; %s", label.text, text, cure));
-    }
-    warn_of_expiry(warnings, label.text, &member->certified);
-    if (json_is_false(json_object_get(member->status, "ledger_saved")))
-        json_array_append_new(warnings, json_sprintf("%s cannot store the operator's decrees; give it a "
-                                                     "state_dir that it may write to",
-                                                     label.text));
+/* The released form of a warning: one line, with the agents that report it in front and the cure after it. */
+static json_t *as_line(const json_t *warning) {
+    const json_t *agents = json_object_get(warning, "agents");
+    struct buffer names = { 0 };
+    for (size_t i = 0; i < json_array_size(agents); i++)
+        if (!buffer_printf(&names, "%s%s", json_string_value(json_array_get(agents, i)),
+                           i + 1 < json_array_size(agents) ? ", " : ": "))
+            break;
+    json_t *line = json_sprintf("%.*s%s; %s", (int)buffer_len(&names), names.data ? (char *)names.data : "",
+                                json_frame_string(warning, "text"), json_frame_string(warning, "cure"));
+    buffer_free(&names);
+    return line;
 }
 
 static json_t *describe(const struct member *member) {
@@ -48,21 +31,30 @@ static json_t *describe(const struct member *member) {
         json_object_update_missing(agent, member->status);
     } else {
         json_object_set_new(agent, "health", json_string(member_revoked(member) ? "revoked" : "unreachable"));
-        json_object_set_new(agent, "error", json_string(member->problem.text));
+        json_object_set_new(agent, "error", json_frame_text(member->problem.text));
     }
     return agent;
 }
 
-static bool print_status(struct cluster *cluster, const struct arguments *arguments, struct error *error) {
-    json_t *agents = json_array(), *warnings = json_array();
-    bool answered = false, watching = arguments->text[FLAG_WATCH];
-    EACH_MEMBER (member, cluster) {
+static json_t *describe_cluster(const struct cluster *cluster) {
+    json_t *agents = json_array(), *lines = json_array();
+    EACH_MEMBER (member, cluster)
         json_array_append_new(agents, describe(member));
-        warn_of_member(warnings, member);
+    json_t *problems = cluster_warnings(agents);
+    json_t *own = json_pack("{sb sI}", "shared", true, "expires",
+                            (json_int_t)credential_certified(cluster->credential)->expires);
+    cluster_warn_of_expiry(problems, "the operator", own);
+    json_decref(own);
+    for (size_t i = 0; i < json_array_size(problems); i++)
+        json_array_append_new(lines, as_line(json_array_get(problems, i)));
+    return json_pack("{so so so}", "agents", agents, "warnings", lines, "problems", problems);
+}
+
+static bool print_status(struct cluster *cluster, const struct arguments *arguments, struct error *error) {
+    bool answered = false, watching = arguments->text[FLAG_WATCH];
+    EACH_MEMBER (member, cluster)
         answered |= member->status != NULL;
-    }
-    warn_of_expiry(warnings, "the operator", credential_certified(cluster->credential));
-    json_t *status = json_pack("{so so}", "agents", agents, "warnings", warnings);
+    json_t *status = describe_cluster(cluster);
     if (!status)
         return error_set(error, "out of memory");
     if (arguments->text[FLAG_JSON]) {

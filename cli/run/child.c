@@ -136,8 +136,6 @@ void child_hear(struct child *child, const struct run_dir *dir, char *message) {
             child->ready = true;
         else if (strcmp(key, "MAINPID") == 0)
             adopt(child, dir, (pid_t)strtol(value, NULL, 10));
-        else if (strcmp(key, "X_CSSL_RELOAD") == 0)
-            child->reload = verdict_of(value);
         else if (strcmp(key, "X_CSSL_UPGRADE") == 0)
             child->upgrade = verdict_of(value);
     }
@@ -159,5 +157,5 @@ void child_reap(struct child *child, const struct run_dir *dir) {
     run_dir_note_pid(dir, child->name.text, 0);
     child->pid = child->group = 0;
     child->ready = false;
-    child->reload = child->upgrade = VERDICT_FAILED;
+    child->upgrade = VERDICT_FAILED;
 }

@@ -3,7 +3,10 @@
 #include <libgen.h>
 #include <signal.h>
 #include <stdlib.h>
+#include <sys/prctl.h>
+#include <unistd.h>
 
+#include "cli/cluster/reload.h"
 #include "cli/commands.h"
 #include "cli/run/run_config.h"
 #include "cli/run/supervisor.h"
@@ -39,50 +42,83 @@ static bool start(struct supervisor *supervisor, struct error *error) {
     return true;
 }
 
-/* It stops at the first failure, so that a bad file or binary reaches no further agent. */
-static bool pass_to(struct supervisor *supervisor, unsigned roles, int number, const char *what) {
+/* A child that is not running will read the new files when it starts again. */
+static void await_restart(struct supervisor *supervisor, const struct child *child, uint64_t deadline_ms) {
+    while (child->pid != 0 && !child->ready && !supervisor->wants_stop && clock_monotonic_ms() < deadline_ms)
+        supervisor_wait(supervisor);
+}
+
+/* It stops at the first failure, so that a bad binary reaches no further agent. */
+static bool upgrade(struct supervisor *supervisor) {
+    metrics_process_stop(&supervisor->metrics); /* the next wait starts it from the new binary */
     EACH_CHILD (child, supervisor) {
-        if (!role_in(child->role, roles))
-            continue;
         uint64_t deadline_ms = clock_monotonic_ms() + STEP_MAX_MS;
-        while (child->pid != 0 && !child->ready && !supervisor->wants_stop &&
+        await_restart(supervisor, child, deadline_ms);
+        if (child->pid == 0)
+            continue;
+        child->upgrade = child->ready && kill(child->pid, SIGUSR2) == 0 ? VERDICT_AWAITED : VERDICT_FAILED;
+        while (child->upgrade == VERDICT_AWAITED && !supervisor->wants_stop &&
                clock_monotonic_ms() < deadline_ms)
             supervisor_wait(supervisor);
-        if (child->pid == 0) /* its restart will read the new files */
-            continue;
-        enum verdict *verdict = number == SIGHUP ? &child->reload : &child->upgrade;
-        *verdict = child->ready && kill(child->pid, number) == 0 ? VERDICT_AWAITED : VERDICT_FAILED;
-        while (*verdict == VERDICT_AWAITED && !supervisor->wants_stop && clock_monotonic_ms() < deadline_ms)
-            supervisor_wait(supervisor);
-        if (*verdict != VERDICT_OK) {
-            log_error("the %s stopped at %s, which %s; it and the agents after it go on as before", what,
-                      child->name.text, *verdict == VERDICT_FAILED ? "failed" : "has not answered");
+        if (child->upgrade != VERDICT_OK) {
+            log_error("the upgrade stopped at %s, which %s; it and the agents after it go on as before",
+                      child->name.text, child->upgrade == VERDICT_FAILED ? "failed" : "has not answered");
             return false;
         }
     }
+    log_info("the upgrade of all agents is done");
     return true;
 }
 
-/* Only an HAgent can find a bad certificate, so it reloads before any other agent has changed. */
-static bool pass_on(struct supervisor *supervisor, int number, const char *what) {
-    unsigned first = number == SIGHUP ? HAGENTS : 0;
-    if (!pass_to(supervisor, first, number, what) || !pass_to(supervisor, AGENTS & ~first, number, what))
+static _Noreturn void run_reloader(struct supervisor *supervisor, const struct config *config) {
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    unsigned not_running = 0;
+    EACH_CHILD (child, supervisor)
+        not_running += child->pid == 0;
+    closefrom(STDERR_FILENO + 1);
+    struct cluster cluster;
+    struct error error;
+    if (cluster_open(&cluster, config, &error) && reload_cluster(&cluster, NULL, not_running, &error))
+        _exit(EXIT_SUCCESS);
+    for (char *line, *rest = error.text; (line = strsep(&rest, "\n"));)
+        log_error("the reload has failed: %s", line);
+    _exit(EXIT_FAILURE);
+}
+
+/* The reload runs in a process of its own, so that this one goes on restarting agents and feeding the
+ * watchdog. */
+static bool reload(struct supervisor *supervisor, const struct config *config) {
+    uint64_t deadline_ms = clock_monotonic_ms() + STEP_MAX_MS;
+    EACH_CHILD (child, supervisor)
+        await_restart(supervisor, child, deadline_ms);
+    supervisor->reload = VERDICT_AWAITED;
+    supervisor->reloader = fork();
+    if (supervisor->reloader == 0)
+        run_reloader(supervisor, config);
+    if (supervisor->reloader < 0) {
+        log_error("cannot reload: %s; raise the limit on tasks", strerror(errno));
         return false;
-    log_info("the %s of all agents is done", what);
-    return true;
+    }
+    while (supervisor->reload == VERDICT_AWAITED) {
+        if (supervisor->wants_stop)
+            kill(supervisor->reloader, SIGKILL);
+        supervisor_wait(supervisor);
+    }
+    if (supervisor->reload == VERDICT_OK)
+        log_info("the reload of all agents is done");
+    return supervisor->reload == VERDICT_OK;
 }
 
-static void serve(struct supervisor *supervisor) {
+static void serve(struct supervisor *supervisor, const struct config *config) {
     supervisor->phase = SUPERVISOR_RUNNING;
     while (!supervisor->wants_stop) {
         if (supervisor->wants_reload) {
             supervisor->wants_reload = false;
             notify_send("RELOADING=1\nMONOTONIC_USEC=%" PRIu64, clock_monotonic_us());
-            notify_send("READY=1\nX_CSSL_RELOAD=%s", pass_on(supervisor, SIGHUP, "reload") ? "ok" : "failed");
+            notify_send("READY=1\nX_CSSL_RELOAD=%s", reload(supervisor, config) ? "ok" : "failed");
         } else if (supervisor->wants_upgrade) {
             supervisor->wants_upgrade = false;
-            metrics_process_stop(&supervisor->metrics); /* the next wait starts it from the new binary */
-            notify_send("X_CSSL_UPGRADE=%s", pass_on(supervisor, SIGUSR2, "upgrade") ? "ok" : "failed");
+            notify_send("X_CSSL_UPGRADE=%s", upgrade(supervisor) ? "ok" : "failed");
         } else {
             supervisor_wait(supervisor);
         }
@@ -174,7 +210,7 @@ static bool supervise(struct supervisor *supervisor, const struct config *config
         return false;
     if (!supervisor->wants_stop) {
         announce(config);
-        serve(supervisor);
+        serve(supervisor, config);
     }
     return stop(supervisor, config, error);
 }

@@ -134,6 +134,8 @@ static void take_exits(struct supervisor *supervisor) {
     int status;
     for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG)) > 0;) {
         take_notifications(supervisor); /* its last message may name a successor */
+        if (pid == supervisor->reloader)
+            supervisor->reload = status == 0 ? VERDICT_OK : VERDICT_FAILED;
         struct child *child = find_child(supervisor, pid);
         char how[48];
         (void)snprintf(how, sizeof how,

@@ -19,6 +19,8 @@ struct supervisor {
     enum supervisor_phase phase;
     bool wants_reload, wants_upgrade, wants_stop, wants_stop_now;
     struct error failure; /* set if an agent ended badly while starting or stopping */
+    pid_t reloader;       /* the process that runs a reload, while `reload` is awaited */
+    enum verdict reload;
     int signals, notifications;
     uint64_t watchdog_at_ms;
     struct metrics_process metrics;

@@ -21,6 +21,11 @@ bool json_frame_render(json_t *value, struct buffer *out) {
     return ok;
 }
 
+const char *json_frame_string(const json_t *object, const char *key) {
+    const char *text = json_string_value(json_object_get(object, key));
+    return text ? text : "";
+}
+
 json_t *json_frame_text(const char *text) {
     json_t *value = json_string(text);
     char *ascii = value ? NULL : strdup(text);

@@ -12,6 +12,8 @@ json_t *json_frame_parse(struct bytes text);
 /* Appends the value, and drops the caller's reference to it. False if it is NULL, or without memory. */
 MUST_CHECK bool json_frame_render(json_t *value, struct buffer *out);
 
+/* The member's text; "" if it is missing or not a string. */
+const char *json_frame_string(const json_t *object, const char *key);
 /* As json_string, but text that is not UTF-8, such as a file name may be, has "?" for each byte above 127. */
 json_t *json_frame_text(const char *text);
 

@@ -11,7 +11,6 @@
 /* clang-format off */
 #define WARNING_KINDS(X) \
     /* NAME                  name                  critical  public text */ \
-    X(CANNOT_SERVE,          cannot_serve,         true,     NULL) \
     X(BACKEND_DOWN,          backend_down,         true,     NULL) \
     X(SERVER_DOWN,           server_down,          false,    NULL) \
     X(NAME_UNRESOLVED,       name_unresolved,      false,    NULL) \
@@ -24,9 +23,7 @@
     X(CONFIG_INVALID,        config_invalid,       false,    "the files on disk would fail a reload or restart") \
     X(PEER_UNREACHABLE,      peer_unreachable,     false,    NULL) \
     X(PAIR_BROKEN,           pair_broken,          false,    NULL) \
-    X(REVOKED,               revoked,              true,     NULL) \
-    X(CREDENTIAL_EXPIRING,   credential_expiring,  false,    NULL) \
-    X(LEDGER_NOT_SAVED,      ledger_not_saved,     false,    NULL)
+    X(REVOKED,               revoked,              true,     NULL)
 /* clang-format on */
 
 enum warning_kind {

@@ -89,6 +89,7 @@ void control_init(struct runtime *runtime) {
 void control_follow_config(struct agent *agent) {
     log_threshold = agent->config->cluster.log_level;
     agent->control.credential = agent->credential;
+    agent->self.refused_as_revoked_ms = 0;                       /* the credential may be a new one */
     agent->control.seal_data = agent->config->cluster.seal_data; /* it greets the workers' links too */
 }
 

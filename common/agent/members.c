@@ -94,3 +94,23 @@ bool members_settled(struct runtime *runtime) {
         agent_each_worker(&runtime->agent, check_worker, &settled);
     return settled;
 }
+
+void members_each_down(struct runtime *runtime, void (*visit)(const struct member_down *, void *),
+                       void *context) {
+    mesh_each_down(&runtime->mesh, visit, context);
+    for (enum role role = 0; role < (enum role)AGENT_ROLE_COUNT; role++) {
+        const struct config_endpoints *listed = &runtime->agent.config->cluster.members[role];
+        for (size_t i = 0; role_in(role, runtime->agent.role->control_dials) && i < listed->count; i++) {
+            const struct endpoint *endpoint = &listed->items[i].endpoint;
+            struct resolution found = resolver_find(runtime->members->resolver, endpoint);
+            if (found.resolved && found.count == 0)
+                visit(
+                    &(struct member_down){ role, endpoint_format(endpoint), "", "its name does not resolve" },
+                    context);
+        }
+    }
+}
+
+void members_warn(const struct runtime *runtime, struct warnings *warnings) {
+    resolver_warn(runtime->members->resolver, "member", warnings);
+}

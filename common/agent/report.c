@@ -2,14 +2,13 @@
 
 #include <unistd.h>
 
+#include "common/admin/json_frame.h"
 #include "common/agent/runtime.h"
 #include "common/base/clock.h"
 #include "common/base/metrics.h"
 
-struct peer_search {
-    const struct address *address;
-    bool found;
-};
+/* Peers dial again within a few seconds, so an agent that is revoked hears it again within this time. */
+enum { REFUSAL_COUNTS_FOR_MS = 10000 };
 
 static const char *duty_name(unsigned duty) {
     if (duty & DUTY_REPLACED)
@@ -19,7 +18,19 @@ static const char *duty_name(unsigned duty) {
     return duty & DUTY_STANDBY ? "standby" : "active";
 }
 
+/* Peers cut off a revoked agent before they pass on the ledger, so it mostly learns this from their refusals.
+ */
+static bool is_revoked(const struct agent *agent) {
+    uint64_t refused_ms = agent->self.refused_as_revoked_ms;
+    return ledger_revokes(agent->ledger, credential_certified(agent->credential)) ||
+           (refused_ms != 0 && clock_monotonic_ms() - refused_ms < REFUSAL_COUNTS_FOR_MS);
+}
+
 const char *report_health_problem(struct agent *agent) {
+    if (is_revoked(agent))
+        return "revoked\n";
+    if (credential_certified(agent->credential)->expires < time(NULL))
+        return "its credential has expired\n";
     if (agent->self.duty & DUTY_DRAINING)
         return "draining\n";
     return agent->role->can_serve(agent) ? NULL : "cannot serve\n";
@@ -41,32 +52,27 @@ static void describe_peer(struct channel *channel, void *peers) {
                          (json_int_t)peer->carrying));
 }
 
-static void match_address(struct channel *channel, void *context) {
-    struct peer_search *search = context;
-    search->found |= channel->dialled && address_equal(link_address(link_of(channel)), search->address);
+static void describe_down(const struct member_down *member, void *peers) {
+    json_array_append_new(peers,
+                          json_pack("{ss* ss ss? ss so}", "name", member->name[0] ? member->name : NULL,
+                                    "role", role_name(member->role), "address", member->address.text,
+                                    "health", "unreachable", "error", json_frame_text(member->why)));
 }
 
-/* Its own role is left out, since an agent cannot tell which of those addresses is its own. */
-static json_t *missing_members(const struct agent *agent) {
-    json_t *missing = json_array();
-    for (enum role role = 0; role < ROLE_OPERATOR; role++) {
-        const struct config_endpoints *members = &agent->config->cluster.members[role];
-        if (role == agent->self.role || !role_in(role, agent->role->control_dials))
-            continue;
-        for (size_t i = 0; i < members->count; i++) {
-            struct peer_search search = { &members->items[i].endpoint.address, false };
-            link_host_each(&agent->control, match_address, &search);
-            if (search.address->len > 0 && !search.found)
-                json_array_append_new(missing, json_pack("{ss ss ss}", "role", role_name(role), "address",
-                                                         address_format(search.address).text, "health",
-                                                         "unreachable"));
-        }
-    }
-    return missing;
+static void warn_of_down(const struct member_down *member, void *warnings) {
+    warnings_add(warnings, WARNING_PEER_UNREACHABLE,
+                 "start that agent, or check the firewall between the two", "no link to the %s at %s: %s",
+                 role_name(member->role), member->address.text, member->why);
 }
 
 static void gather_warnings(struct agent *agent, struct warnings *warnings) {
+    if (is_revoked(agent))
+        warnings_add(warnings, WARNING_REVOKED,
+                     "give it a new one from `cssl issue` and restart it, or stop it",
+                     "its credential is revoked");
     reload_warn(runtime_of(agent), warnings);
+    members_warn(runtime_of(agent), warnings);
+    members_each_down(runtime_of(agent), warn_of_down, warnings);
     if (agent->role->warn)
         agent->role->warn(agent, warnings);
 }
@@ -75,10 +81,11 @@ json_t *report_status(struct agent *agent, enum audience audience) {
     struct warnings warnings = { .audience = audience, .list = json_array() };
     gather_warnings(agent, &warnings);
     const struct certified *certified = credential_certified(agent->credential);
-    json_t *peers = missing_members(agent);
+    json_t *peers = json_array();
+    members_each_down(runtime_of(agent), describe_down, peers);
     link_host_each(&agent->control, describe_peer, peers);
     /* clang-format off */
-    json_t *status = json_pack("{ss ss si ss ss ss ss so sI si sI s{sb sI} sI sb so so}",
+    json_t *status = json_pack("{ss ss si ss ss ss ss so sI si sI s{sb sI sI} sI sb so so}",
         "name", agent->self.name,
         "role", role_name(agent->self.role),
         "pid", (int)getpid(),
@@ -91,6 +98,7 @@ json_t *report_status(struct agent *agent, enum audience audience) {
         "workers", (int)agent->self.workers,
         "uptime", (json_int_t)((clock_monotonic_ms() - agent->started_ms) / 1000),
         "credential", "shared", !certified->node[0], "expires", (json_int_t)certified->expires,
+            "ca", (json_int_t)certified->issuer,
         "ticket_epoch", (json_int_t)ledger_ticket_epoch(agent->ledger),
         "ledger_saved", ledger_saved(agent->ledger),
         "peers", peers,

@@ -109,6 +109,10 @@ void workers_free(struct agent *agent);
 /* members.c: follows the config's members through DNS, and tells the meshes. */
 bool members_apply(struct runtime *runtime, struct error *error);
 bool members_settled(struct runtime *runtime);
+/* The members to which the control thread should have a link, and has none. */
+void members_each_down(struct runtime *runtime, void (*visit)(const struct member_down *, void *),
+                       void *context);
+void members_warn(const struct runtime *runtime, struct warnings *warnings);
 void members_free(struct members *members);
 
 /* reload.c */

@@ -236,6 +236,8 @@ static void deliver_all(struct link *link) {
             link_fail(link, "it closed the link");
             break;
         case UNPACK_ALERT:
+            if (link->framing.fault.alert == SSL_AD_CERTIFICATE_REVOKED)
+                link->host->self->refused_as_revoked_ms = clock_monotonic_ms();
             link_fail(link, "it refused us: %s", authentication_alert_meaning(link->framing.fault.alert));
             break;
         case UNPACK_BAD:

@@ -1,5 +1,6 @@
 #include "common/link/mesh.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "common/base/log.h"
@@ -16,8 +17,9 @@ struct mesh_slot { /* one link index to one member */
     struct link *link;
     struct timer retry;
     uint32_t back_off_ms;
-    bool tried, open;
-    uint64_t complaint; /* a hash of the failure that was last logged */
+    bool tried, open, to_self;
+    char failure[256];         /* why it is down; empty while it is open or has not failed yet */
+    char name[NODE_NAME_SIZE]; /* of the agent that last answered here */
 };
 
 static void on_link(void *context, struct link *link, const char *why);
@@ -28,11 +30,10 @@ static bool reports(const struct mesh_slot *slot) { /* one link index speaks for
 }
 
 static void slot_failed(struct mesh_slot *slot, const char *why) {
-    uint64_t complaint = node_name_hash(why);
-    if (reports(slot) && complaint != slot->complaint)
+    if (reports(slot) && strncmp(why, slot->failure, sizeof slot->failure - 1) != 0)
         log_warning("%s %s at %s: %s; trying again", slot->open ? "lost the" : "cannot reach the",
                     role_name(slot->role), address_format(&slot->address).text, why);
-    slot->complaint = complaint;
+    (void)snprintf(slot->failure, sizeof slot->failure, "%s", why);
     slot->tried = true;
     slot->open = false;
     timer_set(&slot->mesh->host->loop->scheduler, &slot->retry, slot->back_off_ms);
@@ -109,7 +110,8 @@ static void slot_opened(struct mesh_slot *slot, const struct peer *peer) {
                  address_format(&slot->address).text);
     slot->tried = slot->open = true;
     slot->back_off_ms = 0;
-    slot->complaint = 0;
+    slot->failure[0] = '\0';
+    memcpy(slot->name, peer->name, sizeof slot->name);
     /* A peer with more workers than we have gets further lanes, so that each of its threads has work. */
     struct mesh *mesh = slot->mesh;
     unsigned step = mesh->host->self->workers;
@@ -123,7 +125,8 @@ static void on_link(void *context, struct link *link, const char *why) {
     struct mesh_slot *slot = context;
     if (why) {
         slot->link = NULL;
-        if (link_is_to_self(link))
+        slot->to_self = link_is_to_self(link);
+        if (slot->to_self)
             slot->tried = true;
         else
             slot_failed(slot, why);
@@ -178,4 +181,15 @@ bool mesh_settled(const struct mesh *mesh) {
         if (!CONTAINER_OF(node, struct mesh_slot, node)->tried)
             return false;
     return true;
+}
+
+void mesh_each_down(const struct mesh *mesh, void (*visit)(const struct member_down *, void *),
+                    void *context) {
+    LIST_EACH (node, &mesh->slots) {
+        const struct mesh_slot *slot = CONTAINER_OF(node, struct mesh_slot, node);
+        if (slot->failure[0] && !slot->to_self)
+            visit(&(struct member_down){ slot->role, address_format(&slot->address), slot->name,
+                                         slot->failure },
+                  context);
+    }
 }

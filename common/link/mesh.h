@@ -19,3 +19,13 @@ void mesh_set_members(struct mesh *mesh, enum role role, const struct address *a
 void mesh_adopt(struct mesh *mesh, struct link *link);
 /* Whether every member has been linked, or has been tried once. */
 bool mesh_settled(const struct mesh *mesh);
+
+struct member_down {
+    enum role role;
+    struct address_text address;
+    const char *name; /* empty if no agent has answered there */
+    const char *why;
+};
+
+void mesh_each_down(const struct mesh *mesh, void (*visit)(const struct member_down *, void *),
+                    void *context);
