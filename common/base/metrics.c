@@ -8,8 +8,8 @@ enum { THREAD_ROWS = 64, CELLS = 512 };
 
 static const uint64_t bucket_bounds_us[] = { 100,   250,    500,    1000,   2500,    5000,    10000,   25000,
                                              50000, 100000, 250000, 500000, 1000000, 2500000, 10000000 };
-/* A histogram's cells: one per bound, one for the rest, one for the sum. */
-enum { BOUNDS = ARRAY_LEN(bucket_bounds_us), SUM_CELL = BOUNDS + 1, HISTOGRAM_CELLS = BOUNDS + 2 };
+enum { BOUNDS = ARRAY_LEN(bucket_bounds_us) };
+_Static_assert(BOUNDS + 1 == HISTOGRAM_SUM_CELL, "one cell for each bound, and one for the rest");
 
 static _Alignas(64) _Atomic int64_t cells[THREAD_ROWS][CELLS];
 static _Atomic unsigned rows_taken;
@@ -46,12 +46,16 @@ void metric_add(const struct metric *metric, int64_t amount) {
     cell_add(metric->cell, amount);
 }
 
-void metric_observe(const struct metric *metric, uint64_t microseconds) {
+unsigned histogram_bucket(uint64_t microseconds) {
     unsigned bucket = 0;
     while (bucket < BOUNDS && microseconds > bucket_bounds_us[bucket])
         bucket++;
-    cell_add(metric->cell + bucket, 1);
-    cell_add(metric->cell + SUM_CELL, (int64_t)microseconds);
+    return bucket;
+}
+
+void metric_observe(const struct metric *metric, uint64_t microseconds) {
+    cell_add(metric->cell + histogram_bucket(microseconds), 1);
+    cell_add(metric->cell + HISTOGRAM_SUM_CELL, (int64_t)microseconds);
 }
 
 int64_t metric_value(const struct metric *metric) {
@@ -78,25 +82,32 @@ bool metrics_render_label(struct buffer *out, const char *value) {
     return ok;
 }
 
-static bool render_name(struct buffer *out, const struct metric *metric, const char *suffix) {
-    return *metric->labels ? buffer_printf(out, "%s%s{%s} ", metric->name, suffix, metric->labels)
-                           : buffer_printf(out, "%s%s ", metric->name, suffix);
+static bool render_name(struct buffer *out, const char *name, const char *suffix, const char *labels) {
+    return *labels ? buffer_printf(out, "%s%s{%s} ", name, suffix, labels)
+                   : buffer_printf(out, "%s%s ", name, suffix);
 }
 
-static bool render_histogram(struct buffer *out, const struct metric *metric) {
+bool histogram_render(struct buffer *out, const char *name, const char *labels,
+                      const int64_t values[HISTOGRAM_CELLS]) {
     int64_t count = 0;
     bool ok = true;
     for (unsigned bucket = 0; ok && bucket <= BOUNDS; bucket++) {
-        count += cell_sum(metric->cell + bucket);
-        ok = buffer_printf(out, "%s_bucket{%s%sle=\"", metric->name, metric->labels,
-                           *metric->labels ? "," : "") &&
+        count += values[bucket];
+        ok = buffer_printf(out, "%s_bucket{%s%sle=\"", name, labels, *labels ? "," : "") &&
              (bucket < BOUNDS ? buffer_printf(out, "%g", (double)bucket_bounds_us[bucket] / 1e6)
                               : buffer_printf(out, "+Inf")) &&
              buffer_printf(out, "\"} %" PRId64 "\n", count);
     }
-    return ok && render_name(out, metric, "_sum") &&
-           buffer_printf(out, "%.6f\n", (double)cell_sum(metric->cell + SUM_CELL) / 1e6) &&
-           render_name(out, metric, "_count") && buffer_printf(out, "%" PRId64 "\n", count);
+    return ok && render_name(out, name, "_sum", labels) &&
+           buffer_printf(out, "%.6f\n", (double)values[HISTOGRAM_SUM_CELL] / 1e6) &&
+           render_name(out, name, "_count", labels) && buffer_printf(out, "%" PRId64 "\n", count);
+}
+
+static bool render_histogram(struct buffer *out, const struct metric *metric) {
+    int64_t values[HISTOGRAM_CELLS];
+    for (unsigned i = 0; i < HISTOGRAM_CELLS; i++)
+        values[i] = cell_sum(metric->cell + i);
+    return histogram_render(out, metric->name, metric->labels, values);
 }
 
 bool metrics_render(struct buffer *out) {
@@ -109,7 +120,7 @@ bool metrics_render(struct buffer *out) {
         if (metric->kind == METRIC_HISTOGRAM)
             ok = ok && render_histogram(out, metric);
         else
-            ok = ok && render_name(out, metric, "") &&
+            ok = ok && render_name(out, metric->name, "", metric->labels) &&
                  buffer_printf(out, "%" PRId64 "\n", metric_value(metric));
     }
     return ok;

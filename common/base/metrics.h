@@ -44,3 +44,9 @@ MUST_CHECK bool metrics_render(struct buffer *out);
 MUST_CHECK bool metrics_render_heading(struct buffer *out, enum metric_kind kind, const char *name,
                                        const char *help);
 MUST_CHECK bool metrics_render_label(struct buffer *out, const char *value);
+
+/* For such a histogram. Its cells are a count for each bucket, and then the sum in microseconds. */
+enum { HISTOGRAM_SUM_CELL = 16, HISTOGRAM_CELLS };
+unsigned histogram_bucket(uint64_t microseconds);
+MUST_CHECK bool histogram_render(struct buffer *out, const char *name, const char *labels,
+                                 const int64_t values[HISTOGRAM_CELLS]);
