@@ -43,11 +43,24 @@ struct client_stream {
     void *state;
     struct tape got;
     size_t room, overdraft;
+    unsigned probes;
     enum write_end then; /* of the last write */
     bool paused, shut, ended;
 };
 
+struct rig_gagent { /* what it keeps for a failover */
+    bool keeps_checkpoints;
+    struct tape base, state, input; /* the input is all since the base */
+    size_t delivered;               /* how much of that the protocol has had */
+    bool exact;                     /* nothing has been written since the state */
+    bool idle;                      /* the last message was a rebase that said so */
+    unsigned writes_left;           /* unless it is 0: after so many more, the link is lost */
+    bool link_lost;                 /* writes and checkpoints go nowhere, and the DAgent does not know */
+    struct checkpoint checkpoint;
+};
+
 static struct rig {
+    struct rig_gagent gagent;
     struct client_stream client;
     struct upstream servers[RIG_SERVERS_MAX];
     size_t server_count;
@@ -59,7 +72,7 @@ static struct rig {
 } rig;
 
 static struct scheduler rig_scheduler;
-static char rig_tapes[1 + RIG_SERVERS_MAX][TAPE_MAX + 1];
+static char rig_tapes[1 + RIG_SERVERS_MAX][TAPE_MAX + 1], rig_gagent_tapes[3][TAPE_MAX + 1];
 
 static inline void tape_clear(struct tape *tape) {
     tape->len = tape->writes = 0;
@@ -103,8 +116,10 @@ size_t client_stream_room(struct client_stream *stream) {
 
 void client_stream_write(struct client_stream *stream, const struct bytes *parts, size_t part_count,
                          enum write_end then) {
-    if (stream->ended)
+    if (stream->ended || rig.gagent.link_lost)
         return;
+    rig.gagent.exact = rig.gagent.idle = false;
+    rig.gagent.link_lost = rig.gagent.writes_left > 0 && --rig.gagent.writes_left == 0;
     size_t len = tape_record(&stream->got, parts, part_count);
     RIG_REQUIRE(len == 0 || !stream->shut);
     stream->overdraft += len - MIN(len, stream->room);
@@ -113,6 +128,49 @@ void client_stream_write(struct client_stream *stream, const struct bytes *parts
     stream->then = then;
     stream->shut = stream->shut || then == WRITE_SHUT;
     stream->ended = then == WRITE_CLOSE || then == WRITE_CUT;
+}
+
+bool client_stream_keeps_checkpoints(const struct client_stream *stream UNUSED) {
+    return rig.gagent.keeps_checkpoints;
+}
+
+const struct checkpoint *client_stream_checkpoint(const struct client_stream *stream UNUSED) {
+    return &rig.gagent.checkpoint;
+}
+
+static inline void rig_keep(struct tape *tape, struct bytes part, size_t max) {
+    RIG_REQUIRE(part.len <= max);
+    tape_clear(tape);
+    tape_record(tape, &part, 1);
+}
+
+void client_stream_write_checkpoint(struct client_stream *stream, const struct bytes *parts,
+                                    size_t part_count, struct bytes state) {
+    bool arrives = rig.gagent.keeps_checkpoints && !stream->ended && !rig.gagent.link_lost;
+    client_stream_write(stream, parts, part_count, WRITE_MORE);
+    if (arrives)
+        rig_keep(&rig.gagent.state, state, CHECKPOINT_STATE_MAX);
+    rig.gagent.exact = rig.gagent.exact || arrives;
+}
+
+bool client_stream_rebase(struct client_stream *stream, struct bytes base, struct bytes state, bool idle) {
+    struct rig_gagent *gagent = &rig.gagent;
+    if (!gagent->keeps_checkpoints || stream->ended)
+        return false;
+    if (gagent->link_lost)
+        return true;
+    rig_keep(&gagent->base, base, CHECKPOINT_BASE_MAX);
+    rig_keep(&gagent->state, state, CHECKPOINT_STATE_MAX);
+    gagent->input.len -= gagent->delivered;
+    memmove(gagent->input.text, gagent->input.text + gagent->delivered, gagent->input.len);
+    gagent->delivered = 0;
+    gagent->exact = true;
+    gagent->idle = idle;
+    return true;
+}
+
+void client_stream_probe(struct client_stream *stream) {
+    stream->probes++;
 }
 
 void client_stream_pause(struct client_stream *stream, bool paused) {
@@ -285,6 +343,11 @@ static inline void rig_open(const struct config *config) {
     log_threshold = LEVEL_ERROR;
     scheduler_init(&rig_scheduler);
     rig = (struct rig){
+        .gagent = { .base.text = rig_gagent_tapes[0],
+                    .state.text = rig_gagent_tapes[1],
+                    .input.text = rig_gagent_tapes[2],
+                    .exact = true,
+                    .checkpoint.may_repeat = true },
         .client = { .got.text = rig_tapes[0], .room = RIG_ROOM },
         .worker_context = { .scheduler = &rig_scheduler, .config = config, .access_log = (void *)&rig },
         .info = { .client = { 4, { 192, 0, 2, 1 }, 50000 },
@@ -315,7 +378,43 @@ static inline void rig_close(void) {
     config_unref(rig.worker_context.config);
 }
 
+/* The protocol loses all its state. The test then calls rig_resume. */
+static inline void rig_crash(void) {
+    RIG_REQUIRE(rig.gagent.exact);
+    rig_close_client();
+    rig_turn();
+}
+
+/* Starts the protocol from the GAgent's checkpoint. The test then calls rig_replay. */
+static inline bool rig_resume(bool (*serve)(struct client_stream *), bool may_repeat) {
+    struct rig_gagent *gagent = &rig.gagent;
+    rig.client = (struct client_stream){ .got = rig.client.got, .room = RIG_ROOM };
+    gagent->delivered = gagent->writes_left = 0;
+    gagent->link_lost = false;
+    gagent->checkpoint =
+        (struct checkpoint){ tape_bytes(&gagent->base), tape_bytes(&gagent->state), may_repeat };
+    bool served = serve(&rig.client);
+    gagent->checkpoint = (struct checkpoint){ .may_repeat = true };
+    return served;
+}
+
+/* Delivers up to `max` bytes of the kept input again. Returns whether any is left. */
+static inline bool rig_replay(size_t max) {
+    struct bytes piece = bytes_first(bytes_after(tape_bytes(&rig.gagent.input), rig.gagent.delivered), max);
+    rig.gagent.delivered += piece.len;
+    if (rig.client.protocol && !rig.client.ended && piece.len > 0)
+        rig.client.protocol->on_data(rig.client.state, piece, true);
+    rig_turn();
+    return rig.gagent.delivered < rig.gagent.input.len;
+}
+
 static inline void rig_client_sends(struct bytes data, bool replayed) {
+    if (rig.gagent.keeps_checkpoints) {
+        size_t len = tape_record(&rig.gagent.input, &data, 1);
+        rig.gagent.delivered += len;
+        rig.gagent.exact = rig.gagent.exact && rig.gagent.delivered == rig.gagent.input.len;
+        rig.gagent.delivered = rig.gagent.input.len;
+    }
     if (rig.client.protocol && !rig.client.ended && data.len > 0)
         rig.client.protocol->on_data(rig.client.state, data, replayed);
     rig_turn();
