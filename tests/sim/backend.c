@@ -6,28 +6,53 @@ enum { DELAY_MAX_MS = 600 };
 
 struct upstream {
     struct list member;
-    struct node *node;
+    struct node *node; /* NULL on its way to a successor */
     const struct upstream_handler *handler;
     void *owner;
+    int fd;
     struct client *client;
     struct request *request; /* NULL until its head has come */
     char head[HEAD_MAX];     /* the request's, and then the response's */
+    struct bytes body;       /* the response's */
     size_t head_len, received, backlog, sent, breaks_at;
     uint64_t wakes_ms;
     bool connected, paused, shut, ended, slow, answers_at_end;
 };
 
+static bool is_relay(const struct upstream *upstream) {
+    return upstream->request && request_is_relayed(upstream->request) && upstream->sent >= upstream->head_len;
+}
+
+/* The length of what the client sends after the head. */
+static size_t expected(const struct upstream *upstream) {
+    return upstream->request->type == POST || is_relay(upstream) ? upstream->request->up : 0;
+}
+
+/* No two responses are alike, so a replay seals other bytes than the first attempt did. */
+static void prepare_response(struct upstream *upstream) {
+    const struct request *request = upstream->request;
+    upstream->body = bytes_of(response_body(upstream->client, request, request->version), request->down);
+    int len = 0;
+    if (request->type == TUNNEL)
+        len = snprintf(
+            upstream->head, HEAD_MAX,
+            "HTTP/1.1 101 Switching\r\nSerial: %u\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\n",
+            world.serial++);
+    else if (request->type != RAW)
+        len =
+            snprintf(upstream->head, HEAD_MAX, "HTTP/1.1 200 OK\r\nSerial: %u\r\nContent-Length: %zu\r\n\r\n",
+                     world.serial++, request->down);
+    upstream->head_len = (size_t)len;
+}
+
 static void begin_request(struct upstream *upstream, unsigned index) {
+    if (index >= REQUESTS_MAX)
+        violation("the backend gets a corrupt stream: no such request");
     struct request *request = upstream->request = &upstream->client->requests[index];
     trace("%s forwards request %u of client %u", upstream->node->self.name, index, upstream->client->index);
-    if (++request->arrivals > 1 && request->unsafe)
+    if (++request->arrivals > 1 && (request->type == POST || request->type == RAW))
         violation("an unsafe request of client %u reaches the backend twice", upstream->client->index);
-    if (upstream->client->tcp)
-        return;
-    /* No two responses are alike, so a replay seals other bytes than the first attempt did. */
-    upstream->head_len = (size_t)snprintf(upstream->head, HEAD_MAX,
-                                          "HTTP/1.1 200 OK\r\nSerial: %u\r\nContent-Length: %zu\r\n\r\n",
-                                          world.serial++, request->down);
+    prepare_response(upstream);
 }
 
 struct upstream *upstream_open(struct backend_worker *backend_worker, const struct upstream_options *request,
@@ -38,13 +63,14 @@ struct upstream *upstream_open(struct backend_worker *backend_worker, const stru
     *upstream = (struct upstream){ .node = (struct node *)backend_worker,
                                    .handler = handler,
                                    .owner = owner,
+                                   .fd = (int)world.serial++,
                                    .client = &world.clients[request->client.port] };
     upstream->breaks_at = one_in(60) ? random_below(4 * KIB) : SIZE_MAX;
     upstream->wakes_ms = one_in(3) ? world.now_ms + random_below(DELAY_MAX_MS) : 0;
     upstream->slow = one_in(3);
     upstream->answers_at_end = one_in(3);
     list_append(&world.upstreams, &upstream->member);
-    if (upstream->client->tcp)
+    if (upstream->client->requests[0].type == RAW)
         begin_request(upstream, 0);
     return upstream;
 }
@@ -57,6 +83,17 @@ static void take_head(struct upstream *upstream, struct reader *in) {
         begin_request(upstream, (unsigned)(strchr(upstream->head, '/')[1] - '0'));
 }
 
+static void take_body(struct upstream *upstream, struct bytes piece) {
+    struct request *request = upstream->request;
+    if (upstream->received == 0 && request->body_begun)
+        violation("a byte of client %u's tunnel reaches the backend twice", upstream->client->index);
+    request->body_begun = true;
+    const uint8_t *due = request_body(upstream->client, request) + upstream->received;
+    upstream->received += piece.len;
+    if (upstream->received > expected(upstream) || memcmp(due, piece.at, piece.len) != 0)
+        violation("the backend gets a corrupt stream from client %u", upstream->client->index);
+}
+
 void upstream_write(struct upstream *upstream, const struct bytes *parts, size_t part_count) {
     for (size_t i = 0; i < part_count; i++) {
         struct reader in = reader_of(parts[i]);
@@ -64,24 +101,20 @@ void upstream_write(struct upstream *upstream, const struct bytes *parts, size_t
             take_head(upstream, &in);
         if (upstream->slow || !upstream->connected)
             upstream->backlog += parts[i].len;
-        if (in.rest.len == 0)
-            continue;
-        const uint8_t *due = body_of(upstream->client, upstream->request, false) + upstream->received;
-        upstream->received += in.rest.len;
-        if (upstream->received > upstream->request->up || memcmp(due, in.rest.at, in.rest.len) != 0)
-            violation("the backend gets a corrupt stream from client %u", upstream->client->index);
+        if (in.rest.len > 0)
+            take_body(upstream, in.rest);
     }
     if (upstream->backlog > 2 * (WINDOW + WINDOW_SLACK))
         violation("backpressure does not hold client %u", upstream->client->index);
 }
 
 static bool has_all(const struct upstream *upstream) {
-    return upstream->request && upstream->received == upstream->request->up;
+    return upstream->request && upstream->received == expected(upstream);
 }
 
 void upstream_shut(struct upstream *upstream) {
     upstream->shut = true;
-    if (!has_all(upstream) || (upstream->client->tcp && !upstream->client->sent_close))
+    if (!has_all(upstream) || (is_relay(upstream) && !upstream->client->sent_close))
         violation("the backend is shown a cut of client %u as a clean end", upstream->client->index);
 }
 
@@ -126,10 +159,9 @@ static void drain(void *argument) {
 
 static void answer(void *argument) {
     struct upstream *upstream = argument;
-    struct bytes body = bytes_of(body_of(upstream->client, upstream->request, true), upstream->request->down);
     struct bytes rest = upstream->sent < upstream->head_len
                             ? bytes_after(bytes_of(upstream->head, upstream->head_len), upstream->sent)
-                            : bytes_after(body, upstream->sent - upstream->head_len);
+                            : bytes_after(upstream->body, upstream->sent - upstream->head_len);
     size_t room = upstream->handler->room(upstream->owner);
     bool breaks = upstream->sent >= upstream->breaks_at;
     upstream->paused = room == 0;
@@ -148,7 +180,7 @@ static void answer(void *argument) {
 }
 
 static bool may_answer(const struct upstream *upstream) {
-    if (upstream->client->tcp)
+    if (is_relay(upstream))
         return upstream->shut || !upstream->answers_at_end;
     return has_all(upstream) && upstream->backlog == 0;
 }
@@ -156,7 +188,7 @@ static bool may_answer(const struct upstream *upstream) {
 void backend_offer(void) {
     LIST_EACH (member, &world.upstreams) {
         struct upstream *upstream = CONTAINER_OF(member, struct upstream, member);
-        if (world.now_ms < upstream->wakes_ms)
+        if (world.now_ms < upstream->wakes_ms || !upstream->node)
             continue;
         if (!upstream->connected) {
             offer(upstream->node, connect_to_server, upstream);
@@ -167,6 +199,49 @@ void backend_offer(void) {
         if (!upstream->paused && !upstream->ended && may_answer(upstream))
             offer(upstream->node, answer, upstream);
     }
+}
+
+void upstream_set_owner(struct upstream *upstream, const struct upstream_handler *handler, void *owner) {
+    upstream->handler = handler;
+    upstream->owner = owner;
+}
+
+static struct upstream *find_exported(int fd) {
+    LIST_EACH (member, &world.upstreams) {
+        struct upstream *upstream = CONTAINER_OF(member, struct upstream, member);
+        if (upstream->fd == fd && !upstream->node)
+            return upstream;
+    }
+    violation("descriptor %d was never passed on", fd);
+}
+
+/* The server has not had the backlog, so the successor must send that again. */
+bool upstream_export(struct upstream *upstream, int *fd, struct buffer *backlog) {
+    const uint8_t *end = request_body(upstream->client, upstream->request) + upstream->received;
+    if (!upstream->connected || !buffer_append(backlog, bytes_of(end - upstream->backlog, upstream->backlog)))
+        return false;
+    upstream->received -= upstream->backlog;
+    upstream->request->body_begun = upstream->received > 0;
+    upstream->backlog = 0;
+    upstream->node = NULL;
+    upstream->paused = upstream->ended = upstream->shut = false;
+    *fd = upstream->fd;
+    return true;
+}
+
+struct upstream *upstream_import(struct backend_worker *backend_worker, int fd, struct buffer *backlog,
+                                 const struct upstream_handler *handler, void *owner) {
+    struct upstream *upstream = find_exported(fd);
+    struct bytes unsent = buffer_bytes(backlog);
+    upstream->node = (struct node *)backend_worker;
+    upstream_set_owner(upstream, handler, owner);
+    upstream_write(upstream, &unsent, 1);
+    buffer_free(backlog);
+    return upstream;
+}
+
+void backend_reset(int fd) {
+    upstream_abort(find_exported(fd));
 }
 
 void upstream_pause(struct upstream *upstream, bool paused) {
@@ -199,19 +274,15 @@ bool upstream_write_failed(const struct upstream *upstream UNUSED) {
     return false;
 }
 
-/* The linker needs the rest, which serve HTTP/2 backends, tunnels and upgrades in place. */
+/* The linker needs the rest, which serve HTTP/2 backends. */
 #define NOT_SIMULATED(signature)                    \
     signature {                                     \
         violation("%s is not simulated", __func__); \
     }
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 /* clang-format off */
-NOT_SIMULATED(void upstream_set_owner(struct upstream *upstream, const struct upstream_handler *handler, void *owner))
 NOT_SIMULATED(struct upstream *upstream_open_shared(struct backend_worker *all, const struct upstream_options *request))
 NOT_SIMULATED(void *upstream_owner(const struct upstream *upstream))
 NOT_SIMULATED(void upstream_share(struct upstream *upstream, uint32_t streams, bool takes_more))
 NOT_SIMULATED(bool upstream_wanted(const struct upstream *upstream))
-NOT_SIMULATED(bool upstream_export(struct upstream *upstream, int *fd, struct buffer *backlog))
-NOT_SIMULATED(struct upstream *upstream_import(struct backend_worker *all, int fd, struct buffer *backlog,
-                                              const struct upstream_handler *handler, void *owner))
 /* clang-format on */

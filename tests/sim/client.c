@@ -11,7 +11,7 @@ static const char *const suites[] = { "TLS_AES_128_GCM_SHA256", "TLS_AES_256_GCM
                                       "TLS_CHACHA20_POLY1305_SHA256", "ECDHE-ECDSA-AES128-GCM-SHA256",
                                       "ECDHE-ECDSA-CHACHA20-POLY1305" };
 static SSL_CTX *contexts[ARRAY_LEN(suites)];
-static uint8_t random_bytes[BODY_MAX + 2 * CLIENTS_MAX * REQUESTS_MAX * BODY_STRIDE];
+static uint8_t random_bytes[BODY_MAX + (1 + VERSIONS_MAX) * CLIENTS_MAX * REQUESTS_MAX * BODY_STRIDE];
 
 void clients_prepare(void) {
     for (size_t i = 0; i < ARRAY_LEN(suites); i++)
@@ -25,9 +25,13 @@ void clients_release(void) {
         SSL_CTX_free(contexts[i]);
 }
 
-const uint8_t *body_of(const struct client *client, const struct request *request, bool down) {
+const uint8_t *request_body(const struct client *client, const struct request *request) {
     size_t number = client->index * REQUESTS_MAX + (size_t)(request - client->requests);
-    return random_bytes + (2 * number + down) * BODY_STRIDE;
+    return random_bytes + number * (1 + VERSIONS_MAX) * BODY_STRIDE;
+}
+
+const uint8_t *response_body(const struct client *client, const struct request *request, unsigned version) {
+    return request_body(client, request) + (1 + version % VERSIONS_MAX) * BODY_STRIDE;
 }
 
 static size_t random_size(bool heavy) {
@@ -40,21 +44,20 @@ static void plan(struct client *client, bool heavy) {
     client->gagent = &world.nodes[FIRST_GAGENT + one_in(8)];
     client->ssl = libssl_peer_new(contexts[random_below(ARRAY_LEN(suites))], false);
     client->host = heavy ? 0 : (uint8_t)random_below(256);
-    client->tcp = one_in(6);
+    client->protocol = &http1_client;
     client->pipelines = one_in(4);
     client->updates_left = one_in(3) ? 6 : 0;
     client->read_pauses_left = one_in(3) ? 5 : 0;
     client->capacity = (size_t)(heavy ? 32768 : 1024) << random_below(8);
     client->ending = one_in(2) ? ENDS_AFTER_REPLY : (enum ending)random_below(ENDINGS);
-    if (client->tcp && client->ending != ENDS_BY_LEAVING)
-        client->ending = ENDS_BY_HALF_CLOSE;
     client->writes_at_ms = heavy || one_in(2) ? 0 : random_below(THINK_MAX_MS);
-    client->request_count = client->tcp || heavy ? 1 : 1 + (unsigned)random_below(REQUESTS_MAX);
+    client->request_count = heavy ? 1 : 1 + (unsigned)random_below(REQUESTS_MAX);
     for (struct request *request = client->requests; request < client->requests + REQUESTS_MAX; request++) {
-        request->unsafe = client->tcp || one_in(2);
-        request->up = request->unsafe ? random_size(heavy) : 0;
+        request->type = one_in(2) ? POST : GET;
+        request->up = random_size(heavy);
         request->down = random_size(heavy);
     }
+    client->protocol->plan(client);
 }
 
 void clients_plan(void) {
@@ -76,146 +79,65 @@ static void on_cut(struct client *client, const char *how) {
     client->closed = client->aborted = true;
 }
 
-static void send_close_notify(struct client *client) {
+void client_send(struct client *client, struct bytes plaintext) {
+    if (plaintext.len > 0 && SSL_write(client->ssl, plaintext.at, (int)plaintext.len) != (int)plaintext.len)
+        violation("client %u cannot write: %s", client->index, error_openssl_reason());
+}
+
+void client_send_close_notify(struct client *client) {
     SSL_shutdown(client->ssl);
     client->sent_close = true;
     client->closed = client->ending == ENDS_BY_LEAVING;
 }
 
-static void update_key(struct client *client) {
+void client_maybe_update_key(struct client *client, bool in_request) {
     if (client->updates_left == 0 || SSL_version(client->ssl) != TLS1_3_VERSION || !one_in(3))
         return;
     client->updates_left--;
-    client->settled_after = client->written + 1 + (client->sent > 0);
+    client->settled_after = client->written + 1 + in_request;
     coverage[SAW_KEY_UPDATE]++;
     trace("client %u updates its key", client->index);
     SSL_key_update(client->ssl, one_in(2) ? SSL_KEY_UPDATE_REQUESTED : SSL_KEY_UPDATE_NOT_REQUESTED);
     SSL_do_handshake(client->ssl);
 }
 
-static size_t serialize_head(const struct client *client, char head[HEAD_MAX]) {
-    const struct request *request = &client->requests[client->written];
-    bool closes = client->ending == ENDS_BY_HEADER && client->written + 1 == client->request_count;
-    return client->tcp
-               ? 0
-               : (size_t)snprintf(head, HEAD_MAX,
-                                  "%s /%u HTTP/1.1\r\nHost: site.test\r\n%sContent-Length: %zu\r\n\r\n",
-                                  request->unsafe ? "POST" : "GET", client->written,
-                                  closes ? "Connection: close\r\n" : "", request->up);
-}
-
-static void think(struct client *client) {
+void client_think(struct client *client) {
     if (one_in(client->pipelines ? 4 : 1) && !one_in(3))
         client->writes_at_ms = world.now_ms + random_below(THINK_MAX_MS);
 }
 
-static void write_some(void *argument) {
-    struct client *client = argument;
-    if (client->written == client->request_count) {
-        send_close_notify(client);
-        return;
-    }
-    update_key(client);
-    if (client->sent == 0 && client->settled_after > client->written && one_in(2)) {
-        client->writes_at_ms =
-            world.now_ms + random_below(PAUSE_MAX_MS); /* so that an update also travels alone */
-        return;
-    }
-    const struct request *request = &client->requests[client->written];
-    char head[HEAD_MAX];
-    size_t head_len = serialize_head(client, head);
-    struct bytes rest =
-        client->sent < head_len
-            ? bytes_after(bytes_of(head, head_len), client->sent)
-            : bytes_after(bytes_of(body_of(client, request, false), request->up), client->sent - head_len);
-    size_t len = random_piece(MIN(rest.len, SEND_BUFFER));
-    if (len > 0 && SSL_write(client->ssl, rest.at, (int)len) != (int)len)
-        violation("client %u cannot write: %s", client->index, error_openssl_reason());
-    client->sent += len;
-    if (client->sent == head_len + request->up) {
-        client->sent = 0;
-        client->written++;
-        if (client->pipelines && client->written < client->request_count)
-            think(client);
-    }
+void client_check_body(struct client *client, struct request *request, struct bytes piece) {
+    const uint8_t *due = response_body(client, request, request->received_version) + request->received;
+    request->received += piece.len;
+    if (request->received > request->down || !bytes_equal(piece, bytes_of(due, piece.len)))
+        violation("client %u gets a corrupt stream: wrong bytes", client->index);
+}
+
+void client_on_served(struct client *client) {
+    coverage[SAW_CLIENT_SERVED]++;
+    coverage[SAW_SURVIVED_IN_REQUEST] += client->interrupted;
 }
 
 static bool wants_to_write(const struct client *client) {
-    if (client->sent_close || client->refused || world.now_ms < client->writes_at_ms ||
-        !SSL_is_init_finished(client->ssl) || BIO_ctrl_pending(SSL_get_wbio(client->ssl)) >= SEND_BUFFER)
-        return false;
-    bool answered = client->answered == client->written;
-    if (client->written < client->request_count)
-        return answered || client->pipelines || client->tcp;
-    return client->ending == ENDS_BY_HALF_CLOSE || client->ending == ENDS_BY_LEAVING ||
-           (client->ending == ENDS_AFTER_REPLY && answered);
+    return !client->sent_close && SSL_is_init_finished(client->ssl) &&
+           BIO_ctrl_pending(SSL_get_wbio(client->ssl)) < SEND_BUFFER &&
+           client->protocol->wants_to_write(client);
 }
 
-/* A request that cannot be replayed gets 502: one that is not safe, or one that the GAgent has not kept. */
-static void on_refused(struct client *client) {
-    bool due = client->interrupted && (client->requests[client->answered].unsafe || client->pipelines) &&
-               strncmp(client->head, "HTTP/1.1 502", 12) == 0;
-    if (!due && !client->may_fail)
-        violation("client %u is refused without cause: %.12s", client->index, client->head);
-    coverage[SAW_REFUSED_502] += due && !client->may_fail;
-    client->refused = client->may_fail = true;
-}
-
-static void take_head(struct client *client, struct reader *in) {
-    if (client->answered == client->request_count || client->head_len + 1 == HEAD_MAX)
-        violation("client %u gets a corrupt stream: bytes that answer nothing", client->index);
-    client->head[client->head_len++] = (char)take_u8(in);
-    client->head[client->head_len] = '\0';
-    if (client->head_len < 4 || strcmp(client->head + client->head_len - 4, "\r\n\r\n") != 0)
-        return;
-    client->head_len = 0;
-    client->in_body = strncmp(client->head, "HTTP/1.1 200", 12) == 0;
-    if (!client->in_body)
-        on_refused(client);
-}
-
-static void take_plaintext(struct client *client, struct bytes plaintext) {
-    for (struct reader in = reader_of(plaintext); in.rest.len > 0 && !client->refused;) {
-        if (!client->tcp && !client->in_body)
-            take_head(client, &in);
-        if (!client->tcp && !client->in_body)
-            continue;
-        const struct request *request = &client->requests[client->answered];
-        struct bytes got =
-            take_bytes(&in, client->tcp ? in.rest.len : MIN(in.rest.len, request->down - client->received));
-        if (client->received + got.len > request->down ||
-            !bytes_equal(got, bytes_of(body_of(client, request, true) + client->received, got.len)))
-            violation("client %u gets a corrupt stream: wrong bytes", client->index);
-        client->received += got.len;
-        if (!client->tcp && client->received == request->down) {
-            client->answered++;
-            client->received = 0;
-            client->in_body = false;
-            think(client);
-        }
-    }
+static void write_some(void *client) {
+    ((struct client *)client)->protocol->write_some(client);
 }
 
 static void on_close_notify(struct client *client) {
     client->received_close = true;
-    if (client->tcp ? client->received < client->requests[0].down : client->in_body || client->head_len > 0)
-        violation("client %u is shown a cut as a clean end", client->index);
-    if (client->tcp)
-        return;
-    if (client->answered < client->request_count && !client->may_fail)
-        violation("client %u is lost without cause, by close_notify", client->index);
-    if (client->answered == client->request_count) {
-        coverage[SAW_CLIENT_SERVED]++;
-        coverage[SAW_SURVIVED_IN_REQUEST] += client->interrupted;
-    }
-    client->closed = true;
+    client->protocol->on_close_notify(client);
 }
 
 static void read_all(struct client *client) {
     uint8_t piece[RECORD_PLAINTEXT_MAX];
     ERR_clear_error();
     for (size_t len; SSL_read_ex(client->ssl, piece, sizeof piece, &len) == 1;)
-        take_plaintext(client, bytes_of(piece, len));
+        client->protocol->on_plaintext(client, bytes_of(piece, len));
     int outcome = SSL_get_error(client->ssl, 0);
     if (outcome == SSL_ERROR_ZERO_RETURN)
         on_close_notify(client);
@@ -248,7 +170,7 @@ static void read_some(void *argument) {
 
 static void close_socket(void *client) {
     ((struct client *)client)->closed = true;
-    coverage[SAW_CLIENT_SERVED]++;
+    client_on_served(client);
 }
 
 void clients_offer(void) {
@@ -280,8 +202,10 @@ bool clients_done(void) {
 void clients_check_delivery(void) {
     for (struct client *client = world.clients; client < world.clients + world.client_count; client++) {
         for (unsigned i = 0; i < client->request_count && !client->may_fail; i++)
-            if (!client->requests[i].delivered)
+            if (!client->requests[i].delivered && !client->requests[i].may_fail)
                 violation("client %u is lost without cause: request %u never arrived", client->index, i);
+        if (client->protocol->release)
+            client->protocol->release(client);
         SSL_free(client->ssl);
     }
     world.client_count = 0;

@@ -4,7 +4,7 @@
 enum { OUTAGE_MAX_MS = 3500, RECOVERY_MS = 2500, FORGED_STREAM = 7 };
 
 static struct node *random_node(size_t first, size_t end) {
-    return &world.nodes[first + random_below(end - first)];
+    return world.members[first + random_below(end - first)];
 }
 
 static struct client *random_client(void) { /* one that has a session, or NULL */
@@ -27,12 +27,12 @@ static struct node *random_target(void) {
     struct end *end = gagent_end_of(random_client());
     if (one_in(6))
         return one_in(5) ? random_node(FIRST_GAGENT, FIRST_HAGENT) : random_node(FIRST_HAGENT, FIRST_DAGENT);
-    return end && !one_in(4) ? end->other->node : random_node(FIRST_DAGENT, NODES);
+    return end && !one_in(4) ? end->other->node : random_node(FIRST_DAGENT, MEMBERS);
 }
 
 static uint64_t begin_outage(const struct node *node, const char *what) {
     uint64_t duration_ms = one_in(3) ? random_below(200) : random_below(OUTAGE_MAX_MS);
-    uint64_t over_ms = world.now_ms + duration_ms + RECOVERY_MS;
+    uint64_t over_ms = world_noticed_ms() + duration_ms + RECOVERY_MS;
     trace("FAULT: %s %s for %" PRIu64 " ms", node->self.name, what, duration_ms);
     world.recovered_ms = MAX(world.recovered_ms, over_ms);
     if (node->self.role == ROLE_HAGENT)
@@ -57,20 +57,55 @@ static void crash(struct node *node) {
     node_stop(node);
 }
 
+static struct node *random_gagent(void) {
+    struct client *client = random_client();
+    return client ? client->gagent : random_node(FIRST_GAGENT, FIRST_HAGENT);
+}
+
+/* It fails no client by itself, but the GAgent takes that much longer to get over any other outage. */
+static void freeze_gagent(struct node *node) {
+    node = node->self.role == ROLE_GAGENT ? node : random_gagent();
+    if (!node_runs(node))
+        return;
+    uint64_t duration_ms = random_below(OUTAGE_MAX_MS);
+    trace("FAULT: %s is frozen for %" PRIu64 " ms", node->self.name, duration_ms);
+    node->thaw_ms = world.now_ms + duration_ms;
+    uint64_t *const deadlines[] = { &world.recovered_ms, &world.handshakes_safe_ms, &world.all_safe_ms,
+                                    &world.upgraded_ms, &world.survivor_upgraded_ms };
+    for (size_t i = 0; i < ARRAY_LEN(deadlines); i++)
+        if (*deadlines[i] > world.now_ms && *deadlines[i] != UINT64_MAX)
+            *deadlines[i] += duration_ms;
+    coverage[SAW_GAGENT_FROZEN]++;
+}
+
 static void freeze(struct node *node) {
-    if (node->self.role != ROLE_GAGENT)
+    if (node->self.role == ROLE_GAGENT)
+        freeze_gagent(node);
+    else
         node->thaw_ms = world.now_ms + begin_outage(node, "is frozen");
+}
+
+/* A real successor that is short of memory gives up, and the old process goes on as before. */
+static void upgrade_gagent(struct node *node UNUSED) {
+    random_gagent()->upgrade_due = !world.short_of_memory;
+}
+
+static void upgrade_dagent(struct node *node) {
+    if (node->self.role == ROLE_DAGENT)
+        dagent_upgrade_begin(node);
 }
 
 static void drain(struct node *node) {
     node->duty_ends_ms = world.now_ms + begin_outage(node, "wants no work");
-    node->self.duty = node->self.role == ROLE_GAGENT || !one_in(4) ? DUTY_DRAINING : DUTY_STANDBY;
+    world.has_asked_to_move = true;
+    node->self.duty &= DUTY_REPLACED;
+    node->self.duty |= node->self.role == ROLE_GAGENT || !one_in(4) ? DUTY_DRAINING : DUTY_STANDBY;
     let_clients_fail(node);
 }
 
 static struct end *random_link(struct node *node) {
-    struct node *peer = one_in(4) ? random_node(FIRST_HAGENT, NODES) : &world.nodes[FIRST_GAGENT];
-    if (node->self.role == ROLE_GAGENT || (peer == world.survivor && node->self.role != ROLE_DAGENT))
+    struct node *peer = one_in(4) ? random_node(FIRST_HAGENT, MEMBERS) : &world.nodes[FIRST_GAGENT];
+    if (node->self.role == ROLE_GAGENT || (is_survivor(peer) && node->self.role != ROLE_DAGENT))
         return NULL;
     struct end *end = gagent_end_of(random_client());
     if (!end || end->node != peer || end->other->node != node)
@@ -95,7 +130,7 @@ static void give_up_link(struct node *node) {
     struct end *end = random_link(node);
     if (!end)
         return;
-    uint64_t unnoticed_ms = begin_link_outage(end, "does not on_sign_of_life of its end");
+    uint64_t unnoticed_ms = begin_link_outage(end, "does not hear of its end");
     end = one_in(5) ? end->other : end;
     end_give_up(end, unnoticed_ms);
     if (one_in(2)) /* what is on its way comes late */
@@ -105,11 +140,18 @@ static void give_up_link(struct node *node) {
 /* If the DAgent accepted this, it would seal close_notify at the sequence number that the true writer uses
  * next. */
 static void forge_attach(struct end *end, const struct flow *flow, uint32_t epoch) {
+    if (flow->protocol == PROTOCOL_OPAQUE)
+        return;
     uint64_t stream = FORGED_STREAM + world.serial++;
-    struct msg_attach attach = {
-        .stream = stream, .id = flow->id, .epoch = epoch, .cursor = flow->cursor, .movable = true
-    };
-    msg_attach_send(&end->channel, &attach, NO_PAYLOAD);
+    struct msg_attach attach = { .stream = stream,
+                                 .id = flow->id,
+                                 .epoch = epoch,
+                                 .cursor = flow->cursor,
+                                 .movable = flow->protocol == PROTOCOL_HTTP1,
+                                 .client = flow->client,
+                                 .checkpoints = true,
+                                 .state = bytes_of(flow->checkpoint.at, flow->checkpoint.len) };
+    msg_attach_send(&end->channel, &attach, bytes_of(flow->base.at, flow->base.len));
     msg_request_send(&end->channel, &(struct msg_request){ .stream = stream, .kind = REQUEST_CLOSE },
                      NO_PAYLOAD);
     coverage[SAW_FORGED_FRAME]++;
@@ -128,7 +170,8 @@ static void forge_claim(struct node *node UNUSED) {
         if (end && attaches)
             forge_attach(end, client->flow, client->flow->epoch + 1);
         /* A DAgent that lacks the session cannot know its owner, and would keep the tombstone. */
-        else if (end && (dagent == world.survivor || world.now_ms >= world.recovered_ms))
+        else if (end && world.now_ms >= world.upgraded_ms &&
+                 (is_survivor(dagent) || world.now_ms >= world.recovered_ms))
             msg_release_send(&end->channel, &release, NO_PAYLOAD);
     }
 }
@@ -169,39 +212,44 @@ static void abort_client(struct node *node UNUSED) {
 }
 
 void fault_inject(void) {
-    static void (*const faults[])(struct node *) = {
-        crash,
-        crash,
-        crash,
-        freeze,
-        freeze,
-        drain,
-        drain,
-        partition,
-        forge_claim,
-        forge_claim,
-        abort_client,
-        give_up_link,
-        give_up_link,
-        give_up_link,
-        repeat_old_attach,
-        repeat_old_attach,
-        write_unattached,
+    static const struct {
+        void (*inject)(struct node *);
+        unsigned weight;
+        bool harmless; /* so it may meet the survivor too */
+    } faults[] = {
+        { crash, 3, false },
+        { freeze, 2, false },
+        { drain, 2, false },
+        { partition, 1, false },
+        { give_up_link, 3, false },
+        { forge_claim, 2, false },
+        { repeat_old_attach, 2, false },
+        { write_unattached, 1, false },
+        { abort_client, 1, false },
+        { freeze_gagent, 1, true },
+        { upgrade_gagent, 2, true },
+        { upgrade_dagent, 2, true },
     };
     if (world.faults_left == 0)
         return;
+    unsigned total = 0;
+    size_t chosen = 0;
+    for (size_t i = 0; i < ARRAY_LEN(faults); i++) {
+        total += faults[i].weight;
+        chosen = random_below(total) < faults[i].weight ? i : chosen;
+    }
     struct node *node = random_target();
-    if (node == world.survivor || !node_runs(node))
+    if ((is_survivor(node) && !faults[chosen].harmless) || !node_runs(node))
         return;
     world.faults_left--;
-    faults[random_below(ARRAY_LEN(faults))](node);
+    faults[chosen].inject(node);
 }
 
 /* Once the cluster has recovered, every DAgent must hold every session, if need be from a copy, so any can be
  * the survivor. One that has lost a client in mid-request may rightly refuse it, though, and so may its
  * copies. */
 static void change_survivor(void) {
-    world.survivor = random_node(FIRST_DAGENT, NODES);
+    world.survivor = random_node(FIRST_DAGENT, MEMBERS);
     trace("the survivor is %s", world.survivor->self.name);
     for (size_t i = 0; i < world.client_count; i++)
         world.clients[i].may_fail |= world.clients[i].interrupted || world.clients[i].push_in_doubt;
@@ -217,9 +265,10 @@ static void check_standby_copies(void) {
 }
 
 void faults_tick(void) {
-    if (world.survivor && world.now_ms >= world.recovered_ms)
+    bool recovered = world.survivor && world.now_ms >= MAX(world.recovered_ms, world.upgraded_ms);
+    if (recovered)
         check_standby_copies();
-    if (world.survivor && world.faults_left > 0 && world.now_ms >= world.recovered_ms && one_in(10))
+    if (recovered && world.faults_left > 0 && one_in(10))
         change_survivor();
     if (one_in(16))
         fault_inject();

@@ -4,7 +4,14 @@
 
 #include <openssl/buffer.h>
 
-enum { DELAY_MAX_MS = 400, SUSPECT_MS = 1000, DEAD_MS = 2000, ABANDONED_MS = 15000, REDIAL_MAX_MS = 400 };
+enum {
+    DELAY_MAX_MS = 400,
+    SUSPECT_MS = 1000,
+    DEAD_MS = 2000,
+    ABANDONED_MS = 15000,
+    REDIAL_MAX_MS = 400,
+    RETIRED_UNUSED_MS = 1000
+};
 
 static struct link *link_at(struct list *node) {
     return CONTAINER_OF(node, struct link, node);
@@ -21,7 +28,7 @@ static void close_end(void *argument) {
     end->open = false;
     end->handler->on_close(end->context, &end->channel);
     buffer_free(&end->channel.out);
-    if (end->channel.dialled)
+    if (end->redial_ms)
         *end->redial_ms = world.now_ms + (one_in(2) ? 0 : random_below(REDIAL_MAX_MS));
 }
 
@@ -131,11 +138,11 @@ void links_offer(void) {
                 offer_end(&link_at(node)->ends[i]);
 }
 
-static void dial(struct node *from, struct node *to, uint64_t *redial_ms) {
+void link_dial(struct node *from, struct node *to, uint64_t *redial_ms) {
     struct link *link = OPENSSL_zalloc(sizeof *link);
     struct node *nodes[] = { from, to };
-    bool exposed = from->self.role == ROLE_GAGENT && to->self.role == ROLE_DAGENT &&
-                   world.exposed >> (to - world.nodes) & 1;
+    bool exposed =
+        from->self.role == ROLE_GAGENT && to->self.role == ROLE_DAGENT && world.exposed >> to->member & 1;
     list_append(&world.links, &link->node);
     for (size_t i = 0; i < 2; i++) {
         struct end *end = &link->ends[i];
@@ -143,26 +150,43 @@ static void dial(struct node *from, struct node *to, uint64_t *redial_ms) {
         end->channel = (struct channel){
             .peer = nodes[!i]->self, .dialled = i == 0, .records_exposed = exposed, .wake = ignore_wake
         };
+        end->channel.peer.upgrade_peer = !redial_ms;
         node_serve(end->node, end);
         end->open = end->handler->on_open(end->context, &end->channel);
     }
     link->ends[0].redial_ms = redial_ms;
-    *redial_ms = link->ends[0].open ? UINT64_MAX : 0;
+    if (redial_ms)
+        *redial_ms = link->ends[0].open ? UINT64_MAX : 0;
+}
+
+/* A link to a replaced process makes room for one to its successor, and closes once nothing uses it. */
+static void retire_if_replaced(struct end *end) {
+    if (end->redial_ms && end->channel.peer.duty & DUTY_REPLACED) {
+        *end->redial_ms = world.now_ms + (one_in(2) ? 0 : random_below(REDIAL_MAX_MS));
+        end->redial_ms = NULL;
+        end->channel.retired = true;
+    }
 }
 
 static void check_heartbeat(struct end *end) {
     const struct node *peer = end->other->node;
     struct channel *channel = &end->channel;
+    end->unused_ms = channel->retired && channel->streams == 0 ? end->unused_ms + SCHEDULER_TICK_MS : 0;
+    if (end->unused_ms > RETIRED_UNUSED_MS)
+        inject_failure(end, "it is retired");
     if (end->other->open && node_runs(peer) && end->held_until_ms <= world.now_ms) {
         on_sign_of_life(end);
         if (channel->peer.duty != peer->self.duty) {
             channel->peer.duty = peer->self.duty;
+            retire_if_replaced(end);
             report_peer_change(end);
         }
         return;
     }
     end->silent_ms += SCHEDULER_TICK_MS;
-    if (end->silent_ms > (channel->dialled && !channel->indispensable ? DEAD_MS : ABANDONED_MS)) {
+    if (end->silent_ms > (channel->dialled && !channel->indispensable && !channel->peer.upgrade_peer
+                              ? DEAD_MS
+                              : ABANDONED_MS)) {
         inject_failure(end, "it is silent");
     } else if (end->silent_ms > SUSPECT_MS && !channel->peer.suspect) {
         channel->peer.suspect = true;
@@ -194,12 +218,11 @@ void links_tick(void) {
         if (!ends[0].open && !ends[1].open)
             link_free(link_at(node));
     }
-    for (size_t from = 0; from < NODES; from++)
-        for (size_t to = FIRST_HAGENT; to < NODES; to++)
-            for (unsigned link_index = 0; link_index < links_between(from, to); link_index++)
-                if (world.redial_ms[from][to][link_index] <= world.now_ms && node_runs(&world.nodes[from]) &&
-                    node_runs(&world.nodes[to]))
-                    dial(&world.nodes[from], &world.nodes[to], &world.redial_ms[from][to][link_index]);
+    for (struct node *from = world.nodes; from < world.nodes + NODES; from++)
+        for (size_t to = FIRST_HAGENT; to < MEMBERS && node_runs(from); to++)
+            for (unsigned i = 0; i < links_between(from->member, to) && node_runs(world.members[to]); i++)
+                if (from->redial_ms[to][i] <= world.now_ms)
+                    link_dial(from, world.members[to], &from->redial_ms[to][i]);
 }
 
 struct end *end_between(const struct node *node, const struct node *peer) {

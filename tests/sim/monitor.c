@@ -4,7 +4,7 @@
 #include "common/tls/aead.h"
 #include "tests/sim/sim.h"
 
-enum { ENTRIES = 1 << 17, NEW_SESSION_MS = 1000 };
+enum { ENTRIES = 1 << 17, NEW_SESSION_MS = 1000, FAILOVERS_WITHOUT_PROGRESS_MAX = 2 };
 
 static struct entry { uint64_t key, value, schedule; } entries[ENTRIES];
 static uint64_t schedule, entry_count, sealing;
@@ -75,8 +75,10 @@ static void track_frame(struct client *client, const struct end *to, const struc
         client->handed_over = true;
         client->handed_over_ms = world.now_ms;
     } else if (frame->type == MSG_RECORDS_DOWN && msg_records_down_decode(frame->fields, &down)) {
-        client->output_since_cursor =
-            down.then != THEN_REST && (client->output_since_cursor || frame->payload.len > 0);
+        client->output_since_rest =
+            down.then != THEN_REST && (client->output_since_rest || frame->payload.len > 0);
+        if (frame->payload.len > 0)
+            client->losses = 0;
         if (client->served_by == 0 || one_in(4)) {
             client->served_by = to->channel.peer.instance;
             client->served_epoch = client->flow->epoch;
@@ -100,18 +102,10 @@ bool monitor_session_is_new(const struct client *client) { /* its pushes may sti
     return !client->handed_over || world.now_ms < client->handed_over_ms + NEW_SESSION_MS;
 }
 
-/* The table of what outlives a DAgent. Rest is judged from the client's side, so that no core is believed. */
 static void on_dagent_lost(struct client *client, bool exposed) {
-    bool resting = !client->tcp && client->answered == client->written && client->sent == 0 &&
-                   client->written < client->request_count &&
-                   (!exposed || client->answered >= client->settled_after);
-    trace("client %u loses its DAgent %s", client->index, resting ? "at rest" : "at work");
-    coverage[SAW_SURVIVED_AT_REST] += resting && !client->may_fail;
-    if (resting)
-        return;
-    client->interrupted = true;
-    client->may_fail |=
-        client->tcp || client->output_since_cursor || exposed || client->ending == ENDS_BY_LEAVING;
+    trace("client %u loses its DAgent", client->index);
+    client->protocol->on_dagent_lost(client, exposed);
+    client->may_fail |= ++client->losses > FAILOVERS_WITHOUT_PROGRESS_MAX;
 }
 
 void monitor_on_close(const struct end *end) {
@@ -126,8 +120,14 @@ void monitor_on_close(const struct end *end) {
 }
 
 void monitor_mark_may_fail(void) {
+    bool outage = world.now_ms < world.recovered_ms;
+    /* For a moment in the survivor's upgrade, a GAgent may have no DAgent at all. */
+    bool all_at_risk =
+        world.now_ms < world.all_safe_ms || (outage && world.now_ms < world.survivor_upgraded_ms);
+    /* A relay that is between two processes can be lost with either of them. */
+    bool relays_at_risk = outage && world.now_ms < world.upgraded_ms;
     for (struct client *client = world.clients; client < world.clients + world.client_count; client++)
         if (client->connected && (!client->closed || client->flow))
-            client->may_fail |= world.now_ms < world.all_safe_ms ||
+            client->may_fail |= all_at_risk || (relays_at_risk && client_ends_in_relay(client)) ||
                                 (world.now_ms < world.handshakes_safe_ms && monitor_session_is_new(client));
 }

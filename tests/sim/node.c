@@ -16,28 +16,31 @@ void nodes_release(void) {
     site_free(&site);
 }
 
-void nodes_plan(bool all_replicas) {
-    world.config = all_replicas ? site.config : site.two_replicas;
-    for (size_t i = 0; i < NODES; i++) {
+void nodes_plan(unsigned replicas) {
+    world.config = replicas == 0 ? site.config : replicas == 1 ? site.one_replica : site.two_replicas;
+    for (unsigned i = 0; i < NODES; i++) {
         struct node *node = &world.nodes[i];
         struct peer *self = &node->self;
+        node->member = i < MEMBERS ? i : i - MEMBERS + FIRST_DAGENT;
+        world.members[node->member] = &world.nodes[node->member];
         *self = (struct peer){ .role = i >= FIRST_DAGENT   ? ROLE_DAGENT
                                        : i >= FIRST_HAGENT ? ROLE_HAGENT
-                                                           : ROLE_GAGENT };
-        snprintf(self->name, sizeof self->name, "%c%zu", role_name(self->role)[0], i);
+                                                           : ROLE_GAGENT,
+                               .features = FEATURES_OWN };
+        snprintf(self->name, sizeof self->name, "%c%u", role_name(self->role)[0], node->member);
         self->name_hash = node_name_hash(self->name);
         node->start_ms = node->thaw_ms = node->duty_ends_ms = 0;
     }
 }
 
-static void recheck_others(void *context, bool all) {
+void node_recheck_workers(void *context, bool all) {
     struct node *node = context;
     for (size_t i = 0; i < WORKERS; i++)
         node->recheck_due[i] |= all || (node->workers[i] && node->workers[i]->parked_count > 0);
 }
 
 static void on_sessions_copied(void *node) {
-    recheck_others(node, false);
+    node_recheck_workers(node, false);
 }
 
 static void copy_again(void *node) {
@@ -56,16 +59,19 @@ static bool start_dagent(struct node *node) {
     table_configure(node->table, world.config->cluster.session_lease, world.config->cluster.max_sessions);
     struct worker_context worker_context = { &node->scheduler, world.config, (struct backend_worker *)node,
                                              NULL };
-    struct dagent_worker_hooks hooks = {
-        .recheck_others = recheck_others, .copy_again = copy_again, .copying = copying, .context = node
-    };
+    struct dagent_worker_hooks hooks = { .recheck_others = node_recheck_workers,
+                                         .copy_again = copy_again,
+                                         .copying = copying,
+                                         .pass_relay = dagent_upgrade_pass_relay,
+                                         .take_relay = dagent_upgrade_take_relay,
+                                         .context = node };
     for (size_t i = 0; i < WORKERS; i++)
         if (!(node->workers[i] = dagent_worker_new(&worker_context, node->table, &hooks)))
             return false;
     return true;
 }
 
-static bool start_gagent(struct node *node) {
+bool node_start_dispatcher(struct node *node) {
     node->dispatcher = dispatcher_new(&node->scheduler, &world.settings, random_below(UINT64_MAX));
     for (size_t i = 0; node->dispatcher && i < ARRAY_LEN(node->listeners); i++) {
         const struct config_listener *listener = &world.config->listeners[i];
@@ -89,26 +95,22 @@ static bool start_hagent(struct node *node) {
     return true;
 }
 
-static void start(struct node *node) {
-    static bool (*const starters[])(struct node *) = { start_gagent, start_hagent, start_dagent };
+void node_start(struct node *node) {
+    static bool (*const starters[])(struct node *) = { node_start_dispatcher, start_hagent, start_dagent };
     trace("%s starts", node->self.name);
     scheduler_init(&node->scheduler);
     node->self.instance = random_below(UINT64_MAX);
     node->self.owner_id = random_below(UINT64_MAX);
     node->self.duty = 0;
+    node->thaw_ms = 0;
+    node->upgrade_due = false;
+    memset(node->redial_ms, 0, sizeof node->redial_ms);
     node->up = true;
     if (!starters[node->self.role](node))
         node_stop(node);
 }
 
-void node_stop(struct node *node) {
-    if (!node->up)
-        return;
-    node->up = false;
-    world.acting = node;
-    links_crash(node);
-    if (node->self.role == ROLE_HAGENT)
-        hagent_worker_free(&node->core);
+void node_stop_dispatcher(struct node *node) {
     for (size_t i = 0; i < ARRAY_LEN(node->listeners); i++) {
         if (node->listeners[i])
             listener_settings_unref(node->listeners[i]);
@@ -116,6 +118,20 @@ void node_stop(struct node *node) {
     }
     if (node->dispatcher)
         dispatcher_free(node->dispatcher);
+    node->dispatcher = NULL;
+}
+
+void node_stop(struct node *node) {
+    if (!node->up)
+        return;
+    trace("%s stops", node->self.name);
+    node->up = false;
+    world.acting = node;
+    links_crash(node);
+    if (node->self.role == ROLE_HAGENT)
+        hagent_worker_free(&node->core);
+    node_stop_dispatcher(node);
+    dagent_upgrade_on_stop(node);
     for (size_t i = 0; i < WORKERS; i++) {
         dagent_worker_free(node->workers[i]);
         node->workers[i] = NULL;
@@ -123,7 +139,6 @@ void node_stop(struct node *node) {
     }
     replication_stop(&node->replication);
     table_free(node->table);
-    node->dispatcher = NULL;
     node->table = NULL;
     bool pending = !list_empty(&node->scheduler.deferred);
     for (size_t i = 0; i < SCHEDULER_SLOTS; i++)
@@ -191,22 +206,26 @@ void nodes_offer(void) {
             offer(node, run_handshake_step, node);
         if (node->recheck_due[0] || node->recheck_due[1])
             offer(node, recheck, node);
+        gagent_upgrade_offer(node);
     }
+    dagent_upgrade_offer();
 }
 
 void nodes_tick(void) {
     for (struct node *node = world.nodes; node < world.nodes + NODES; node++) {
-        if (!node->up && world.now_ms >= node->start_ms)
-            start(node);
+        if (!node->up && world.now_ms >= node->start_ms && node == world.members[node->member])
+            node_start(node);
         if (!node_runs(node))
             continue;
         if (world.now_ms >= node->duty_ends_ms)
-            node->self.duty = 0;
+            node->self.duty &= DUTY_REPLACED;
         if (node->dispatcher)
             node->dispatcher->settings.draining = node->self.duty != 0;
         world.acting = node;
         scheduler_tick(&node->scheduler);
         if (node->table && node->scheduler.now_ms % SWEEP_MS == 0)
             table_sweep(node->table, node->scheduler.now_ms);
+        if (node->table)
+            dagent_upgrade_tick(node);
     }
 }

@@ -9,21 +9,38 @@
 #include "gagent/core/dispatcher.h"
 #include "hagent/worker.h"
 
-enum { FIRST_GAGENT = 0, FIRST_HAGENT = 2, FIRST_DAGENT = 4, NODES = 7, WORKERS = 2, LINKS_PER_PEER_MAX = 2 };
-enum { CLIENTS_MAX = 16, REQUESTS_MAX = 6, BODY_MAX = 1200 * 1024, HEAD_MAX = 512 };
+/* A member is an address of the cluster. Each DAgent member has a second node, for its upgrade in place. */
+enum {
+    FIRST_GAGENT = 0,
+    FIRST_HAGENT = 2,
+    FIRST_DAGENT = 4,
+    MEMBERS = 7,
+    NODES = 2 * MEMBERS - FIRST_DAGENT
+};
+enum { WORKERS = 2, LINKS_PER_PEER_MAX = 2 };
+enum { CLIENTS_MAX = 16, REQUESTS_MAX = 6, BODY_MAX = 1200 * 1024, HEAD_MAX = 1024, VERSIONS_MAX = 4 };
 
-struct node { /* an agent, through all its restarts */
+struct node { /* an agent's process, through all its restarts */
     struct peer self;
+    unsigned member;
     bool up;
     uint64_t start_ms, thaw_ms, duty_ends_ms;
+    uint64_t redial_ms[MEMBERS][LINKS_PER_PEER_MAX]; /* UINT64_MAX while it has that link */
     struct scheduler scheduler;
+
     struct dispatcher *dispatcher; /* of a GAgent */
     struct listener_settings *listeners[2];
+    bool upgrade_due;
+
     struct hagent_worker core; /* of an HAgent */
-    struct table *table;       /* of a DAgent */
+
+    struct table *table; /* of a DAgent */
     struct dagent_worker *workers[WORKERS];
     struct replication replication;
     bool recheck_due[WORKERS];
+    struct node *twin;           /* its predecessor or successor, while both are up */
+    uint64_t successor_instance; /* once it is being replaced */
+    uint64_t busy_ms;            /* when it last carried something */
 };
 
 struct end { /* of a link */
@@ -35,8 +52,8 @@ struct end { /* of a link */
     bool open, failure_injected; /* by the schedule, not by a core */
     BUF_MEM *wire;               /* towards this end */
     size_t taken, arrived;
-    uint64_t held_until_ms, eof_ms, silent_ms;
-    uint64_t *redial_ms; /* at the dialler */
+    uint64_t held_until_ms, eof_ms, silent_ms, unused_ms;
+    uint64_t *redial_ms; /* at the dialler, unless the link is retired */
 };
 
 struct link {
@@ -44,20 +61,57 @@ struct link {
     struct end ends[2]; /* the dialler's first */
 };
 
-struct request { /* in tcp mode the only one, and its two bodies are the two streams */
-    bool unsafe, delivered;
-    size_t up, down;
-    unsigned arrivals;
+enum request_type {
+    GET,
+    DOWNLOAD, /* a GET whose response has a strong ETag */
+    POST,
+    /* With these two, the bodies are the two directions of a relay. */
+    TUNNEL, /* a GET with Upgrade, which is its connection's last request */
+    RAW,    /* all of a connection in tcp mode */
 };
+
+struct request {
+    enum request_type type;
+    size_t up, down; /* the lengths of the two bodies */
+
+    /* At the client. */
+    size_t received;
+    unsigned received_version;
+    bool may_fail;    /* in HTTP/2, where a request can fail alone */
+    bool interrupted; /* it was open when its connection lost a DAgent */
+
+    /* At the backend. */
+    unsigned arrivals, version;
+    bool body_begun, delivered;
+};
+
+static inline bool request_is_relayed(const struct request *request) {
+    return request->type == TUNNEL || request->type == RAW;
+}
 
 enum ending {
     ENDS_AFTER_REPLY, /* by close_notify */
     ENDS_BY_HALF_CLOSE,
-    ENDS_BY_LEAVING, /* it closes its socket behind its last byte */
+    ENDS_BY_LEAVING, /* it closes its socket after its last byte */
     ENDS_BY_HEADER,
     ENDS_BY_IDLING,
     ENDINGS,
 };
+
+struct client;
+
+struct client_protocol { /* what a client speaks inside TLS */
+    void (*plan)(struct client *client);
+    bool (*wants_to_write)(const struct client *client);
+    void (*write_some)(struct client *client);
+    void (*on_plaintext)(struct client *client, struct bytes plaintext);
+    void (*on_close_notify)(struct client *client);
+    /* Marks what the design lets fail, judging from the client's side. */
+    void (*on_dagent_lost)(struct client *client, bool exposed);
+    void (*release)(struct client *client);
+};
+
+extern const struct client_protocol http1_client, http2_client;
 
 struct client {
     unsigned index;
@@ -65,7 +119,8 @@ struct client {
     SSL *ssl;
 
     /* Its script. */
-    bool tcp, pipelines;
+    const struct client_protocol *protocol;
+    bool pipelines; /* it does not wait for one response before its next request */
     enum ending ending;
     struct request requests[REQUESTS_MAX];
     unsigned request_count, read_pauses_left, updates_left;
@@ -74,10 +129,15 @@ struct client {
 
     /* Its progress. */
     uint64_t writes_at_ms, reads_at_ms;
-    unsigned written, answered, settled_after; /* a KeyUpdate may be in flight until so many are answered */
-    size_t sent, received, head_len;           /* of the current request and response */
-    char head[HEAD_MAX];
-    bool in_body, refused, sent_close, received_close;
+    unsigned written, answered;
+    unsigned settled_after; /* a KeyUpdate may be in flight until so many requests are answered */
+    bool sent_close, received_close;
+    struct {
+        size_t sent, head_len; /* of the current request and response */
+        char head[HEAD_MAX];
+        bool in_body, refused, waits_for_switch;
+    } http1;
+    struct http2_client *http2;
 
     /* Its TCP connection. */
     struct flow *flow; /* NULL before the accept and after the GAgent's close */
@@ -87,10 +147,15 @@ struct client {
     bool may_fail;      /* something has happened that the design lets fail it */
     bool interrupted;   /* it has lost a DAgent in mid-request */
     bool push_in_doubt; /* a push of its session may have died with an HAgent */
-    bool output_since_cursor, handed_over;
+    bool output_since_rest, handed_over;
+    unsigned losses; /* of DAgents, since one last sent it a record */
     uint64_t handed_over_ms, served_by;
     uint32_t served_epoch;
 };
+
+static inline bool client_ends_in_relay(const struct client *client) {
+    return client->request_count > 0 && request_is_relayed(&client->requests[client->request_count - 1]);
+}
 
 struct world {
     uint64_t seed, random, now_ms;
@@ -99,36 +164,60 @@ struct world {
     struct dispatcher_settings settings;
     size_t link_capacity;
     unsigned links_per_peer; /* from a GAgent to each DAgent */
-    unsigned exposed;        /* a bit for each DAgent whose links carry records bare */
+    unsigned exposed;        /* a bit for each member whose links carry records bare */
     struct node nodes[NODES];
+    struct node *members[MEMBERS]; /* the process that answers at each address */
     struct node *acting;
-    /* NULL, or a DAgent that the schedule spares, so that every session has somewhere to go. */
+    /* NULL, or a node of the DAgent that faults spare, so that every session has somewhere to go. */
     struct node *survivor;
     unsigned faults_left, steps_per_fault;
+    /* Until these times the cluster may lack a link, a new client may fail, and any client may fail. */
     uint64_t recovered_ms, handshakes_safe_ms, all_safe_ms;
-    uint64_t redial_ms[NODES][NODES][LINKS_PER_PEER_MAX]; /* UINT64_MAX while the dialler has its link */
-    struct list links, upstreams;
+    /* Until these times an upgrade of any DAgent, and one of the survivor, may be under way. */
+    uint64_t upgraded_ms, survivor_upgraded_ms;
+    bool has_asked_to_move;
+    struct list links, upstreams, passed_relays;
     struct client clients[CLIENTS_MAX];
     unsigned client_count, serial;
 };
 
 extern struct world world;
 
-/* clang-format off */
-#define COVERAGE_POINTS(X) \
-    X(CLIENT_SERVED, "clients served in full") X(CLIENT_CUT, "clients visibly cut") \
-    X(SURVIVED_AT_REST, "links lost at rest") X(SURVIVED_IN_REQUEST, "clients served after a replay") \
-    X(REFUSED_502, "requests answered 502") X(KEY_UPDATE, "key updates") X(CONGESTION, "congested links") \
-    X(SUPERSEDED, "links superseded") X(LATE_FRAME, "frames delivered late") X(FORGED_FRAME, "forged frames") \
-    X(EXPOSED_RECORD, "exposed records")
-/* clang-format on */
+/* When every GAgent can next notice what happens now. */
+static inline uint64_t world_noticed_ms(void) {
+    return MAX(world.now_ms, MAX(world.nodes[FIRST_GAGENT].thaw_ms, world.nodes[FIRST_GAGENT + 1].thaw_ms));
+}
 
-enum coverage_point { /* what the schedules must bring about, or they prove nothing */
+static inline bool is_survivor(const struct node *node) {
+    return world.survivor && node->member == world.survivor->member;
+}
+
+/* clang-format off */
+/* What the schedules must bring about, or they prove nothing. */
+#define COVERAGE_POINTS(X) \
+    X(CLIENT_SERVED,       "clients served in full") \
+    X(CLIENT_CUT,          "clients visibly cut") \
+    X(SURVIVED_AT_REST,    "links lost at rest") \
+    X(SURVIVED_IN_REQUEST, "clients served after a replay") \
+    X(REFUSED_502,         "requests answered 502") \
+    X(KEY_UPDATE,          "key updates") \
+    X(CONGESTION,          "congested links") \
+    X(SUPERSEDED,          "links superseded") \
+    X(LATE_FRAME,          "frames delivered late") \
+    X(FORGED_FRAME,        "forged frames") \
+    X(EXPOSED_RECORD,      "exposed records") \
+    X(TUNNEL,              "tunnels opened") \
+    X(GAGENT_FROZEN,       "freezes of a GAgent") \
+    X(FLOW_PASSED,         "flows passed to a GAgent's successor") \
+    X(RELAY_PASSED,        "relays resumed by a DAgent's successor")
+
+enum coverage_point {
 #define AS_ENUM(NAME, text) SAW_##NAME,
-                      COVERAGE_POINTS(AS_ENUM)
+    COVERAGE_POINTS(AS_ENUM)
 #undef AS_ENUM
-                          COVERAGE_POINT_COUNT
+    COVERAGE_POINT_COUNT
 };
+/* clang-format on */
 
 extern uint64_t coverage[COVERAGE_POINT_COUNT];
 
@@ -153,10 +242,15 @@ void faults_tick(void);
 /* node.c */
 void nodes_prepare(void);
 void nodes_release(void);
-void nodes_plan(bool all_replicas);
+void nodes_plan(unsigned replicas); /* 1, 2, or 0 for all */
 void nodes_offer(void);
 void nodes_tick(void);
+void node_start(struct node *node);
 void node_stop(struct node *node);
+/* A GAgent's core alone. */
+bool node_start_dispatcher(struct node *node);
+void node_stop_dispatcher(struct node *node);
+void node_recheck_workers(void *node, bool all);
 void node_serve(struct node *node, struct end *end);
 bool node_idle(const struct node *node);
 
@@ -164,11 +258,24 @@ static inline bool node_runs(const struct node *node) {
     return node->up && world.now_ms >= node->thaw_ms;
 }
 
+/* upgrade_gagent.c */
+void gagent_upgrade_offer(struct node *node);
+
+/* upgrade_dagent.c */
+void dagent_upgrade_begin(struct node *node);
+void dagent_upgrade_tick(struct node *node);
+void dagent_upgrade_on_stop(struct node *node);
+void dagent_upgrade_offer(void);
+bool dagent_upgrade_pass_relay(void *node, uint64_t successor, struct client_stream *stream);
+bool dagent_upgrade_take_relay(void *node, struct session_id id, struct relay_state *relay);
+
 /* link.c */
 void links_offer(void);
 void links_tick(void);
 void links_crash(struct node *node);
 void links_free(void);
+/* Without `redial_ms`, it is the link between the two processes of an upgrade. */
+void link_dial(struct node *from, struct node *to, uint64_t *redial_ms);
 /* The other end hears of it only after `unnoticed_ms`. */
 void end_give_up(struct end *end, uint64_t unnoticed_ms);
 /* The open end at `node` of one of its links to `peer`, or NULL. */
@@ -181,14 +288,27 @@ void clients_plan(void);
 void clients_offer(void);
 bool clients_done(void);
 void clients_check_delivery(void);
-/* The bytes of a request's body, or of its response's. */
-const uint8_t *body_of(const struct client *client, const struct request *request, bool down);
+const uint8_t *request_body(const struct client *client, const struct request *request);
+const uint8_t *response_body(const struct client *client, const struct request *request, unsigned version);
+/* For the protocols. */
+void client_send(struct client *client, struct bytes plaintext);
+void client_send_close_notify(struct client *client);
+void client_maybe_update_key(struct client *client, bool in_request);
+void client_think(struct client *client);
+void client_check_body(struct client *client, struct request *request, struct bytes piece);
+void client_on_served(struct client *client);
 
 /* socket.c */
 void socket_offer(struct client *client);
+/* The client's socket leaves its flow, which can then be freed without the client noticing, and joins a new
+ * one. */
+void socket_detach(struct client *client);
+void socket_inherit(struct client *client, struct listener_settings *listener, uint64_t number);
 
 /* backend.c */
 void backend_offer(void);
+/* Resets a connection that upstream_export has given up. */
+void backend_reset(int fd);
 
 /* monitor.c */
 void monitor_reset(void);

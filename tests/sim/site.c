@@ -48,9 +48,10 @@ struct site site_new(void) {
     struct error error = { "" };
     struct site site = {
         .config = config_parse(BYTES_LITERAL(LISTENERS), path, &error),
+        .one_replica = config_parse(BYTES_LITERAL("[cluster]\nreplicas = 1\n" LISTENERS), path, &error),
         .two_replicas = config_parse(BYTES_LITERAL("[cluster]\nreplicas = 2\n" LISTENERS), path, &error),
     };
-    need(site.config && site.two_replicas, error.text);
+    need(site.config && site.one_replica && site.two_replicas, error.text);
     site.sites = sites_load(site.config, handshake_tune, NULL, &error);
     need(unlink(pem) == 0 && rmdir(folder) == 0 && site.sites, error.text);
     struct ticket_ring ring = { 0 };
@@ -64,5 +65,6 @@ void site_free(struct site *site) {
     ticket_keys_unref(site->ticket_keys);
     sites_unref(site->sites);
     config_unref(site->config);
+    config_unref(site->one_replica);
     config_unref(site->two_replicas);
 }

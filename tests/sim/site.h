@@ -4,7 +4,7 @@
 #include "hagent/worker.h"
 
 struct site {
-    const struct config *config, *two_replicas;
+    const struct config *config, *one_replica, *two_replicas;
     struct sites *sites;
     struct ticket_keys *ticket_keys;
 };

@@ -4,7 +4,7 @@
 
 struct socket {
     struct flow flow;
-    struct client *client;
+    struct client *client; /* NULL once the socket has passed to a successor */
 };
 
 static struct client *client_of(struct flow *flow) {
@@ -49,11 +49,27 @@ bool client_admit(struct flow *flow UNUSED) {
 
 void client_close(struct flow *flow, bool reset) {
     struct client *client = client_of(flow);
+    free(CONTAINER_OF(flow, struct socket, flow));
+    if (!client)
+        return;
     client->server_reset = reset || unread(client) > 0; /* as a kernel does, RFC 2525, 2.17 */
     client->server_fin = client->server_fin || !client->server_reset;
     trace("client %u is %s", client->index, client->server_reset ? "reset" : "closed");
     client->flow = NULL;
-    free(CONTAINER_OF(flow, struct socket, flow));
+}
+
+void socket_detach(struct client *client) {
+    CONTAINER_OF(client->flow, struct socket, flow)->client = NULL;
+    client->flow = NULL;
+    client->readable = client->writable = false;
+}
+
+void socket_inherit(struct client *client, struct listener_settings *listener, uint64_t number) {
+    struct socket *socket = calloc(1, sizeof *socket);
+    if (!socket || !flow_init(&socket->flow, client->gagent->dispatcher, listener, number))
+        violation("client %u cannot pass to a successor", client->index);
+    socket->client = client;
+    client->flow = &socket->flow;
 }
 
 static void accept_client(void *argument) {
@@ -69,9 +85,13 @@ static void accept_client(void *argument) {
     client->flow = &socket->flow;
     client->flow->client = (struct ip_port){ 4, { 10, 0, 0, client->host }, (uint16_t)client->index };
     uint64_t number = gagent->dispatcher->next_number++;
-    trace("client %u is %016" PRIx64 ": %s, ending %u%s", client->index, number, client->tcp ? "tcp" : "http",
+    bool raw = client->requests[0].type == RAW;
+    trace("client %u is %016" PRIx64 ": %s, ending %u%s", client->index, number,
+          raw                                 ? "tcp"
+          : client->protocol == &http1_client ? "HTTP/1.1"
+                                              : "HTTP/2",
           client->ending, client->pipelines ? ", pipelines" : "");
-    if (flow_init(client->flow, gagent->dispatcher, gagent->listeners[client->tcp], number))
+    if (flow_init(client->flow, gagent->dispatcher, gagent->listeners[raw], number))
         flow_begin(client->flow, false);
 }
 

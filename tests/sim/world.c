@@ -103,16 +103,18 @@ static void plan(uint64_t seed) {
     world.random = hash_mix(seed);
     world.now_ms = world.recovered_ms = world.handshakes_safe_ms = world.all_safe_ms = 0;
     world.serial = 0;
-    memset(world.redial_ms, 0, sizeof world.redial_ms);
+    world.upgraded_ms = world.survivor_upgraded_ms = 0;
+    world.has_asked_to_move = false;
+    list_init(&world.passed_relays);
     list_init(&world.links);
     list_init(&world.upstreams);
-    world.survivor = one_in(4) ? NULL : &world.nodes[FIRST_DAGENT + random_below(NODES - FIRST_DAGENT)];
-    world.exposed = one_in(3) ? (unsigned)(one_in(2) ? ~0U : random_below(1U << NODES)) : 0;
+    world.survivor = one_in(4) ? NULL : &world.nodes[FIRST_DAGENT + random_below(MEMBERS - FIRST_DAGENT)];
+    world.exposed = one_in(3) ? (unsigned)(one_in(2) ? ~0U : random_below(1U << MEMBERS)) : 0;
     world.link_capacity = (size_t)4096 << random_below(9);
     world.links_per_peer = 1 + (unsigned)random_below(LINKS_PER_PEER_MAX);
     world.faults_left = (unsigned)random_below(13);
     world.steps_per_fault = 20U << random_below(6);
-    nodes_plan(world.survivor || one_in(2));
+    nodes_plan(world.survivor ? 0 : (unsigned)random_below(3));
     world.settings = (struct dispatcher_settings){ .balance = (enum agent_balance)random_below(3),
                                                    .session_lease = world.config->cluster.session_lease,
                                                    .buffered_max = world.config->cluster.max_buffered };
