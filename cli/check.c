@@ -135,6 +135,20 @@ static void print_endpoints(const struct config_endpoints *list) {
     putchar('\n');
 }
 
+static void check_plain_http(struct report *report, const struct config_listener *listener) {
+    if (listener->redirect_from.count == 0)
+        return;
+    printf("  redirects from ");
+    print_endpoints(&listener->redirect_from);
+    struct config_text folder = listener->acme_challenges;
+    struct stat status;
+    if (folder.text && (stat(folder.text, &status) != 0 || !S_ISDIR(status.st_mode)))
+        complain(report, LEVEL_WARNING,
+                 "%s:%u: %s is no folder here; make it on each GAgent's machine, and give it to certbot's "
+                 "--webroot-path",
+                 folder.place.file, folder.place.line, folder.text);
+}
+
 static void check_listeners(struct report *report, const struct config *config) {
     struct error error;
     struct sites *sites = sites_load(config, NULL, NULL, &error);
@@ -144,6 +158,7 @@ static void check_listeners(struct report *report, const struct config *config) 
         const struct config_listener *listener = &config->listeners[i];
         printf("listener %s: %s on ", listener->name, listener->mode == MODE_HTTP ? "http" : "tcp");
         print_endpoints(&listener->addresses);
+        check_plain_http(report, listener);
         for (; sites && sites_certificate(sites, next, &site) && site.listener == listener->name; next++)
             check_certificate(report, &site);
         check_secret(report, listener->key_passphrase_file.text);
@@ -236,6 +251,11 @@ int check_command(const char *config_path) {
     if (!config) {
         complain(&report, LEVEL_ERROR, "%s", error.text);
         return EXIT_FAILURE;
+    }
+    for (size_t i = 0; i < config->warnings.count; i++) {
+        const struct config_text *warning = &config->warnings.items[i];
+        complain(&report, LEVEL_WARNING, "%s:%u: %s", warning->place.file, warning->place.line,
+                 warning->text);
     }
     check_listeners(&report, config);
     for (size_t i = 0; i < config->backend_count; i++)

@@ -7,6 +7,7 @@
 #include <sys/resource.h>
 
 #include "cli/check.h"
+#include "cli/check_url.h"
 #include "cli/commands.h"
 #include "cli/run/metrics_server.h"
 #include "common/agent/metrics_process.h"
@@ -15,7 +16,11 @@
 #define EVERYWHERE (FLAG(HELP) | FLAG(VERSION))
 #define RUN_FLAGS (FLAG(RENEW) - 1) /* all that come before it */
 
-static bool check(const struct arguments *arguments, struct error *error UNUSED) {
+static bool check(const struct arguments *arguments, struct error *error) {
+    if (arguments->text[FLAG_URL])
+        return check_url_command(arguments, error);
+    if (arguments->text[FLAG_HEADER] || arguments->text[FLAG_FROM])
+        return error_set(error, "--header and --from describe a request; add --url");
     return check_command(arguments->text[FLAG_CONFIG]) == EXIT_SUCCESS;
 }
 
@@ -34,7 +39,8 @@ static const struct command {
     { "issue", "DIR NAME gagent|hagent|dagent",
       "Make a credential for one node, which can be revoked alone", issue_command, 3, FLAG(DAYS) },
     { "check", "-c FILE",
-      "Test a config file and the certificates that it names", check, 0, FLAG(CONFIG) },
+      "Test a config file and the certificates that it names", check, 0,
+      FLAG(CONFIG) | FLAG(URL) | FLAG(HEADER) | FLAG(FROM) },
     { "status", "-c FILE",
       "Show every agent's health, duty and load", status_command, 0,
       FLAG(CONFIG) | FLAG(JSON) | FLAG(WATCH) },

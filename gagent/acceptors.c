@@ -4,6 +4,7 @@
 #include "common/base/metrics.h"
 #include "common/net/socket.h"
 #include "gagent/gagent.h"
+#include "gagent/plain_client.h"
 
 enum { ACCEPTS_PER_TURN = 16, ACCEPT_PAUSE_MS = 100 };
 
@@ -14,6 +15,7 @@ struct acceptor {
     const struct config_listener *listener;
     struct listener_settings *settings;
     struct ip_port local; /* version 0 if each connection has to be asked */
+    bool plain;
     struct event event;
     struct timer pause;
 };
@@ -26,6 +28,7 @@ static void begin_flow(struct acceptor *acceptor, int fd, const struct address *
     struct flow *flow = client_accept(acceptor->owner, acceptor->settings, fd);
     if (!flow)
         return;
+    socket_keepalive(fd, acceptor->listener->tcp_keepalive);
     flow->client = ip_port_of(from);
     flow->local = acceptor->local;
     struct address local;
@@ -34,13 +37,18 @@ static void begin_flow(struct acceptor *acceptor, int fd, const struct address *
     flow_begin(flow, config_networks_contain(&acceptor->listener->accept_proxy, &flow->client));
 }
 
+static void begin_plain(struct acceptor *acceptor, int fd, const struct address *from) {
+    struct ip_port peer = ip_port_of(from);
+    plain_client_accept(acceptor->owner, acceptor->config, acceptor->listener, fd, &peer);
+}
+
 static void on_connection(evutil_socket_t listener, short what UNUSED, void *argument) {
     struct acceptor *acceptor = argument;
     for (unsigned i = 0; i < ACCEPTS_PER_TURN; i++) {
         struct address from;
         int fd = socket_accept(listener, &from);
         if (fd >= 0) {
-            begin_flow(acceptor, fd, &from);
+            (acceptor->plain ? begin_plain : begin_flow)(acceptor, fd, &from);
             continue;
         }
         if (socket_should_retry(errno) || errno == ECONNABORTED)
@@ -75,6 +83,7 @@ static bool acceptor_new(struct gagent_worker *self, const struct listeners *lis
     acceptor->owner = self;
     acceptor->config = config_ref(listeners->config);
     acceptor->listener = listener;
+    acceptor->plain = bound->plain;
     if (!address_is_wildcard(&bound->address))
         acceptor->local = ip_port_of(&bound->address);
     list_append(&self->acceptors, &acceptor->node);

@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "common/base/metrics.h"
+#include "common/config/routing.h"
 #include "common/net/socket.h"
 #include "gagent/admission.h"
 #include "gagent/gagent.h"
@@ -18,6 +20,9 @@ struct client {
     bool reading;
     bool inherited; /* from a predecessor, which has admitted it */
 };
+
+DEFINE_COUNTER(denied, "cssl_connections_denied_total", "",
+               "Connections closed by a listener's allow or deny.")
 
 static struct client *client_of(const struct flow *flow) {
     return CONTAINER_OF(flow, struct client, flow);
@@ -82,8 +87,22 @@ size_t client_unacknowledged(struct flow *flow) {
     return socket_unsent(client_socket(flow));
 }
 
+/* A connection that is open already is left to the DAgent, which judges each request. */
+static bool is_denied(const struct client *client) {
+    const struct flow *flow = &client->flow;
+    const struct config_listener *listener =
+        routing_listener(client->owner->worker->config, bytes_of_text(flow->listener->name));
+    if (client->inherited || !listener || listener_admits_peer(listener, &flow->client))
+        return false;
+    metric_add(&denied, 1);
+    log_debug("listener %s does not admit %s", listener->name, ip_format(&flow->client).text);
+    return true;
+}
+
 bool client_admit(struct flow *flow) {
     struct client *client = client_of(flow);
+    if (is_denied(client))
+        return false;
     client->address = admission_enter_address(client->owner->admission, &flow->client, client->inherited);
     return client->address != NULL;
 }

@@ -21,7 +21,7 @@ struct gagent_worker {
     struct worker *worker;
     struct dispatcher *dispatcher;
     struct admission *admission;
-    struct list acceptors;
+    struct list acceptors, plain_clients;
 };
 
 /* client.c: a flow for a new socket, or for a predecessor's. Both take the socket, even if they return NULL.

@@ -14,8 +14,8 @@ static const struct listener_address *find(const struct listeners *listeners, co
 }
 
 static bool plan_address(struct listeners *listeners, const struct config_listener *listener,
-                         const struct config_endpoint *written, struct error *error) {
-    struct listener_address planned = { .listener = listener, .place = written->place };
+                         const struct config_endpoint *written, bool plain, struct error *error) {
+    struct listener_address planned = { .listener = listener, .place = written->place, .plain = plain };
     if (!socket_resolve_now(&written->endpoint, &planned.address, error))
         return false;
     if (find(listeners, &planned.address))
@@ -29,10 +29,19 @@ static bool plan_address(struct listeners *listeners, const struct config_listen
     return true;
 }
 
+static bool plan_addresses(struct listeners *listeners, const struct config_listener *listener, bool plain,
+                           struct error *error) {
+    const struct config_endpoints *addresses = plain ? &listener->redirect_from : &listener->addresses;
+    for (size_t i = 0; i < addresses->count; i++)
+        if (!plan_address(listeners, listener, &addresses->items[i], plain, error))
+            return config_error_at(addresses->items[i].place, error);
+    return true;
+}
+
 struct listeners *listeners_plan(const struct config *config, unsigned workers, struct error *error) {
     size_t count = 0;
     for (size_t i = 0; i < config->listener_count; i++)
-        count += config->listeners[i].addresses.count;
+        count += config->listeners[i].addresses.count + config->listeners[i].redirect_from.count;
     struct listeners *listeners = calloc(1, sizeof *listeners + count * sizeof(struct listener_address));
     if (!listeners) {
         error_set(error, "out of memory");
@@ -42,12 +51,10 @@ struct listeners *listeners_plan(const struct config *config, unsigned workers, 
     listeners->workers = workers;
     for (const struct config_listener *listener = config->listeners;
          listener < config->listeners + config->listener_count; listener++) {
-        for (size_t i = 0; i < listener->addresses.count; i++) {
-            if (!plan_address(listeners, listener, &listener->addresses.items[i], error)) {
-                config_error_at(listener->addresses.items[i].place, error);
-                listeners_free(listeners);
-                return NULL;
-            }
+        if (!plan_addresses(listeners, listener, false, error) ||
+            !plan_addresses(listeners, listener, true, error)) {
+            listeners_free(listeners);
+            return NULL;
         }
     }
     return listeners;

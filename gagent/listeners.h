@@ -7,6 +7,7 @@
 struct listener_address {
     const struct config_listener *listener;
     struct config_place place;
+    bool plain; /* of `redirect_from` */
     struct address address;
     int *fds; /* one per worker */
 };

@@ -5,6 +5,7 @@
 #include "common/base/metrics.h"
 #include "gagent/admission.h"
 #include "gagent/gagent.h"
+#include "gagent/plain_client.h"
 #include "gagent/status_page.h"
 
 static struct dispatcher *dispatcher_of(const struct worker *worker) {
@@ -160,6 +161,7 @@ static bool worker_start(struct worker *worker) {
     self->worker = worker;
     self->admission = ((struct gagent *)worker->agent->state)->admission;
     list_init(&self->acceptors);
+    list_init(&self->plain_clients);
     worker->state = self;
     worker->links.context = self->dispatcher;
     return true;
@@ -171,10 +173,12 @@ static void worker_refresh(struct worker *worker) {
 
 static void worker_cut(struct worker *worker) {
     dispatcher_cut_all(dispatcher_of(worker), "the drain's time is up");
+    plain_clients_close(worker->state);
 }
 
 static void worker_stop(struct worker *worker) {
     acceptors_set(worker->state, NULL);
+    plain_clients_close(worker->state);
     dispatcher_free(dispatcher_of(worker));
     free(worker->state);
 }

@@ -6,7 +6,9 @@
 #define SECTION struct config_cluster
 static const struct config_key keys[] = {
     NAMED("include", includes, INCLUDES, NULL, PLAIN,
-          "More files to read. A `[cluster]` key in this file overrides the same key in an included one."),
+          "More files or globs to read. A `[cluster]` key in this file overrides the same key in an included one."),
+    KEY(expand_variables, SWITCH, "no", PLAIN,
+        "Replace `${NAME}` by that environment variable, in the lines below and in included files."),
     KEY(credentials, PATH, NULL, PLAIN, "The folder that `cssl init` made."),
     KEY(state_dir, PATH, NULL, PLAIN,
         "Where agents keep revocations and roles. Unset: `$STATE_DIRECTORY`, or else `credentials`."),

@@ -12,6 +12,7 @@ enum access_log_format { ACCESS_LOG_TEXT, ACCESS_LOG_JSON };
 
 struct config_cluster {
     struct config_texts includes; /* every file that was read besides the first */
+    bool expand_variables;
     struct config_text credentials;
     struct config_text state_dir;                      /* unset: $STATE_DIRECTORY, or else `credentials` */
     struct config_endpoints members[AGENT_ROLE_COUNT]; /* gagents, hagents, dagents */

@@ -1,7 +1,9 @@
 #include "common/config/config.h"
 
 #include <errno.h>
+#include <inttypes.h>
 #include <limits.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -22,16 +24,26 @@ static bool set_path(struct snapshot *snapshot, const char *path, struct error *
     return snapshot->config.path || error_set(error, "out of memory");
 }
 
-const struct config *config_parse(struct bytes text, const char *path, struct error *error) {
+static bool finish(struct parse_state *state) {
+    (void)snprintf(state->config->digest, sizeof state->config->digest, "%016" PRIx64, state->digest);
+    lint_keys(state);
+    lint_routes(state);
+    return !state->out_of_memory || error_set(state->error, "out of memory");
+}
+
+static const struct config *parse(struct bytes text, const char *path, bool members_only,
+                                  struct error *error) {
     struct snapshot *snapshot = calloc(1, sizeof *snapshot);
     if (!snapshot) {
         error_set(error, "out of memory");
         return NULL;
     }
     snapshot->references = 1;
-    struct parse_state state = { .config = &snapshot->config, .arena = &snapshot->arena, .error = error };
+    struct parse_state state = {
+        .config = &snapshot->config, .arena = &snapshot->arena, .members_only = members_only, .error = error
+    };
     bool good = set_path(snapshot, path, error) && parse_text(&state, text) && parse_validate(&state) &&
-                routing_build_index(&state);
+                routing_build_index(&state) && finish(&state);
     arena_free(&state.scratch);
     if (good)
         return &snapshot->config;
@@ -39,13 +51,25 @@ const struct config *config_parse(struct bytes text, const char *path, struct er
     return NULL;
 }
 
-const struct config *config_load(const char *path, struct error *error) {
+const struct config *config_parse(struct bytes text, const char *path, struct error *error) {
+    return parse(text, path, false, error);
+}
+
+static const struct config *load(const char *path, bool members_only, struct error *error) {
     struct buffer text = { 0 };
     const struct config *config = NULL;
     if (parse_read_file(path, &text, error))
-        config = config_parse(buffer_bytes(&text), path, error);
+        config = parse(buffer_bytes(&text), path, members_only, error);
     buffer_free(&text);
     return config;
+}
+
+const struct config *config_load(const char *path, struct error *error) {
+    return load(path, false, error);
+}
+
+const struct config *config_load_members(const char *path, struct error *error) {
+    return load(path, true, error);
 }
 
 const struct config *config_ref(const struct config *config) {

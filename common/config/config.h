@@ -20,12 +20,19 @@ struct config {
     struct config_route *routes;
     size_t route_count;
     const struct route_index *index; /* for routing.h */
+    struct config_texts warnings;    /* of settings that are legal, but probably not what was meant */
+    /* Equal for two configs with the same settings in the same order, whatever their comments, spacing,
+     * folder and environment. It tells accidents apart, not forgeries. */
+    char digest[17];
 };
 
 /* Reads and checks the file, and opens no file that it names but those it includes. NULL on failure. */
 const struct config *config_load(const char *path, struct error *error);
 /* The same for text in memory; `path` is for messages and relative paths. */
 const struct config *config_parse(struct bytes text, const char *path, struct error *error);
+/* For commands that only talk to the agents: reads what they need of [cluster], and passes over all other
+ * lines and their faults. The result has no listener, backend or route. */
+const struct config *config_load_members(const char *path, struct error *error);
 const struct config *config_ref(const struct config *config);
 void config_unref(const struct config *config); /* accepts NULL */
 

@@ -26,6 +26,10 @@ enum key_type {
     KEY_ADDRESSES,
     KEY_SERVERS,
     KEY_NETWORKS,
+    KEY_CLIENTS, /* networks, or `all` */
+    KEY_URL_PATHS,
+    KEY_FIELDS, /* one `Name: value` to a line */
+    KEY_FIELD_NAMES,
     KEY_TYPE_COUNT
 };
 

@@ -1,7 +1,7 @@
 /* The keys of [listener NAME], and the checks that span several of them. */
 #include <strings.h>
 
-#include "common/config/key_table.h"
+#include "common/config/rule_keys.h"
 #include "common/config/validate.h"
 
 /* clang-format off */
@@ -71,6 +71,12 @@ static const struct config_key keys[] = {
           "How long it may be silent during a request, in a tunnel or in tcp mode."),
     KEY(max_header_size, SIZE, "64k", RANGE(KIB, 128 * KIB), "The largest head of a request or response."),
     KEY(max_streams, COUNT, "128", RANGE(1, 10000), "Open streams per HTTP/2 connection."),
+    KEY(tcp_keepalive, DURATION, "0", RANGE(0, SECONDS(32767)),
+        "How long a connection may be silent before TCP probes the client. 0: never."),
+    KEY(redirect_from, ADDRESSES, NULL, PORT(80), "Where plain HTTP is answered with a redirect to this listener."),
+    KEY(redirect_port, COUNT, NULL, RANGE(1, 65535), "The port in those redirects. Unset: that of `address`."),
+    KEY(acme_challenges, PATH, NULL, PLAIN, "A certbot `--webroot`, whose challenges are served at `redirect_from`."),
+    RULE_KEYS,
 };
 /* clang-format on */
 
@@ -134,6 +140,26 @@ static bool choose_alpn(const struct parse_state *state, struct config_listener 
     return true;
 }
 
+static bool check_plain_http(struct parse_state *state, const struct parsed_section *section,
+                             struct config_listener *listener) {
+    if (listener->acme_challenges.text && listener->redirect_from.count == 0)
+        return validate_refuse(state, listener->acme_challenges.place,
+                               "a CA asks for challenges on port 80; add redirect_from = :80");
+    if (listener->mode == MODE_TCP && listener->rules.redirect.text)
+        return validate_refuse(state, key_place(section, "redirect"),
+                               "redirect needs http mode; remove either it or mode = tcp");
+    for (size_t i = 0; listener->redirect_port == 0 && i < listener->addresses.count; i++)
+        listener->redirect_port = listener->addresses.items[i].endpoint.port;
+    if (listener->redirect_port == 0) /* it has only Unix sockets */
+        listener->redirect_port = 443;
+    return validate_unique_addresses(state, &state->addresses, &listener->redirect_from);
+}
+
+bool listener_admits_peer(const struct config_listener *listener, const struct ip_port *peer) {
+    return access_admits(&listener->rules.access, peer) ||
+           (listener->mode == MODE_HTTP && config_networks_contain(&listener->trust_forwarded, peer));
+}
+
 static bool check_listener(struct parse_state *state, const struct parsed_section *section) {
     struct config_listener *listener = &state->config->listeners[section->number];
     if (listener->addresses.count == 0)
@@ -143,6 +169,8 @@ static bool check_listener(struct parse_state *state, const struct parsed_sectio
         return validate_refuse(state, listener->default_name.place,
                                "strict_sni leaves no use for default_name; remove one of the two");
     return validate_unique_addresses(state, &state->addresses, &listener->addresses) &&
+           rules_check(state, section, &listener->rules, offsetof(SECTION, rules)) &&
+           check_plain_http(state, section, listener) &&
            validate_resolve_backend(state, section, &listener->backend) &&
            validate_send_proxy(state, listener, listener->backend, section) &&
            validate_client_policy(state, section, &listener->client) &&

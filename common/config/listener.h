@@ -1,7 +1,7 @@
 /* A [listener NAME] section. */
 #pragma once
 
-#include "common/config/types.h"
+#include "common/config/rules.h"
 
 enum listener_mode { MODE_HTTP, MODE_TCP };
 
@@ -29,4 +29,13 @@ struct config_listener {
     uint32_t stream_timeout;                /* 1h without a byte at any other time */
     uint64_t max_header_size;               /* 64k; at most 128k */
     uint32_t max_streams;                   /* 128 per HTTP/2 connection */
+    uint32_t tcp_keepalive;                 /* 0: off */
+    struct config_endpoints redirect_from;  /* where plain HTTP is answered */
+    uint32_t redirect_port;                 /* the port in those redirects */
+    struct config_text acme_challenges;
+    struct config_rules rules;
 };
+
+/* Whether a connection from that peer may go on. A trusted proxy may, as each of its requests is judged
+ * instead. */
+bool listener_admits_peer(const struct config_listener *listener, const struct ip_port *peer);

@@ -1,14 +1,14 @@
 /* Fills a parse state from the headings and settings of a file and of those that it includes. */
 #include <stdio.h>
-#include <sys/stat.h>
 
-#include "common/config/parse_state.h"
+#include "common/base/hash.h"
+#include "common/config/includes.h"
 #include "common/config/spelling.h"
 #include "common/config/syntax.h"
 #include "common/config/text_file.h"
+#include "common/config/validate.h"
 #include "common/config/values.h"
-
-enum { INCLUDES_MAX = 256 };
+#include "common/config/variables.h"
 
 struct config_source { /* the file being read */
     struct parse_state *state;
@@ -125,13 +125,21 @@ static bool open_named(struct config_source *source, enum section_kind kind, str
     return source->section;
 }
 
+static void add_to_digest(struct parse_state *state, const char *name, struct bytes value) {
+    state->digest = hash_bytes(value, hash_bytes(bytes_of_text(name), state->digest));
+}
+
 static bool on_heading(void *context, struct bytes inside, struct config_place place, struct error *error) {
     struct config_source *source = context;
     struct syntax_item word, name;
     enum section_kind kind;
+    source->section = NULL;
     if (!syntax_next_item(&inside, " :", &word, error) || !find_kind(word.text, &kind, error) ||
         !syntax_next_item(&inside, ":", &name, error))
         return false;
+    if (kind != SECTION_CLUSTER && source->state->members_only)
+        return true;
+    add_to_digest(source->state, config_sections[kind]->name, name.text);
     if (kind != SECTION_CLUSTER)
         return open_named(source, kind, inside.len > 0 ? (struct bytes){ 0 } : name.text, place);
     source->section = source->state->sections[SECTION_CLUSTER][0];
@@ -157,13 +165,45 @@ static bool refuse_key(const struct parsed_section *section, const char *typed, 
                      typed, table->name);
 }
 
+static bool names_members(const struct config_key *key) {
+    static const char *const names[] = { "include", "expand_variables", "credentials", "state_dir",
+                                         "gagents", "hagents",          "dagents",     "nameserver" };
+    for (size_t i = 0; key && i < ARRAY_LEN(names); i++)
+        if (strcmp(key->name, names[i]) == 0)
+            return true;
+    return false;
+}
+
+static bool set_written_value(struct config_source *source, const struct config_key *key, struct bytes value,
+                              struct config_place place) {
+    struct parse_state *state = source->state;
+    struct buffer expanded = { 0 };
+    size_t includes = state->config->cluster.includes.count;
+    bool expands = state->config->cluster.expand_variables, has_variable = variables_appear(value);
+    bool done = expands && has_variable
+                    ? variables_expand(value, &expanded, state->error) &&
+                          set_value(source, source->section, key, text_trim(buffer_bytes(&expanded)), place)
+                    : set_value(source, source->section, key, value, place);
+    buffer_free(&expanded);
+    if (has_variable && !expands && done)
+        validate_warn(state, place, "${...} is taken as it stands; %s", VARIABLES_CURE);
+    else if (has_variable && !expands)
+        return error_set(state->error, "%s cannot be \"%.*s\"; %s", key->name,
+                         BYTES_PRINT(bytes_first(value, 80)), VARIABLES_CURE);
+    return done && includes_expand(state, includes, source->folder);
+}
+
 static bool on_setting(void *context, const char *name, struct bytes value, struct config_place place,
                        struct error *error) {
     struct config_source *source = context;
     struct parsed_section *section = source->section;
     const struct config_key *key = section ? keys_find(section->kind, name) : NULL;
+    if (source->state->members_only && !names_members(key))
+        return true;
     if (!key)
         return refuse_key(section, name, error);
+    if (key->type != KEY_INCLUDES) /* what counts is what the file holds, not where it is */
+        add_to_digest(source->state, key->name, value);
     struct parsed_key *written = &section->keys[key - config_sections[section->kind]->keys];
     if (!written->place.file)
         *written = (struct parsed_key){ place, source->depth };
@@ -172,7 +212,7 @@ static bool on_setting(void *context, const char *name, struct bytes value, stru
     else if (!key_is_list(key))
         return error_set(error, "%s is already set at %s:%u; remove one of the two", key->name,
                          written->place.file, written->place.line);
-    return set_value(source, section, key, value, place);
+    return set_written_value(source, key, value, place);
 }
 
 static bool read_text(struct parse_state *state, struct bytes text, const char *path, unsigned depth) {
@@ -181,7 +221,8 @@ static bool read_text(struct parse_state *state, struct bytes text, const char *
                                     depth, NULL };
     if (!source.folder)
         return error_set(state->error, "out of memory");
-    return syntax_parse(text, path, &(struct syntax_handler){ on_heading, on_setting, &source },
+    return syntax_parse(text, path,
+                        &(struct syntax_handler){ on_heading, on_setting, &source, state->members_only },
                         state->error);
 }
 
@@ -190,22 +231,8 @@ bool parse_read_file(const char *path, struct buffer *text, struct error *error)
            (buffer_len(text) > 0 || error_set(error, "%s is empty; restore it", path));
 }
 
-static bool same_file(const char *a, const char *b) {
-    struct stat first, second;
-    return stat(a, &first) == 0 && stat(b, &second) == 0 && first.st_dev == second.st_dev &&
-           first.st_ino == second.st_ino;
-}
-
-static bool include_allowed(const struct config *config, size_t number, struct error *error) {
-    const struct config_text *includes = config->cluster.includes.items;
-    const char *path = includes[number].text;
-    bool again = same_file(path, config->path);
-    for (size_t i = 0; i < number; i++)
-        again = again || same_file(path, includes[i].text);
-    if (again)
-        return error_set(error, "%s would be read twice; remove this include", path);
-    return number < INCLUDES_MAX ||
-           error_set(error, "more than %d files are included; merge some", INCLUDES_MAX);
+static bool has_members(const struct config_cluster *cluster) {
+    return cluster->credentials.text && cluster->members[ROLE_GAGENT].count > 0;
 }
 
 /* Breadth first, so that a file is read after all that may replace its keys. */
@@ -221,10 +248,9 @@ static bool read_includes(struct parse_state *state) {
         }
         struct config_text file = includes->items[i];
         struct buffer text = { 0 };
-        if (include_allowed(state->config, i, state->error) &&
-            parse_read_file(file.text, &text, state->error))
+        if (parse_read_file(file.text, &text, state->error))
             done = read_text(state, buffer_bytes(&text), file.text, depth);
-        else
+        else if (!state->members_only || !has_members(&state->config->cluster))
             done = config_error_at(file.place, state->error);
         buffer_free(&text);
     }

@@ -26,6 +26,11 @@ struct parse_state {
     size_t section_counts[SECTION_KIND_COUNT];
     struct name_index names[SECTION_KIND_COUNT];
     struct name_index addresses; /* of members and listeners, which must all differ */
+    struct file_identity *files; /* of all that have been read or are to be */
+    size_t file_count;
+    uint64_t digest;
+    bool members_only;  /* for config_load_members */
+    bool out_of_memory; /* a warning was lost */
     struct error *error;
 };
 
@@ -37,6 +42,6 @@ bool parse_text(struct parse_state *state, struct bytes text);
 bool parse_validate(struct parse_state *state);
 /* Builds the config's `index`. */
 bool routing_build_index(struct parse_state *state);
-
-/* Whether the listener is among the route's, whatever the names. */
-bool route_covers_listener(const struct config_route *route, const struct config_listener *listener);
+/* Add warnings: of keys that have no effect, and of routes that do not do what they seem to. */
+void lint_keys(struct parse_state *state);
+void lint_routes(struct parse_state *state);

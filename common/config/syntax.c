@@ -106,16 +106,17 @@ struct parse {
     const struct syntax_handler *handler;
     struct config_place place;
     char open_list[64]; /* the last key, if its value ended in a comma */
+    bool refused;       /* by the handler */
     struct error *error;
 };
 
 /* The key is in `open_list`, and stays there if the value goes on in the next line. */
 static bool report_setting(struct parse *parse, struct bytes value) {
-    bool good =
-        parse->handler->setting(parse->handler->context, parse->open_list, value, parse->place, parse->error);
+    parse->refused = !parse->handler->setting(parse->handler->context, parse->open_list, value, parse->place,
+                                              parse->error);
     if (value.len == 0 || value.at[value.len - 1] != ',')
         parse->open_list[0] = '\0';
-    return good;
+    return !parse->refused;
 }
 
 static bool parse_setting(struct parse *parse, struct bytes line) {
@@ -171,7 +172,7 @@ bool syntax_parse(struct bytes text, const char *file, const struct syntax_handl
     bool good = text_normalise(text, &clean) || error_set(error, "out of memory");
     for (struct bytes rest = buffer_bytes(&clean); good && rest.len > 0;) {
         parse.place.line++;
-        good = parse_line(&parse, text_next_line(&rest));
+        good = parse_line(&parse, text_next_line(&rest)) || (handler->skips_bad_lines && !parse.refused);
     }
     buffer_free(&clean);
     return good || config_error_at(parse.place, error);

@@ -10,6 +10,7 @@ struct syntax_handler { /* a hook that returns false has set the error, without 
     bool (*setting)(void *context, const char *key, struct bytes value, struct config_place place,
                     struct error *error);
     void *context;
+    bool skips_bad_lines; /* those that are neither a heading nor a setting */
 };
 
 /* After a value that ends in a comma, a line without a key of its own is one more setting of the same key. */

@@ -35,6 +35,19 @@ struct config_networks {
     size_t count;
 };
 
+struct config_field {         /* of an HTTP message; both texts end with a NUL too */
+    struct bytes name, value; /* the value is empty if none was written */
+    struct config_place place;
+};
+
+struct config_fields {
+    struct config_field *items;
+    size_t count;
+};
+
+/* Without regard to case or punctuation, since CGI and its heirs read X_Tier and X-Tier as one name. */
+bool config_field_names_alike(struct bytes a, struct bytes b);
+
 enum client_auth { CLIENT_AUTH_UNSET, CLIENT_AUTH_NONE, CLIENT_AUTH_OPTIONAL, CLIENT_AUTH_REQUIRED };
 
 struct config_client_policy { /* client_auth, client_ca, client_crl */

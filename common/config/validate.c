@@ -13,6 +13,20 @@ bool validate_refuse(const struct parse_state *state, struct config_place place,
     return config_error_at(place, state->error);
 }
 
+void validate_warn(struct parse_state *state, struct config_place place, const char *format, ...) {
+    struct config_texts *warnings = &state->config->warnings;
+    char text[sizeof state->error->text];
+    va_list arguments;
+    va_start(arguments, format);
+    (void)vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+    const char *copy = arena_text(state->arena, bytes_of_text(text));
+    struct config_text *slot = copy ? ARENA_PUSH(state->arena, warnings->items, warnings->count) : NULL;
+    if (slot)
+        *slot = (struct config_text){ copy, place };
+    state->out_of_memory = state->out_of_memory || !slot;
+}
+
 struct config_place key_place(const struct parsed_section *section, const char *key) {
     return section->keys[keys_find(section->kind, key) - config_sections[section->kind]->keys].place;
 }
@@ -97,9 +111,10 @@ bool validate_send_proxy(const struct parse_state *state, const struct config_li
 
 static bool check_served(const struct parse_state *state, const struct config_listener *listener) {
     const struct config *config = state->config;
-    bool served = listener->backend;
+    bool served = listener->backend || listener->rules.redirect.text;
     for (size_t i = 0; !served && i < config->route_count; i++)
-        served = config->routes[i].backend && route_covers_listener(&config->routes[i], listener);
+        served =
+            route_has_destination(&config->routes[i]) && route_covers_listener(&config->routes[i], listener);
     return served || validate_refuse(state, listener->place,
                                      "[listener %s] has no backend; add backend = NAME", listener->name);
 }

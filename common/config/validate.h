@@ -8,6 +8,10 @@
 bool validate_refuse(const struct parse_state *state, struct config_place place, const char *format, ...)
     PRINTF_LIKE(3, 4);
 
+/* Adds to the config's warnings. */
+void validate_warn(struct parse_state *state, struct config_place place, const char *format, ...)
+    PRINTF_LIKE(3, 4);
+
 /* Where the key was first written; the file is NULL if it was not. */
 struct config_place key_place(const struct parsed_section *section, const char *key);
 bool key_written(const struct parsed_section *section, const char *key);

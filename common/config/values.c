@@ -4,6 +4,7 @@
 #include <strings.h>
 
 #include "common/config/names.h"
+#include "common/config/path.h"
 #include "common/config/spelling.h"
 #include "common/config/syntax.h"
 #include "common/config/text_file.h"
@@ -177,6 +178,61 @@ static bool parse_network(const struct setting *setting, char *text) {
     return item ? ip_network_parse(text, item, setting->error) : out_of_memory(setting);
 }
 
+static bool parse_clients(const struct setting *setting, char *text) {
+    char all_v4[] = "0.0.0.0/0", all_v6[] = "::/0";
+    if (strcasecmp(text, "all") == 0)
+        return parse_network(setting, all_v4) && parse_network(setting, all_v6);
+    return parse_network(setting, text);
+}
+
+static bool parse_url_path(const struct setting *setting, char *text) {
+    if (text[0] != '/' || strpbrk(text, "*?#^"))
+        return error_set(setting->error,
+                         "path cannot be \"%.80s\"; write one such as /api, which matches all below it too. "
+                         "It takes no pattern or query",
+                         text);
+    struct request_path path;
+    bool done = path_read(bytes_of_text(text), &path) || out_of_memory(setting);
+    path_free(&path);
+    if (done && path.unpredictable)
+        return error_set(
+            setting->error,
+            "path cannot be \"%.80s\", which backends read in different ways; write it without \"..\"", text);
+    return done && store_text(setting, text);
+}
+
+bool config_field_names_alike(struct bytes a, struct bytes b) {
+    for (size_t i = 0; a.len == b.len && i < a.len; i++)
+        if (name_lower(a.at[i]) != name_lower(b.at[i]) && (isalnum(a.at[i]) || isalnum(b.at[i])))
+            return false;
+    return a.len == b.len;
+}
+
+/* The grammar is that of RFC 9110, 5.1 and 5.5. */
+static bool parse_field(const struct setting *setting, char *text) {
+    size_t colon = strcspn(text, ":");
+    struct bytes name = text_trim(bytes_of(text, colon)),
+                 value = text_trim(bytes_after(bytes_of_text(text), colon + 1));
+    bool takes_value = setting->key->type == KEY_FIELDS,
+         valid = name.len > 0 && (takes_value || value.len == 0);
+    for (size_t i = 0; i < name.len; i++)
+        valid = valid && (isalnum(name.at[i]) || strchr("!#$%&'*+-.^_`|~", name.at[i]));
+    for (size_t i = 0; i < value.len; i++)
+        valid = valid && (!iscntrl(value.at[i]) || value.at[i] == '\t');
+    if (!valid)
+        return error_set(setting->error, "%s cannot be \"%.80s\"; write %s", setting->key->name, text,
+                         takes_value ? "one field, as in X-Tier: api"
+                                     : "names of fields, as in Server, X-Powered-By");
+    struct config_fields *list = setting->field;
+    struct config_field *item = ARENA_PUSH(setting->arena, list->items, list->count);
+    const char *name_text = item ? arena_text(setting->arena, name) : NULL;
+    const char *value_text = name_text ? arena_text(setting->arena, value) : NULL;
+    if (!value_text)
+        return out_of_memory(setting);
+    *item = (struct config_field){ bytes_of_text(name_text), bytes_of_text(value_text), setting->place };
+    return true;
+}
+
 static const struct type {
     item_parser *parse;
     const char *separators;
@@ -191,6 +247,8 @@ static const struct type {
     [KEY_WORDS] = { parse_word, ", ", false },       [KEY_HOSTS] = { parse_host, ", ", false },
     [KEY_CHOICES] = { parse_choice, ",: ", false },  [KEY_ADDRESSES] = { parse_address, ", ", false },
     [KEY_SERVERS] = { parse_address, ", =", false }, [KEY_NETWORKS] = { parse_network, ", ", false },
+    [KEY_CLIENTS] = { parse_clients, ", ", false },  [KEY_URL_PATHS] = { parse_url_path, ", ", false },
+    [KEY_FIELDS] = { parse_field, "", true },        [KEY_FIELD_NAMES] = { parse_field, ", ", false },
 };
 
 static bool next_text(const struct setting *setting, struct bytes *rest, char **text, bool *quoted) {

@@ -131,6 +131,7 @@ void access_line_put(struct writer *out, enum access_log_format format, const st
     line_quoted(&line, "server", bytes_of_text(entry->server), 128);
     line_word(&line, "outcome", entry->outcome);
     line_quoted(&line, "detail", bytes_of_text(entry->detail), 128);
+    line_word(&line, "request_id", entry->request_id);
     line_quoted(&line, "referer", entry->referer, HEADER_TEXT_MAX);
     line_quoted(&line, "user_agent", entry->user_agent, HEADER_TEXT_MAX);
     put_text(out, line.json ? "}\n" : "\n");

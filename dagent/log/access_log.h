@@ -17,7 +17,7 @@ struct access_entry {
     unsigned status;              /* 0 if none was sent */
     uint64_t bytes_in, bytes_out; /* from and to the client; for HTTP, of the bodies */
     uint64_t started_us;          /* from access_log_clock */
-    const char *backend, *server;
+    const char *backend, *server, *request_id;
     const char *outcome; /* "ok", or a word for what went wrong, such as "client_cut" or "connect_failed" */
     const char *detail;  /* a sentence, where that word has many causes */
 };

@@ -7,6 +7,48 @@ struct claims { /* of a trusted client */
     bool has_proto, has_identity;
 };
 
+/* Proxies write 10.0.0.1, 10.0.0.1:80, ::1, [::1] or [::1]:80. The version is 0 for anything else. */
+static struct ip_port hop_parse(struct bytes hop) {
+    char text[64];
+    struct endpoint endpoint;
+    struct error ignored;
+    struct ip_network bare;
+    if (!bytes_to_text(hop, text, sizeof text) || !strpbrk(text, ".:") || strchr(text, '/'))
+        return (struct ip_port){ 0 };
+    if (text[0] == '[' && text[hop.len - 1] == ']') {
+        memmove(text, text + 1, hop.len - 2);
+        text[hop.len - 2] = '\0';
+    }
+    if (ip_network_parse(text, &bare, &ignored))
+        return bare.base;
+    bool has_port =
+        endpoint_parse(text, 0, NULL, &endpoint, &ignored) && !address_is_wildcard(&endpoint.address);
+    return has_port ? ip_port_of(&endpoint.address) : (struct ip_port){ 0 };
+}
+
+struct ip_port forwarding_client(const struct fields *fields, const struct config_networks *proxies,
+                                 const struct ip_port *peer) {
+    struct ip_port client = *peer;
+    for (size_t i = fields->count; i-- > 0;) {
+        struct bytes rest = fields->items[i].value;
+        while (fields->items[i].kind == FIELD_FORWARDED_FOR && rest.len > 0) {
+            const uint8_t *comma = memrchr(rest.at, ',', rest.len);
+            size_t start = comma ? (size_t)(comma - rest.at) + 1 : 0;
+            struct bytes hop = blanks_trim(bytes_after(rest, start));
+            rest.len = start - (comma != NULL);
+            if (hop.len == 0)
+                continue;
+            struct ip_port address = hop_parse(hop);
+            if (address.version == 0)
+                return client;
+            client = address;
+            if (!config_networks_contain(proxies, &client))
+                return client;
+        }
+    }
+    return client;
+}
+
 static bool add_field(struct fields *fields, struct bytes name, struct bytes value, enum field_kind kind) {
     return fields_push(fields, (struct field){ name, value, kind, false });
 }
@@ -106,14 +148,14 @@ static bool identity_add(struct writer *out, struct fields *fields, const struct
     return true;
 }
 
-bool forwarding_amend(struct fields *fields, struct address_text *address_text,
-                      const struct connection_info *info, bool trusted, bool certificate_asked) {
+bool forwarding_amend(struct fields *fields, struct address_text *address_text, const struct ip_port *peer,
+                      const struct msg_session *session, bool trusted, bool certificate_asked) {
     struct claims claims = claims_sift(fields, trusted);
-    struct bytes address = address_write(address_text, &info->client);
-    bool identified = info->session.client_sha256.len > 0 && !claims.has_identity;
+    struct bytes address = address_write(address_text, peer);
+    bool identified = session && session->client_sha256.len > 0 && !claims.has_identity;
     struct writer out = { 0 };
     if (claims.chain_len > 0 || identified) {
-        out.size = claims.chain_len + address.len + identity_len_max(&info->session);
+        out.size = claims.chain_len + address.len + (identified ? identity_len_max(session) : 0);
         if (!(out.at = fields_allocate(fields, out.size)))
             return false;
     }
@@ -124,7 +166,7 @@ bool forwarding_amend(struct fields *fields, struct address_text *address_text,
                                          FIELD_FORWARDED_PROTO)))
         return false;
     if (identified)
-        return identity_add(&out, fields, &info->session);
+        return identity_add(&out, fields, session);
     return !certificate_asked || claims.has_identity ||
            add_field(fields, BYTES_LITERAL("X-SSL-Client-Verify"), BYTES_LITERAL("NONE"), FIELD_IDENTITY);
 }

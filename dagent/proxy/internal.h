@@ -4,6 +4,7 @@
 #include "dagent/proxy/back.h"
 #include "dagent/proxy/download.h"
 #include "dagent/proxy/held_request.h"
+#include "dagent/proxy/rules.h"
 
 enum exchange_state {
     EXCHANGE_NEW,        /* the request's head has yet to come */
@@ -36,7 +37,8 @@ struct exchange {
     const struct config_backend *backend;
     struct upstream_options upstream;  /* for the next attempt; `backend` and `reuse` are filled in later */
     uint64_t body_limit, buffer_limit; /* max_body_size and buffer_request; 0 if off */
-    struct address_text address_text;  /* for X-Forwarded-For */
+    struct rule_state rules;
+    struct address_text address_text; /* for X-Forwarded-For */
 
     const struct back *back;
     void *attempt;   /* NULL once it is stopped */

@@ -7,6 +7,7 @@ DEFINE_LIMIT_COUNTER(header_timeouts, "header_timeout")
 DEFINE_LIMIT_COUNTER(response_timeouts, "response_timeout")
 DEFINE_LIMIT_COUNTER(stream_timeouts, "http_stream_timeout")
 DEFINE_LIMIT_COUNTER(bodies_too_large, "max_body_size")
+DEFINE_LIMIT_COUNTER(rates_exceeded, "max_request_rate")
 DEFINE_LIMIT_COUNTER(chunk_lines_too_long, "chunk_line")
 DEFINE_LIMIT_COUNTER(too_many_options, "connection_options")
 
@@ -29,6 +30,7 @@ const struct outcome_info outcomes[OUTCOME_COUNT] = {
     [OUTCOME_MISDIRECTED]      = { "misdirected",      421, false, "This host needs a connection of its own, made under its name." },
     [OUTCOME_BAD_PATH]         = { "bad_path",         400, false, "The path could be read in more than one way." },
     [OUTCOME_DENIED]           = { "denied",           403, false, "This address may not make this request." },
+    [OUTCOME_NO_CERTIFICATE]   = { "no_certificate",   403, false, "This request needs a client certificate." },
     [OUTCOME_RATE_LIMITED]     = { "rate_limited",     429, false, "This address has made more requests than max_request_rate allows." },
     [OUTCOME_REDIRECTED]       = { "redirected",       308, false, "The Location field says where to go." },
     [OUTCOME_NOT_REPEATED]     = { "not_repeated",     502, true,  "The proxy failed during this request, which may or may not have taken effect." },
@@ -71,6 +73,19 @@ static const char *const refusal_texts[PARSE_RESULT_COUNT] = {
 };
 /* clang-format on */
 
+enum outcome outcome_of_verdict(enum route_verdict verdict) {
+    static const enum outcome by_verdict[] = {
+        [ROUTE_FOUND] = OUTCOME_OK,
+        [ROUTE_NONE] = OUTCOME_NO_ROUTE,
+        [ROUTE_MISDIRECTED] = OUTCOME_MISDIRECTED,
+        [ROUTE_AMBIGUOUS] = OUTCOME_BAD_PATH,
+        [ROUTE_DENIED] = OUTCOME_DENIED,
+        [ROUTE_NEEDS_CERTIFICATE] = OUTCOME_NO_CERTIFICATE,
+        [ROUTE_NO_MEMORY] = OUTCOME_NO_MEMORY,
+    };
+    return by_verdict[verdict];
+}
+
 enum outcome outcome_of_refusal(enum parse_result refusal) {
     switch (refusal) {
     case PARSE_TARGET_TOO_LONG:
@@ -94,9 +109,8 @@ const char *refusal_text(enum parse_result refusal) {
 
 void outcome_count(enum outcome outcome) {
     static const struct metric *const counters[OUTCOME_COUNT] = {
-        [OUTCOME_BODY_TOO_LARGE] = &bodies_too_large,
-        [OUTCOME_HEADER_TIMEOUT] = &header_timeouts,
-        [OUTCOME_STREAM_TIMEOUT] = &stream_timeouts,
+        [OUTCOME_BODY_TOO_LARGE] = &bodies_too_large,    [OUTCOME_RATE_LIMITED] = &rates_exceeded,
+        [OUTCOME_HEADER_TIMEOUT] = &header_timeouts,     [OUTCOME_STREAM_TIMEOUT] = &stream_timeouts,
         [OUTCOME_RESPONSE_TIMEOUT] = &response_timeouts,
     };
     if (counters[outcome])

@@ -1,6 +1,7 @@
 /* Every way that an exchange or a relay can end, and what the client and the logs are told. */
 #pragma once
 
+#include "common/config/routing.h"
 #include "dagent/backend/upstream.h"
 #include "dagent/proxy/validate.h"
 
@@ -22,6 +23,7 @@ enum outcome {
     OUTCOME_MISDIRECTED,
     OUTCOME_BAD_PATH,
     OUTCOME_DENIED,
+    OUTCOME_NO_CERTIFICATE,
     OUTCOME_RATE_LIMITED,
     OUTCOME_REDIRECTED,
     OUTCOME_NOT_REPEATED,
@@ -60,6 +62,7 @@ enum reset_code { /* RFC 9113, 7 */
                   RESET_INADEQUATE_SECURITY = 0xc,
 };
 
+enum outcome outcome_of_verdict(enum route_verdict verdict);
 /* For a request that is refused. */
 enum outcome outcome_of_refusal(enum parse_result refusal);
 /* What is wrong with a request or a response, in a sentence. NULL if the outcome's text says all. */

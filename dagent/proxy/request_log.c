@@ -80,6 +80,7 @@ static void request_log_write(const struct exchange *exchange) {
         .server = request_log->server.text,
         .outcome = outcomes[exchange->progress.outcome].word,
         .detail = exchange->detail,
+        .request_id = exchange->rules.request_id,
     };
     access_log_write(exchange->worker_context->access_log, &entry);
 }

@@ -193,14 +193,20 @@ static const struct upstream_handler towards_backend = { .on_connected = on_back
                                                          .on_drained = on_backend_drained,
                                                          .on_end = on_backend_end };
 
-static const struct config_backend *backend_for(struct client_stream *stream,
-                                                const struct connection_info *info) {
+/* `match` has a backend even after a refusal, since a relay that a predecessor began goes on. */
+static enum outcome relay_route(struct client_stream *stream, const struct connection_info *info,
+                                struct route_match *match) {
     const struct config *config = client_stream_context(stream)->config;
     const struct config_listener *listener = routing_listener(config, info->session.listener);
-    struct route_query query = { .sni = info->session.sni, .alpn = info->session.alpn };
-    if (!listener || !routing_host_allowed(config, listener, &query, info->session.client_sha256.len > 0))
-        return NULL;
-    return routing_backend(config, listener, &query);
+    struct route_query query = { .sni = info->session.sni,
+                                 .alpn = info->session.alpn,
+                                 .client = info->client,
+                                 .has_certificate = info->session.client_sha256.len > 0 };
+    *match = (struct route_match){ 0 };
+    enum route_verdict verdict = listener ? routing_match(config, listener, &query, match) : ROUTE_NONE;
+    return verdict == ROUTE_DENIED                    ? OUTCOME_DENIED
+           : verdict == ROUTE_FOUND && match->backend ? OUTCOME_OK
+                                                      : OUTCOME_NO_ROUTE;
 }
 
 static struct relay *relay_new(struct client_stream *stream, const struct connection_info *info,
@@ -256,15 +262,18 @@ static void put_proxy_header(struct writer *out, enum send_proxy version,
 bool relay_serve(struct client_stream *stream) {
     struct connection_info info;
     client_stream_info(stream, &info);
-    const struct config_backend *backend = backend_for(stream, &info);
+    struct route_match match;
+    enum outcome outcome = relay_route(stream, &info, &match);
+    const struct config_backend *backend = outcome == OUTCOME_OK ? match.backend : NULL;
     struct relay *relay = relay_new(stream, &info, backend, 0);
     if (!relay)
         return false;
     if (!backend) {
-        log_warning(LOG_CONN
-                    "no route matches server name \"%.*s\"; add one, or give listener %.*s a backend",
-                    info.number, BYTES_PRINT(info.session.sni), BYTES_PRINT(info.session.listener));
-        relay_log(relay, OUTCOME_NO_ROUTE);
+        if (outcome == OUTCOME_NO_ROUTE)
+            log_warning(LOG_CONN
+                        "no route matches server name \"%.*s\"; add one, or give listener %.*s a backend",
+                        info.number, BYTES_PRINT(info.session.sni), BYTES_PRINT(info.session.listener));
+        relay_log(relay, outcome);
         return relay_start(relay, NULL);
     }
     uint8_t header[PROXY_HEADER_MAX];
@@ -281,8 +290,10 @@ bool relay_serve(struct client_stream *stream) {
 bool relay_resume(struct client_stream *stream, struct relay_state *handed) {
     struct connection_info info;
     client_stream_info(stream, &info);
-    struct relay *relay =
-        relay_new(stream, &info, handed->flags & TUNNEL ? NULL : backend_for(stream, &info), handed->flags);
+    struct route_match match = { 0 };
+    if (!(handed->flags & TUNNEL))
+        relay_route(stream, &info, &match);
+    struct relay *relay = relay_new(stream, &info, match.backend, handed->flags);
     struct upstream *upstream =
         upstream_import(client_stream_context(stream)->backend_worker, handed->backend_fd,
                         &handed->to_backend, &towards_backend, relay);

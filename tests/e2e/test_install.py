@@ -84,7 +84,8 @@ def test_the_manual_has_every_command_and_flag(prefix):
 def test_the_manual_names_only_keys_that_exist(prefix):
     tags = re.findall(r"^\.TP\n(.*)", (prefix / "share/man/man5/cssl.conf.5").read_text(), re.M)
     keys = set(re.findall(r"[a-z_]+", " ".join(tags)))
-    known = re.findall(r'(?:KEY\(|NAMED\("|\{ ")([a-z_]+)', (ROOT / "common/config/keys.c").read_text())
+    tables = "".join(path.read_text() for path in (ROOT / "common/config").glob("*.[ch]"))
+    known = re.findall(r'(?:KEY\(|RULE\(|NAMED\("|\{ ")([a-z_]+)', tables)
     assert keys and keys <= set(known)
     assert "[listener NAME]" in manual(prefix, "cssl.conf")
 

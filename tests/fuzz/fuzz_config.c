@@ -14,7 +14,7 @@ static bool may_open_files(struct bytes input) {
     return found;
 }
 
-static void look_up(const struct config *config, struct bytes sni, struct bytes host) {
+static void look_up(const struct config *config, struct bytes sni, struct bytes host, struct bytes target) {
     for (size_t i = 0; i < config->listener_count; i++) {
         const struct config_listener *listener =
             routing_listener(config, bytes_of_text(config->listeners[i].name));
@@ -22,9 +22,13 @@ static void look_up(const struct config *config, struct bytes sni, struct bytes 
         if (listener != &config->listeners[i] || policy->auth == CLIENT_AUTH_UNSET ||
             (policy->auth != CLIENT_AUTH_NONE && !policy->ca.text))
             abort();
-        struct route_query query = { sni, host, BYTES_LITERAL("h2") };
-        routing_backend(config, listener, &query);
-        routing_host_allowed(config, listener, &query, false);
+        struct route_query query = {
+            .sni = sni, .host = host, .alpn = BYTES_LITERAL("h2"), .target = target
+        };
+        struct route_match match;
+        if (routing_match(config, listener, &query, &match) == ROUTE_FOUND &&
+            !match.backend == !match.redirect)
+            abort();
     }
 }
 
@@ -39,7 +43,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     for (size_t i = 0; config && i < config->route_count; i++) {
         const struct config_route *route = &config->routes[i];
         look_up(config, route->sni.count > 0 ? bytes_of_text(route->sni.items[0].text) : input,
-                route->host.count > 0 ? bytes_of_text(route->host.items[0].text) : input);
+                route->host.count > 0 ? bytes_of_text(route->host.items[0].text) : input,
+                route->paths.count > 0 ? bytes_of_text(route->paths.items[0].text) : input);
     }
     config_unref(config);
     return 0;

@@ -224,8 +224,8 @@ static void names_the_line_and_the_cure(void **state UNUSED) {
         { WEB "[route r]\nsni = a.*.test", 7, "not a host name" },
         { WEB "[route r]\nlistener = wbe", 7, "did you mean \"web\"?" },
         { WEB "[route r]\nalpn = imap\nbackend = app", 7, "add it to the listener's alpn" },
-        { WEB "[route r]\nclient_auth = none", 7, "by name alone" },
-        { WEB "[route r]\nsni = a\nalpn = h2\nclient_auth = none", 9, "by name alone" },
+        { WEB "[route r]\nclient_auth = none", 7, "by name or path alone" },
+        { WEB "[route r]\nsni = a\nalpn = h2\nclient_auth = none", 9, "by name or path alone" },
         { WEB "[route r]\nsni = a\nclient_auth = optional", 8, "add client_ca" },
         { WEB "mode = tcp\n[route r]\nhost = a\nbackend = app", 8, "match by sni" },
     };

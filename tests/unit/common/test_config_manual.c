@@ -16,11 +16,23 @@ static const char *read_page(const char *path, struct buffer *page) {
 
 static void render_value(struct buffer *out, const struct config_key *key) {
     static const char *const types[KEY_TYPE_COUNT] = {
-        [KEY_SWITCH] = "`yes`, `no`", [KEY_TEXT] = "word",           [KEY_HOST] = "host name",
-        [KEY_PATH] = "path",          [KEY_BACKEND] = "name",        [KEY_PATHS] = "paths",
-        [KEY_SOURCES] = "paths",      [KEY_INCLUDES] = "paths",      [KEY_WORDS] = "words",
-        [KEY_HOSTS] = "host names",   [KEY_ADDRESSES] = "addresses", [KEY_SERVERS] = "addresses",
+        [KEY_SWITCH] = "`yes`, `no`",
+        [KEY_TEXT] = "word",
+        [KEY_HOST] = "host name",
+        [KEY_PATH] = "path",
+        [KEY_BACKEND] = "name",
+        [KEY_PATHS] = "paths",
+        [KEY_SOURCES] = "paths",
+        [KEY_INCLUDES] = "paths",
+        [KEY_WORDS] = "words",
+        [KEY_HOSTS] = "host names",
+        [KEY_ADDRESSES] = "addresses",
+        [KEY_SERVERS] = "addresses",
         [KEY_NETWORKS] = "networks",
+        [KEY_CLIENTS] = "networks, `all`",
+        [KEY_URL_PATHS] = "URL paths",
+        [KEY_FIELDS] = "`Name: value`",
+        [KEY_FIELD_NAMES] = "field names",
     };
     size_t start = buffer_len(out);
     assert_true(buffer_append(out, bytes_of_text(types[key->type])));

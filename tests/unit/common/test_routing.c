@@ -16,7 +16,17 @@ static const struct config *parse(struct bytes text) {
 }
 
 static struct route_query query_of(const char *sni, const char *host, const char *alpn) {
-    return (struct route_query){ bytes_of_text(sni), bytes_of_text(host), bytes_of_text(alpn) };
+    return (struct route_query){ .sni = bytes_of_text(sni),
+                                 .host = bytes_of_text(host),
+                                 .alpn = bytes_of_text(alpn) };
+}
+
+static const struct config_backend *backend_for(const struct config *config,
+                                                const struct config_listener *listener,
+                                                const struct route_query *query) {
+    struct route_match match;
+    routing_match(config, listener, query, &match);
+    return match.backend;
 }
 
 static void picks_the_most_exact_route(void **state UNUSED) {
@@ -60,7 +70,7 @@ static void picks_the_most_exact_route(void **state UNUSED) {
     for (size_t i = 0; i < ARRAY_LEN(rows); i++) {
         struct route_query query = query_of(rows[i].sni, rows[i].host, rows[i].alpn);
         const struct config_backend *backend =
-            routing_backend(config, routing_listener(config, bytes_of_text(rows[i].listener)), &query);
+            backend_for(config, routing_listener(config, bytes_of_text(rows[i].listener)), &query);
         if (strcmp(backend ? backend->name : "none", rows[i].want) != 0)
             fail_msg("row %zu: got %s", i, backend ? backend->name : "none");
     }
@@ -82,7 +92,7 @@ static void finds_each_of_thousands_of_routes(void **state UNUSED) {
         char host[32];
         snprintf(host, sizeof host, "www.s%d.test", i);
         struct route_query query = query_of("", host, "");
-        assert_ptr_equal(routing_backend(config, config->listeners, &query), &config->backends[i]);
+        assert_ptr_equal(backend_for(config, config->listeners, &query), &config->backends[i]);
     }
     config_unref(config);
     buffer_free(&text);
@@ -133,7 +143,9 @@ static void refuses_a_host_that_the_handshake_did_not_cover(void **state UNUSED)
     for (size_t i = 0; i < ARRAY_LEN(rows); i++) {
         struct route_query query = query_of(rows[i].sni, rows[i].host, "");
         const struct config_listener *listener = routing_listener(config, bytes_of_text(rows[i].listener));
-        if (routing_host_allowed(config, listener, &query, rows[i].certificate) != rows[i].want)
+        query.has_certificate = rows[i].certificate;
+        if ((routing_match(config, listener, &query, &(struct route_match){ 0 }) != ROUTE_MISDIRECTED) !=
+            rows[i].want)
             fail_msg("row %zu: %s under %s", i, rows[i].host, rows[i].sni);
     }
     assert_int_equal(routing_client_policy(config, config->listeners, BYTES_LITERAL("x"))->auth,

@@ -43,8 +43,8 @@ static void the_longest_entry_of_any_byte_is_one_valid_line(void **state UNUSED)
                                                  .sni = text,
                                                  .client_subject = text } };
     memset(info.client.ip, 0xff, sizeof info.client.ip);
-    struct access_entry entry = { &info,      text,       text, text,   text,   text,   text,  UINT_MAX,
-                                  UINT64_MAX, UINT64_MAX, 0,    filler, filler, filler, filler };
+    struct access_entry entry = { &info,      text,       text, text,   text,   text,   text,   UINT_MAX,
+                                  UINT64_MAX, UINT64_MAX, 0,    filler, filler, filler, filler, filler };
     for (int byte = 0; byte <= UINT8_MAX; byte++) {
         memset(filler, byte, text.len);
         const char *line = format(ACCESS_LOG_TEXT, &entry, UINT64_MAX);
