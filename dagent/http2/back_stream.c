@@ -1,146 +1,296 @@
-/* The back end for HTTP/2 servers: one exchange's stream on a shared connection. */
+/* The back end for HTTP/2 servers: one attempt's stream on a shared connection. */
 #include <stdlib.h>
 
 #include "dagent/http2/back.h"
+#include "dagent/http2/translate.h"
 
 enum {
-    LINGER_MS = 5000, /* a reset right behind a request would cancel it before the server has acted */
+    /* A reset right after a request would cancel it before the server has acted. So when its client has left,
+     * a complete request gets this long, and more while it is still being sent. */
+    LINGER_MS = 1000,
+    LINGERS_MAX = 30,
+    /* Servers answer a head that is too large for them by ending the connection: nginx at 8 KiB in one field.
+     * A head above these sizes therefore shares its connection with nobody. */
+    SHARED_FIELD_MAX = 4 * 1024,
+    SHARED_HEAD_MAX = 8 * 1024,
 };
 
+static void schedule(struct back_stream *stream) {
+    deferred_schedule(stream->scheduler, &stream->serve);
+}
+
+static void drop_head(struct back_stream *stream) {
+    fields_free(&stream->fields);
+    header_list_free(&stream->head_text);
+}
+
 void back_stream_free(struct back_stream *stream) {
+    list_remove(&stream->arrived_node);
     deferred_cancel(&stream->serve);
     timer_cancel(&stream->linger_timer);
-    block_free(&stream->request);
-    block_free(&stream->head);
-    block_free(&stream->trailers);
+    http2_stream_free(&stream->http2);
+    header_list_free(&stream->request);
+    drop_head(stream);
+    fields_free(&stream->trailers);
+    header_list_free(&stream->trailer_text);
     buffer_free(&stream->content);
-    outbox_free(&stream->outbox);
     free(stream);
 }
 
-void back_stream_fail(struct back_stream *stream, struct failure failure) {
-    if (!stream->exchange || stream->failed)
-        return;
-    stream->failed = true;
-    failure.sent = stream->sent;
-    failure.heard = stream->heard;
-    failure.reused = stream->connection && stream->connection->has_answered;
-    if (failure.refusal == PARSE_NO_MEMORY)
-        failure.fault = FAULT_NO_MEMORY;
-    exchange_attempt_failed(stream->exchange, stream->connection ? stream->connection->upstream : NULL,
-                            &failure);
+static bool is_listening(const struct back_stream *stream) {
+    return stream->exchange && stream->response < RESPONSE_COMPLETE;
 }
 
-void back_stream_take_head(struct back_stream *stream) {
-    LOCAL_FIELDS(fields);
-    struct response head = { .fields = &fields };
-    enum parse_result result = block_read_response(&stream->head, stream->is_head, &head);
+void back_stream_fail(struct back_stream *stream, struct failure failure) {
+    const struct back_connection *connection = stream->connection;
+    const struct http2_connection *http2 = &connection->http2;
+    if (is_listening(stream)) {
+        stream->response = RESPONSE_FAILED;
+        failure.sent = stream->http2.id != 0;
+        failure.heard = stream->heard;
+        /* If the request is one that servers answer by closing, that says nothing against this server. */
+        failure.reused = connection->has_answered || (http2->peer_leaving && http2->accepted_id > 0) ||
+                         (connection->exclusive && http2->has_settings);
+        exchange_attempt_failed(stream->exchange, connection->upstream, &failure);
+    }
+    back_connection_remove(stream);
+    schedule(stream);
+}
+
+static void refuse(struct back_stream *stream, enum parse_result refusal) {
+    enum fault fault = refusal == PARSE_NO_MEMORY ? FAULT_NO_MEMORY : FAULT_MALFORMED;
+    back_stream_fail(stream, (struct failure){ .fault = fault, .refusal = refusal });
+}
+
+void back_stream_on_close(struct http2_stream *http2, enum stream_closer closer, uint32_t error) {
+    struct back_stream *stream = back_stream_of(http2);
+    if (!stream->connection) /* back_connection_remove is resetting it */
+        return;
+    struct failure failure = { .fault = FAULT_RESET, .code = error };
+    if (closer == CLOSED_BY_US)
+        failure = (struct failure){ .fault = FAULT_MALFORMED };
+    else if (error == H2_REFUSED_STREAM)
+        failure.fault = http2->id > stream->connection->http2.accepted_id ? FAULT_GOING_AWAY : FAULT_REFUSED;
+    back_stream_fail(stream, failure);
+}
+
+static void note_arrival(struct back_stream *stream) {
+    if (stream->connection && !list_linked(&stream->arrived_node))
+        list_append(&stream->connection->arrived, &stream->arrived_node);
+}
+
+void back_stream_on_response(struct http2_stream *http2, struct header_list *list, bool ended UNUSED) {
+    struct back_stream *stream = back_stream_of(http2);
+    struct back_connection *connection = stream->connection;
+    if (!is_listening(
+            stream)) { /* the server has answered, so only the rest of the request is worth waiting for */
+        http2_expect_content(http2, CONTENT_UNLIMITED);
+        return;
+    }
+    stream->heard = true;
+    stream->head.fields = &stream->fields;
+    enum parse_result result = list->size > stream->head_limit
+                                   ? PARSE_HEAD_TOO_LARGE
+                                   : response_from_headers(list, stream->is_head, &stream->head);
     if (result != PARSE_OK) {
-        back_stream_fail(stream, (struct failure){ .fault = FAULT_MALFORMED, .refusal = result });
-    } else if (head.status < 200) {
-        exchange_interim(stream->exchange, &head);
-        block_free(&stream->head);
+        refuse(stream, result);
+    } else if (stream->head.status < 200) {
+        exchange_interim(stream->exchange, &stream->head);
+        fields_free(&stream->fields);
     } else {
-        stream->has_head = true;
-        stream->content_left = head.framing == FRAMING_NONE ? 0 : head.length;
-        stream->failed = !exchange_answered(stream->exchange, stream->connection->upstream, head.status);
+        enum body_framing framing = stream->head.framing;
+        http2_expect_content(http2, framing == FRAMING_NONE     ? 0
+                                    : framing == FRAMING_LENGTH ? stream->head.length
+                                                                : CONTENT_UNLIMITED);
+        header_list_move(&stream->head_text, list);
+        connection->has_answered = true;
+        bool accepted = exchange_answered(stream->exchange, connection->upstream, stream->head.status);
+        stream->response = accepted ? RESPONSE_BEGUN : RESPONSE_FAILED;
+        note_arrival(stream);
     }
 }
 
-static void stream_give_credit(struct back_stream *stream, size_t len) {
-    struct back_connection *connection = stream->connection;
-    if (!connection || len == 0)
+/* Copies the fresh content from byte `from` on, and leaves the views of what comes before. */
+static bool keep_fresh(struct back_stream *stream, size_t from) {
+    struct body all = stream->fresh;
+    body_clear(&stream->fresh, false);
+    for (size_t i = 0; i < all.count; i++) {
+        struct bytes passed = bytes_first(all.views[i], from - stream->fresh.len);
+        body_add(&stream->fresh, passed);
+        if (!buffer_append(&stream->content, bytes_after(all.views[i], passed.len)))
+            return false;
+    }
+    return true;
+}
+
+void back_stream_on_content(struct http2_stream *http2, struct bytes content, bool ended) {
+    struct back_stream *stream = back_stream_of(http2);
+    if (!is_listening(stream))
         return;
-    framer_check(&connection->framer,
-                 nghttp2_session_consume_stream(connection->framer.session, stream->outbox.stream_id, len));
-    back_schedule_flush(connection);
+    if (stream->fresh.count == BODY_VIEWS_MAX && !keep_fresh(stream, 0)) {
+        refuse(stream, PARSE_NO_MEMORY);
+        return;
+    }
+    body_add(&stream->fresh, content);
+    if (ended)
+        stream->response = RESPONSE_COMPLETE;
+    note_arrival(stream);
+}
+
+void back_stream_on_trailers(struct http2_stream *http2, struct header_list *list) {
+    struct back_stream *stream = back_stream_of(http2);
+    if (!is_listening(stream))
+        return;
+    enum parse_result result = list->size > stream->head_limit
+                                   ? PARSE_HEAD_TOO_LARGE
+                                   : trailers_from_headers(list, &stream->trailers);
+    if (result != PARSE_OK) {
+        refuse(stream, result);
+        return;
+    }
+    header_list_move(&stream->trailer_text, list);
+    stream->response = RESPONSE_COMPLETE;
+    note_arrival(stream);
+}
+
+/* Takes up to `room` bytes of the content, oldest first. False without memory. */
+static bool take_content(struct back_stream *stream, size_t room, struct body *body) {
+    bool from_fresh = buffer_len(&stream->content) == 0;
+    if (!keep_fresh(stream, from_fresh ? room : 0))
+        return false;
+    *body = stream->fresh;
+    body_clear(&stream->fresh, false);
+    if (!from_fresh) {
+        body_add(body, bytes_first(buffer_bytes(&stream->content), room));
+        buffer_consume(&stream->content, body->len); /* the bytes stay in place until on_serve trims it */
+    }
+    return true;
 }
 
 /* The head, the content and the end go together where they can: gRPC tells an error by a head that ends the
  * stream, and an HTTP/1.1 client is at rest with the last byte of a stated length. */
-static void stream_deliver(struct back_stream *stream) {
-    struct exchange *exchange = stream->exchange;
-    size_t room = exchange_room(exchange);
-    struct bytes content = bytes_first(buffer_bytes(&stream->content), room);
-    bool last = stream->complete && content.len == buffer_len(&stream->content);
-    bool first = !stream->head_delivered;
-    if (room == 0 || (!last && (content.len == stream->content_left || (!first && content.len == 0))))
+void back_stream_deliver(struct back_stream *stream) {
+    bool complete = stream->response == RESPONSE_COMPLETE;
+    if (!stream->exchange || (!complete && stream->response != RESPONSE_BEGUN))
         return;
-    LOCAL_FIELDS(fields);
-    LOCAL_FIELDS(trailers);
-    struct response head = { .fields = &fields };
+    size_t room = !complete && stream->http2.content_left == 0 ? 0 : exchange_room(stream->exchange);
     struct body body;
-    body_clear(&body, last);
-    body_add(&body, content);
-    enum parse_result result = first ? block_read_response(&stream->head, stream->is_head, &head) : PARSE_OK;
-    if (result == PARSE_OK && last)
-        result = block_read_trailers(&stream->trailers, &trailers);
-    if (result != PARSE_OK) {
-        back_stream_fail(stream, (struct failure){ .fault = FAULT_MALFORMED, .refusal = result });
+    if (!take_content(stream, room, &body)) {
+        stream->response = RESPONSE_FAILED;
+        exchange_attempt_failed(stream->exchange, NULL,
+                                &(struct failure){ .fault = FAULT_NO_MEMORY, .sent = true, .heard = true });
         return;
     }
+    body.last = complete && buffer_len(&stream->content) == 0;
+    body.trailers = body.last && stream->trailers.count > 0 ? &stream->trailers : NULL;
+    bool first = !stream->head_delivered;
+    if (room == 0 || (!first && body.len == 0 && !body.last))
+        return;
     stream->head_delivered = true;
-    stream->delivered = last;
-    if (last) {
-        body.trailers = trailers.count > 0 ? &trailers : NULL;
-        if (!stream->connection)
-            exchange_server_closing(exchange);
-        exchange_deliver(exchange, first ? &head : NULL, &body);
-        return;
+    if (stream->connection) {
+        http2_consume(&stream->connection->http2, &stream->http2, body.len);
+        back_schedule_flush(stream->connection);
     }
-    exchange_deliver(exchange, first ? &head : NULL, &body);
-    block_free(&stream->head);
-    buffer_consume(&stream->content, content.len);
-    buffer_trim(&stream->content);
-    stream->content_left -= content.len;
-    stream_give_credit(stream, content.len);
-    if (buffer_len(&stream->content) > 0)
-        back_stream_schedule(stream);
-}
-
-static bool stream_congested(const void *attempt) {
-    const struct back_stream *stream = attempt;
-    return stream->congested;
+    if (body.last)
+        stream->response = RESPONSE_DELIVERED;
+    if (body.last && !stream->connection && stream->http2.sending != MESSAGE_ENDED)
+        exchange_server_closing(stream->exchange);
+    schedule(stream); /* to tidy up, and for whatever is left */
+    exchange_deliver(stream->exchange, first ? &stream->head : NULL, &body);
 }
 
 static void on_serve(struct deferred *deferred) {
     struct back_stream *stream = CONTAINER_OF(deferred, struct back_stream, serve);
-    struct exchange *exchange = stream->exchange;
-    if (!exchange) {
+    buffer_trim(&stream->content);
+    if (stream->head_delivered)
+        drop_head(stream);
+    if (!stream->exchange) {
         if (!stream->connection)
             back_stream_free(stream);
-    } else if (stream->failed) {
-        return;
-    } else if (stream->delivered && !stream->connection) {
-        exchange_server_done(exchange);
-    } else if (stream->congested && outbox_len(&stream->outbox) < OUTBOX_FULL) {
+    } else if (stream->response == RESPONSE_DELIVERED && !stream->connection) {
+        exchange_server_done(stream->exchange);
+    } else if (stream->congested && stream->response != RESPONSE_FAILED &&
+               buffer_len(&stream->http2.pending) < HTTP2_PENDING_FULL) {
         stream->congested = false;
-        back_stream_schedule(stream); /* for whatever else there is to do */
-        exchange_drained(exchange);
-    } else if (stream->has_head && !stream->delivered) {
-        stream_deliver(stream);
+        schedule(stream); /* for whatever else there is to do */
+        exchange_drained(stream->exchange);
+    } else {
+        back_stream_deliver(stream);
     }
+}
+
+void back_stream_on_sent(struct http2_stream *http2) {
+    struct back_stream *stream = back_stream_of(http2);
+    if (stream->congested)
+        schedule(stream);
+}
+
+void back_stream_open(struct back_stream *stream) {
+    struct http2_connection *http2 = &stream->connection->http2;
+    if (!http2_open(http2, &stream->http2)) {
+        refuse(stream, PARSE_NO_MEMORY);
+        return;
+    }
+    bool bodiless = stream->request_ended && buffer_len(&stream->http2.pending) == 0 &&
+                    header_list_empty(&stream->http2.trailers);
+    http2_send_head(http2, &stream->http2, &stream->request, bodiless ? HEAD_WITHOUT_BODY : HEAD_WITH_BODY);
+    header_list_free(&stream->request);
+    http2_send_content(http2, &stream->http2, NULL, 0, stream->request_ended);
+}
+
+/* nginx ends the connection if a request has trailers. So they are sent only where that would harm no other
+ * client, and dropped otherwise, as RFC 9110, 6.5.1, allows. */
+static bool keep_trailers(struct back_stream *stream, const struct fields *trailers) {
+    if (stream->connection->stream_count > 1)
+        return true;
+    back_connection_reserve(stream->connection);
+    return trailers_to_headers(trailers, &stream->http2.trailers);
+}
+
+static bool send_body(void *attempt, const struct body *body) {
+    struct back_stream *stream = attempt;
+    struct back_connection *connection = stream->connection;
+    if (!connection)
+        return true;
+    if (body->trailers && !keep_trailers(stream, body->trailers))
+        return false;
+    for (size_t i = 0; !stream->http2.open && i < body->count; i++)
+        if (!buffer_append(&stream->http2.pending, body->views[i]))
+            return false;
+    stream->request_ended = body->last;
+    http2_send_content(&connection->http2, &stream->http2, body->views, body->count, body->last);
+    stream->congested = stream->congested || buffer_len(&stream->http2.pending) >= HTTP2_PENDING_FULL;
+    back_schedule_flush(connection);
+    return true;
 }
 
 static void on_linger_timeout(struct timer *timer) {
     struct back_stream *stream = CONTAINER_OF(timer, struct back_stream, linger_timer);
-    if (stream->connection)
-        back_connection_cancel(stream);
+    if (stream->request_queued || ++stream->lingers == LINGERS_MAX) {
+        if (stream->connection)
+            back_connection_remove(stream);
+        back_stream_free(stream);
+        return;
+    }
+    stream->request_queued = stream->http2.sending == MESSAGE_ENDED;
+    timer_set(stream->scheduler, timer, LINGER_MS);
 }
 
-static bool stream_send(void *attempt, const struct body *body) {
+static void stop(void *attempt, bool deliver) {
     struct back_stream *stream = attempt;
-    struct back_connection *connection = stream->connection;
-    if (!framer_queue(connection ? &connection->framer : NULL, &stream->outbox, body))
-        return false;
-    stream->congested = stream->congested || outbox_len(&stream->outbox) >= OUTBOX_FULL;
-    if (connection)
-        back_schedule_flush(connection);
-    return true;
+    stream->exchange = NULL;
+    stream->request_queued = stream->http2.sending == MESSAGE_ENDED;
+    if (stream->connection && deliver && !(stream->heard && stream->request_queued)) {
+        timer_set(stream->scheduler, &stream->linger_timer, LINGER_MS);
+        return;
+    }
+    if (stream->connection)
+        back_connection_remove(stream);
+    back_stream_free(stream);
 }
 
-static void *stream_start(struct exchange *exchange, const struct attempt_options *options,
-                          const struct request *request, const struct body *body) {
+static void *start(struct exchange *exchange, const struct attempt_options *options,
+                   const struct request *request, const struct body *body) {
     struct back_stream *stream = malloc(sizeof *stream);
     if (!stream)
         return NULL;
@@ -148,46 +298,40 @@ static void *stream_start(struct exchange *exchange, const struct attempt_option
                                     .scheduler = options->worker_context->scheduler,
                                     .serve.run = on_serve,
                                     .linger_timer.fire = on_linger_timeout,
-                                    .head_limit = options->head_limit,
-                                    .is_head = method_is_head(request->method) };
-    LOCAL_PAIRS(pairs);
-    pairs_of_request(&pairs, request, options->upstream.backend->tls);
-    if (block_add_pairs(&stream->request, &pairs) && stream_send(stream, body) &&
-        back_connection_carry(stream, options)) {
-        block_free(&stream->request);
+                                    .is_head = method_is_head(request->method),
+                                    .head_limit = options->head_limit };
+    bool made = request_to_headers(request, options->upstream.backend->tls, &stream->request);
+    bool exclusive = stream->request.largest > SHARED_FIELD_MAX || stream->request.size > SHARED_HEAD_MAX ||
+                     body->trailers ||
+                     (!body->last && fields_find(request->fields, BYTES_LITERAL("trailer")).len > 0);
+    if (made && back_connection_add(stream, options, exclusive) && send_body(stream, body))
         return stream;
-    }
-    back_stream_free(stream);
+    stop(stream, false);
     return NULL;
 }
 
-static void stream_resume(void *attempt) {
-    back_stream_schedule(attempt);
+static bool congested(const void *attempt) {
+    const struct back_stream *stream = attempt;
+    return stream->congested;
+}
+
+static void resume(void *attempt) {
+    schedule(attempt);
 }
 
 /* The connection itself may be dead without a sign, so it gets no further request. */
-static void stream_time_out(void *attempt) {
+static void time_out(void *attempt) {
     struct back_stream *stream = attempt;
-    if (stream->connection)
-        stream->connection->retiring = true;
+    if (stream->response != RESPONSE_AWAITED) /* it is the client that has no room for the head */
+        return;
+    stream->connection->retiring = true;
     back_stream_fail(stream, (struct failure){ .fault = FAULT_TIMEOUT });
 }
 
-static void stream_stop(void *attempt, bool deliver) {
-    struct back_stream *stream = attempt;
-    stream->exchange = NULL;
-    if (!stream->connection)
-        back_stream_schedule(stream); /* which frees it */
-    else if (deliver && !(stream->has_head && stream->request_sent))
-        timer_set(stream->scheduler, &stream->linger_timer, LINGER_MS);
-    else
-        back_connection_cancel(stream);
-}
-
 const struct back http2_back = { .refuses_unprocessed = true,
-                                 .start = stream_start,
-                                 .send = stream_send,
-                                 .congested = stream_congested,
-                                 .resume = stream_resume,
-                                 .time_out = stream_time_out,
-                                 .stop = stream_stop };
+                                 .start = start,
+                                 .send = send_body,
+                                 .congested = congested,
+                                 .resume = resume,
+                                 .time_out = time_out,
+                                 .stop = stop };

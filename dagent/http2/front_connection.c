@@ -1,7 +1,6 @@
-/* The connection of an HTTP/2 client: its frames, its limits and its end. */
+/* The connection of an HTTP/2 client: its input and output, its timers, its moves and its end. */
 #include <stdlib.h>
 
-#include "common/base/metrics.h"
 #include "common/config/routing.h"
 #include "dagent/http2/front.h"
 #include "dagent/protocols.h"
@@ -9,251 +8,110 @@
 enum {
     STREAM_WINDOW = 256 * 1024,
     CONNECTION_WINDOW = 1024 * 1024,
-    WITHHELD_MAX = 8 * 1024 * 1024, /* until so much waits for backends, stalled uploads hold up no other */
-    CONTINUATIONS_MAX = 8,          /* enough for the largest max_header_size */
-    BLOCK_OVERRUN_FACTOR = 4,       /* up to this multiple of max_header_size, the answer is a 431 */
-    RESET_BURST = 500,
-    RESETS_PER_SECOND = 30,
-    FRAME_BURST = 1000,
-    FRAMES_PER_SECOND = 100,
-    FRAMES_PER_REQUEST = 16,
-    FRAMES_PER_DATA = 4,
-    UNSENT_FRAMES_MAX = 1000, /* and four for each stream */
-    LAST_RESPONSES_MS = 5000, /* after the client's FIN; few clients of HTTP/2 read on */
+    QUIET_MS = 1000,     /* without a stream or a frame, until the connection is at rest */
+    PROBE_MS = 1000,     /* between the PINGs that find out whether a client that has sent FIN still reads */
+    MOVE_WAIT_MS = 2000, /* for a moment without an open stream, before GOAWAY is sent after all */
+    WRITE_MAX = 256 * 1024,
+    LAST_WRITE_MAX = 64 * 1024,
 };
 
-DEFINE_LIMIT_COUNTER(too_many_streams, "max_streams")
-DEFINE_LIMIT_COUNTER(too_many_resets, "http2_resets")
-DEFINE_LIMIT_COUNTER(too_many_frames, "http2_control_frames")
-DEFINE_LIMIT_COUNTER(too_many_continuations, "http2_continuations")
-DEFINE_LIMIT_COUNTER(too_large_blocks, "http2_header_block")
-DEFINE_LIMIT_COUNTER(too_many_unsent, "http2_unsent_frames")
-
-static struct front_connection *connection_of(struct framer *framer) {
-    return CONTAINER_OF(framer, struct front_connection, framer);
+static size_t room(struct http2_connection *http2) {
+    struct front_connection *connection = front_connection_of(http2);
+    if (connection->state == FRONT_CATCHING_UP || connection->state == FRONT_CLOSED)
+        return 0;
+    return goaway_limit_room(&connection->goaway, MIN(client_stream_room(connection->client), WRITE_MAX));
 }
 
-static uint64_t connection_number(const struct front_connection *connection) {
+static void write_to_client(struct http2_connection *http2, const struct bytes *parts, size_t count,
+                            bool complete) {
+    struct front_connection *connection = front_connection_of(http2);
+    if (!complete || !connection->keeps_checkpoints || !front_write_checkpoint(connection, parts, count))
+        client_stream_write(connection->client, parts, count, WRITE_MORE);
+}
+
+static void on_ping_ack(struct http2_connection *http2, struct bytes payload) {
+    goaway_on_ping_ack(&front_connection_of(http2)->goaway, payload);
+}
+
+static void finish(struct front_connection *connection, bool clean) {
+    if (connection->state != FRONT_CLOSED)
+        client_stream_finish(connection->client, clean);
+    connection->state = FRONT_CLOSED;
+}
+
+/* The GOAWAY can only follow all that is queued. If that is much, or may have a gap, the client gets a cut.
+ */
+static void finish_with_fault(struct front_connection *connection) {
+    struct http2_connection *http2 = &connection->http2;
     struct connection_info info;
     client_stream_info(connection->client, &info);
-    return info.number;
-}
-
-/* Returns what makes nghttp2 stop at once. */
-static int connection_refuse(struct front_connection *connection, const struct metric *limit) {
-    metric_add(limit, 1);
-    log_info(LOG_CONN "closing an HTTP/2 client that passed the %s", connection_number(connection),
-             limit->labels);
-    connection->framer.failed = true;
-    connection->error_code = NGHTTP2_ENHANCE_YOUR_CALM;
-    front_schedule_flush(connection);
-    return NGHTTP2_ERR_CALLBACK_FAILURE;
-}
-
-static int connection_charge_reset(struct front_connection *connection) {
-    bool allowed = token_bucket_spend(&connection->resets, connection->scheduler->now_ms);
-    return allowed ? 0 : connection_refuse(connection, &too_many_resets);
-}
-
-static void connection_close(struct front_connection *connection, bool clean) {
-    if (!connection->closed)
-        client_stream_finish(connection->client, clean);
-    connection->closed = true;
-}
-
-/* A session that has failed makes no more frames, so this one is written by hand (RFC 9113, 6.8). */
-static void connection_break_off(struct front_connection *connection) {
-    uint8_t frame[17];
-    struct writer out = writer_of(frame, sizeof frame);
-    put_number(&out, 8, 3);
-    put_u8(&out, NGHTTP2_GOAWAY);
-    put_u8(&out, NGHTTP2_FLAG_NONE);
-    put_u32(&out, 0);
-    put_u32(&out, (uint32_t)nghttp2_session_get_last_proc_stream_id(connection->framer.session));
-    put_u32(&out, connection->error_code);
-    client_stream_write(connection->client, &(struct bytes){ frame, out.len }, 1, WRITE_CLOSE);
-    connection->closed = true;
-}
-
-static void connection_end_block(struct front_connection *connection) {
-    connection->block_stream_id = 0;
-    block_free(&connection->block);
-    timer_cancel(&connection->header_timer);
-}
-
-static int on_begin_frame(nghttp2_session *session, const nghttp2_frame_hd *header, void *framer) {
-    struct front_connection *connection = connection_of(framer);
-    if (header->type == NGHTTP2_HEADERS && connection->stream_count >= connection->max_streams &&
-        header->stream_id > nghttp2_session_get_last_proc_stream_id(session))
-        metric_add(&too_many_streams, 1); /* nghttp2 does the refusing */
-    if (header->type != NGHTTP2_CONTINUATION)
-        connection->continuations = 0;
-    else if (++connection->continuations == CONTINUATIONS_MAX && !(header->flags & NGHTTP2_FLAG_END_HEADERS))
-        return connection_refuse(connection, &too_many_continuations);
-    bool allowed = token_bucket_spend(&connection->frames, connection->scheduler->now_ms);
-    return allowed ? 0 : connection_refuse(connection, &too_many_frames);
-}
-
-static int on_begin_headers(nghttp2_session *session UNUSED, const nghttp2_frame *frame, void *framer) {
-    struct front_connection *connection = connection_of(framer);
-    connection_end_block(connection);
-    connection->block_stream_id = frame->hd.stream_id;
-    return 0;
-}
-
-static int on_header(nghttp2_session *session UNUSED, const nghttp2_frame *frame UNUSED, const uint8_t *name,
-                     size_t name_len, const uint8_t *value, size_t value_len, uint8_t flags UNUSED,
-                     void *framer) {
-    struct front_connection *connection = connection_of(framer);
-    if (!block_add(&connection->block, bytes_of(name, name_len), bytes_of(value, value_len),
-                   connection->max_header_size))
-        return NGHTTP2_ERR_TEMPORAL_CALLBACK_FAILURE;
-    /* One byte of HPACK can stand for thousands. */
-    if (connection->block.size > (size_t)BLOCK_OVERRUN_FACTOR * connection->max_header_size)
-        return connection_refuse(connection, &too_large_blocks);
-    return 0;
-}
-
-static int connection_take_block(struct front_connection *connection, const nghttp2_frame *frame,
-                                 struct front_stream *stream) {
-    bool costs_a_reset = connection->block.overflowed;
-    if (frame->headers.cat == NGHTTP2_HCAT_REQUEST) {
-        token_bucket_earn(&connection->frames, FRAMES_PER_REQUEST);
-        timer_cancel(&connection->idle_timer);
-        if (!front_stream_open(connection, frame->hd.stream_id, frame_ends_stream(frame)))
-            framer_check(&connection->framer,
-                         nghttp2_submit_rst_stream(connection->framer.session, NGHTTP2_FLAG_NONE,
-                                                   frame->hd.stream_id, NGHTTP2_REFUSED_STREAM));
-    } else if (stream && !front_stream_end_request(stream, &connection->block)) {
-        costs_a_reset = true; /* it frees the stream while the backend is still at work, as a reset does */
+    log_info(LOG_CONN "closing an HTTP/2 client that %s", info.number, http2_fault_text(http2->fault));
+    if (connection->state == FRONT_CATCHING_UP || http2->fault == H2_FAULT_NO_MEMORY ||
+        buffer_len(&http2->output) > LAST_WRITE_MAX || !http2_say_fault(http2)) {
+        finish(connection, false);
+        return;
     }
-    connection_end_block(connection);
-    return costs_a_reset ? connection_charge_reset(connection) : 0;
+    struct bytes last = buffer_bytes(&http2->output);
+    client_stream_write(connection->client, &last, 1, WRITE_CLOSE);
+    connection->state = FRONT_CLOSED;
 }
 
-static int on_frame_received(nghttp2_session *session, const nghttp2_frame *frame, void *framer) {
-    struct front_connection *connection = connection_of(framer);
-    struct front_stream *stream = nghttp2_session_get_stream_user_data(session, frame->hd.stream_id);
-    switch (frame->hd.type) {
-    case NGHTTP2_HEADERS:
-        return connection_take_block(connection, frame, stream);
-    case NGHTTP2_DATA:
-        if (stream && frame_ends_stream(frame))
-            front_stream_end_request(stream, NULL);
-        return 0;
-    case NGHTTP2_RST_STREAM:
-        return stream ? connection_charge_reset(connection) : 0;
-    case NGHTTP2_PING:
-        goaway_on_ping(&connection->goaway, &frame->ping);
-        return 0;
-    default:
-        return 0;
-    }
+static bool is_idle(const struct front_connection *connection) {
+    return connection->http2.stream_count == 0 && !frame_reader_in_block(&connection->http2.reader);
 }
 
-static int on_content(nghttp2_session *session, uint8_t flags UNUSED, int32_t stream_id, const uint8_t *data,
-                      size_t len, void *framer) {
-    struct front_connection *connection = connection_of(framer);
-    struct front_stream *stream = nghttp2_session_get_stream_user_data(session, stream_id);
-    connection->connection_debt += len;
-    token_bucket_earn(&connection->frames, FRAMES_PER_DATA);
-    if (stream)
-        front_stream_receive(stream, bytes_of(data, len));
-    return 0;
+static bool is_finished(const struct front_connection *connection) {
+    const struct http2_connection *http2 = &connection->http2;
+    return http2->stream_count == 0 && buffer_len(&http2->output) == 0 &&
+           (connection->state == FRONT_INPUT_ENDED || connection->goaway.stage == GOAWAY_FINAL ||
+            http2->peer_leaving);
 }
 
-/* A client that provokes our resets gains as much as by sending its own. */
-static int connection_note_reset(struct front_connection *connection, uint32_t error_code) {
-    bool ours = error_code == NGHTTP2_NO_ERROR || error_code == NGHTTP2_INTERNAL_ERROR ||
-                error_code == NGHTTP2_CANCEL;
-    return ours ? 0 : connection_charge_reset(connection);
-}
-
-static int on_frame_sent(nghttp2_session *session, const nghttp2_frame *frame, void *framer) {
-    struct front_connection *connection = connection_of(framer);
-    if (frame->hd.type == NGHTTP2_RST_STREAM)
-        return connection_note_reset(connection, frame->rst_stream.error_code);
-    goaway_on_frame_sent(&connection->goaway, frame);
-    struct front_stream *stream =
-        frame_ends_stream(frame) ? nghttp2_session_get_stream_user_data(session, frame->hd.stream_id) : NULL;
-    if (stream)
-        front_stream_on_response_sent(stream);
-    return 0;
-}
-
-static int on_stream_close(nghttp2_session *session, int32_t stream_id, uint32_t error_code UNUSED,
-                           void *framer) {
-    struct front_connection *connection = connection_of(framer);
-    struct front_stream *stream = nghttp2_session_get_stream_user_data(session, stream_id);
-    if (stream)
-        front_stream_on_close(stream);
-    if (stream_id == connection->block_stream_id)
-        connection_end_block(connection);
-    return 0;
-}
-
-static void install_callbacks(nghttp2_session_callbacks *callbacks) {
-    nghttp2_session_callbacks_set_on_begin_frame_callback(callbacks, on_begin_frame);
-    nghttp2_session_callbacks_set_on_begin_headers_callback(callbacks, on_begin_headers);
-    nghttp2_session_callbacks_set_on_header_callback(callbacks, on_header);
-    nghttp2_session_callbacks_set_on_frame_recv_callback(callbacks, on_frame_received);
-    nghttp2_session_callbacks_set_on_data_chunk_recv_callback(callbacks, on_content);
-    nghttp2_session_callbacks_set_on_frame_send_callback(callbacks, on_frame_sent);
-    nghttp2_session_callbacks_set_on_stream_close_callback(callbacks, on_stream_close);
-}
-
-static size_t sink_room(struct framer *framer) {
-    struct front_connection *connection = connection_of(framer);
-    bool mute = connection->closed || goaway_is_silent(&connection->goaway);
-    return mute ? 0 : client_stream_room(connection->client);
-}
-
-static void sink_write(struct framer *framer, const struct bytes *parts, size_t count) {
-    client_stream_write(connection_of(framer)->client, parts, count, WRITE_MORE);
-}
-
-static void sink_on_taken(struct framer *framer, struct outbox *outbox) {
-    token_bucket_earn(&connection_of(framer)->frames, FRAMES_PER_DATA);
-    front_stream_on_taken(outbox);
-}
-
-static void connection_keep_watch(struct front_connection *connection) {
-    if (connection->block_stream_id != 0 && !timer_armed(&connection->header_timer))
+static void set_timers(struct front_connection *connection) {
+    if (!frame_reader_in_block(&connection->http2.reader))
+        timer_cancel(&connection->header_timer);
+    else if (!timer_armed(&connection->header_timer))
         timer_set(connection->scheduler, &connection->header_timer, connection->header_timeout);
-    if (list_empty(&connection->streams) && !timer_armed(&connection->idle_timer))
+    if (connection->http2.stream_count > 0)
+        return;
+    timer_set(connection->scheduler, &connection->quiet_timer, QUIET_MS);
+    if (!timer_armed(&connection->idle_timer))
         timer_set(connection->scheduler, &connection->idle_timer, connection->idle_timeout);
+}
+
+static bool may_rest(const struct front_connection *connection) {
+    return is_idle(connection) && connection->goaway.stage == GOAWAY_NONE;
 }
 
 static void on_flush(struct deferred *deferred) {
     struct front_connection *connection = CONTAINER_OF(deferred, struct front_connection, flush);
-    struct framer *framer = &connection->framer;
-    if (connection->closed)
+    struct http2_connection *http2 = &connection->http2;
+    if (connection->state == FRONT_CLOSED || (connection->state == FRONT_CATCHING_UP && !http2->fault))
         return;
-    if (connection->connection_debt > 0 && connection->withheld <= WITHHELD_MAX) {
-        framer_check(framer,
-                     nghttp2_session_consume_connection(framer->session, connection->connection_debt));
-        connection->connection_debt = 0;
-    }
-    framer_flush(framer);
+    goaway_flush(&connection->goaway);
     deferred_cancel(deferred); /* what the flush asked for is done right here */
-    goaway_after_flush(&connection->goaway);
     front_streams_free(&connection->closed_streams, OUTCOME_CANCELLED);
-    size_t unsent = nghttp2_session_get_outbound_queue_size(framer->session);
-    if (!framer->failed && unsent > UNSENT_FRAMES_MAX + (size_t)4 * connection->max_streams)
-        connection_refuse(connection, &too_many_unsent);
-    if (framer->failed)
-        connection_break_off(connection);
-    else if (framer_finished(framer) || (connection->input_ended && list_empty(&connection->streams)))
-        connection_close(connection, true);
-    else
-        connection_keep_watch(connection);
+    if (http2->fault) {
+        finish_with_fault(connection);
+        return;
+    }
+    if (is_finished(connection)) {
+        finish(connection, true);
+        return;
+    }
+    if (connection->has_blocked_streams && buffer_len(&http2->output) == 0)
+        front_streams_unblock(connection);
+    if (connection->move_wanted && may_rest(connection))
+        front_rebase(connection, true);
+    else if (front_rebase_due(connection))
+        front_rebase(connection, false);
+    set_timers(connection);
 }
 
 static void on_header_timeout(struct timer *timer) {
     struct front_connection *connection = CONTAINER_OF(timer, struct front_connection, header_timer);
     outcome_count(OUTCOME_HEADER_TIMEOUT);
-    connection->framer.failed = true; /* no other frame can pass an unfinished block */
-    connection->error_code = NGHTTP2_ENHANCE_YOUR_CALM;
+    http2_fail(&connection->http2, H2_FAULT_HEADER_TIMEOUT); /* no other frame can pass an unfinished block */
     front_schedule_flush(connection);
 }
 
@@ -261,37 +119,52 @@ static void on_idle_timeout(struct timer *timer) {
     goaway_start(&CONTAINER_OF(timer, struct front_connection, idle_timer)->goaway);
 }
 
-static void on_last_responses_timeout(struct timer *timer) {
-    connection_close(CONTAINER_OF(timer, struct front_connection, last_responses_timer), false);
+static void on_quiet(struct timer *timer) {
+    struct front_connection *connection = CONTAINER_OF(timer, struct front_connection, quiet_timer);
+    if (connection->http2.stream_count > 0)
+        return;
+    http2_shrink(&connection->http2);
+    if (may_rest(connection))
+        front_rebase(connection, true);
+}
+
+/* A client that has closed its socket answers the PING with a reset, which ends its requests. */
+static void on_probe(struct timer *timer) {
+    struct front_connection *connection = CONTAINER_OF(timer, struct front_connection, probe_timer);
+    front_streams_end_input(connection);
+    if (connection->http2.stream_count > 0 && buffer_len(&connection->http2.output) == 0)
+        http2_send_ping(&connection->http2, BYTES_LITERAL("reading?"));
+    timer_set(connection->scheduler, timer, PROBE_MS);
+    front_schedule_flush(connection);
+}
+
+static void on_move_timeout(struct timer *timer) {
+    goaway_start(&CONTAINER_OF(timer, struct front_connection, move_timer)->goaway);
 }
 
 static void on_data(void *state, struct bytes plaintext, bool replayed) {
     struct front_connection *connection = state;
-    if (replayed) /* the state of HPACK and of the streams died with the other DAgent */
-        connection_close(connection, false);
-    if (connection->closed || connection->framer.failed)
-        return;
-    ssize_t result = nghttp2_session_mem_recv(connection->framer.session, plaintext.at, plaintext.len);
-    if (result < 0 && !connection->framer.failed) {
-        log_info(LOG_CONN "closing an HTTP/2 client: %s", connection_number(connection),
-                 nghttp2_strerror((int)result));
-        connection->framer.failed = true;
-        if (result != NGHTTP2_ERR_NOMEM)
-            connection->error_code = NGHTTP2_PROTOCOL_ERROR;
+    if (replayed && !connection->keeps_checkpoints) /* the connection's state died with the other DAgent */
+        finish(connection, false);
+    connection->http2.input_replayed = replayed;
+    if (connection->state == FRONT_CATCHING_UP)
+        front_catch_up(connection, &plaintext);
+    if (connection->state == FRONT_SERVING) {
+        connection->input_offset += plaintext.len;
+        http2_receive(&connection->http2, plaintext, connection->scheduler->now_ms);
     }
     front_schedule_flush(connection);
 }
 
 static void on_input_end(void *state, enum input_end end) {
     struct front_connection *connection = state;
-    if (end == INPUT_CUT) {
-        connection_close(connection, false);
+    connection->outcome = OUTCOME_CLIENT_LEFT;
+    if (end == INPUT_CUT || connection->state != FRONT_SERVING) {
+        finish(connection, false);
         return;
     }
-    connection->input_ended = true;
-    front_streams_cut_short(connection);
-    timer_set(connection->scheduler, &connection->last_responses_timer, LAST_RESPONSES_MS);
-    front_schedule_flush(connection);
+    connection->state = FRONT_INPUT_ENDED;
+    on_probe(&connection->probe_timer);
 }
 
 static void on_room(void *state) {
@@ -303,48 +176,97 @@ static void on_drain(void *state) {
     goaway_start(&connection->goaway);
 }
 
+static void on_move_wanted(void *state) {
+    struct front_connection *connection = state;
+    connection->move_wanted = true;
+    timer_set(connection->scheduler, &connection->move_timer, MOVE_WAIT_MS);
+    front_schedule_flush(connection);
+}
+
+static bool has_only_movable_downloads(struct front_connection *connection) {
+    LIST_EACH (node, &connection->streams) {
+        struct front_stream *stream = CONTAINER_OF(node, struct front_stream, node);
+        front_stream_save_download(stream);
+        if (buffer_len(&stream->download) == 0 || stream->had_content ||
+            stream->http2.receiving != MESSAGE_ENDED || !stream->exchange ||
+            !exchange_download_should_move(stream->exchange))
+            return false;
+    }
+    return true;
+}
+
+static bool checkpoint_is_lossless(const struct front_connection *connection) {
+    LIST_EACH (node, &connection->streams)
+        if (CONTAINER_OF(node, struct front_stream, node)->head_unsaved)
+            return false;
+    return !connection->downloads_unsaved;
+}
+
+static bool suspend(void *state, enum move_reason reason) {
+    struct front_connection *connection = state;
+    if (connection->state != FRONT_SERVING || connection->goaway.stage > GOAWAY_FINAL)
+        return false;
+    http2_flush(&connection->http2);
+    bool idle = connection->http2.stream_count == 0;
+    if (!idle && (reason != MOVE_DRAIN || !has_only_movable_downloads(connection)))
+        return false;
+    if (!front_rebase(connection, may_rest(connection)) || !checkpoint_is_lossless(connection))
+        return false;
+    connection->state = FRONT_CLOSED;
+    connection->outcome = OUTCOME_MOVED;
+    return true;
+}
+
 static void on_close(void *state) {
     struct front_connection *connection = state;
+    http2_free(&connection->http2);
     front_streams_free(&connection->closed_streams, OUTCOME_CANCELLED);
-    front_streams_free(&connection->streams, OUTCOME_CLIENT_LEFT);
-    connection_end_block(connection);
-    framer_close(&connection->framer);
+    front_streams_free(&connection->streams, connection->outcome);
     deferred_cancel(&connection->flush);
+    timer_cancel(&connection->header_timer);
     timer_cancel(&connection->idle_timer);
-    timer_cancel(&connection->last_responses_timer);
+    timer_cancel(&connection->quiet_timer);
+    timer_cancel(&connection->probe_timer);
+    timer_cancel(&connection->move_timer);
     goaway_abandon(&connection->goaway);
     free(connection);
 }
 
 static void connection_init(struct front_connection *connection, struct client_stream *client) {
-    static const struct framer_sink sink = { .room = sink_room,
-                                             .write = sink_write,
-                                             .on_taken = sink_on_taken };
+    static const struct http2_handler handler = { .room = room,
+                                                  .write = write_to_client,
+                                                  .on_request = front_stream_on_request,
+                                                  .on_content = front_stream_on_content,
+                                                  .on_trailers = front_stream_on_trailers,
+                                                  .on_sent = front_stream_on_sent,
+                                                  .on_close = front_stream_on_close,
+                                                  .on_ping_ack = on_ping_ack };
     const struct worker_context *worker_context = client_stream_context(client);
     struct connection_info info;
     client_stream_info(client, &info);
     const struct config_listener *limits =
         listener_limits(routing_listener(worker_context->config, info.session.listener));
-    uint64_t now_ms = worker_context->scheduler->now_ms;
     *connection = (struct front_connection){
-        .framer.sink = &sink,
         .client = client,
         .scheduler = worker_context->scheduler,
-        .max_header_size = (uint32_t)limits->max_header_size,
-        .max_streams = limits->max_streams,
+        .state = FRONT_SERVING,
+        .outcome = OUTCOME_PROXY_CUT,
         .header_timeout = limits->header_timeout,
         .idle_timeout = limits->idle_timeout,
-        .resets = token_bucket_of(RESET_BURST, RESETS_PER_SECOND, now_ms),
-        .frames = token_bucket_of(FRAME_BURST, FRAMES_PER_SECOND, now_ms),
         .flush.run = on_flush,
         .header_timer.fire = on_header_timeout,
         .idle_timer.fire = on_idle_timeout,
-        .last_responses_timer.fire = on_last_responses_timeout,
-        .goaway = goaway_of(&connection->framer, worker_context->scheduler, &connection->flush),
-        .error_code = NGHTTP2_INTERNAL_ERROR,
+        .quiet_timer.fire = on_quiet,
+        .probe_timer.fire = on_probe,
+        .move_timer.fire = on_move_timeout,
+        .goaway = goaway_of(&connection->http2, worker_context->scheduler, &connection->flush),
+        .keeps_checkpoints = client_stream_keeps_checkpoints(client),
     };
     list_init(&connection->streams);
     list_init(&connection->closed_streams);
+    struct http2_settings settings = { limits->max_streams, (uint32_t)limits->max_header_size,
+                                       STREAM_WINDOW };
+    http2_init(&connection->http2, &handler, true, settings, CONNECTION_WINDOW);
 }
 
 bool http2_serve(struct client_stream *client) {
@@ -352,20 +274,21 @@ bool http2_serve(struct client_stream *client) {
                                            .on_input_end = on_input_end,
                                            .on_room = on_room,
                                            .on_drain = on_drain,
+                                           .on_move_wanted = on_move_wanted,
+                                           .suspend = suspend,
                                            .on_close = on_close };
+    const struct checkpoint *checkpoint = client_stream_checkpoint(client);
     struct front_connection *connection = malloc(sizeof *connection);
     if (!connection)
         return false;
     connection_init(connection, client);
-    /* Without ENABLE_CONNECT_PROTOCOL, a browser opens an HTTP/1.1 connection for a WebSocket, and that one
-     * lives through an upgrade in place. */
-    const nghttp2_settings_entry settings[] = {
-        { NGHTTP2_SETTINGS_MAX_CONCURRENT_STREAMS, connection->max_streams },
-        { NGHTTP2_SETTINGS_INITIAL_WINDOW_SIZE, STREAM_WINDOW },
-        { NGHTTP2_SETTINGS_MAX_HEADER_LIST_SIZE, connection->max_header_size },
-    };
-    if (!framer_open(&connection->framer, true, install_callbacks, settings, ARRAY_LEN(settings),
-                     CONNECTION_WINDOW)) {
+    connection->replay = checkpoint->may_repeat ? REPLAY_IF_SAFE : REPLAY_FORBIDDEN;
+    if (checkpoint->state.len == 0 && checkpoint->base.len == 0) {
+        http2_start(&connection->http2);
+    } else if (front_load_checkpoint(connection, checkpoint)) {
+        timer_set(connection->scheduler, &connection->header_timer, connection->header_timeout);
+        front_catch_up(connection, &(struct bytes){ 0 });
+    } else {
         on_close(connection);
         return false;
     }

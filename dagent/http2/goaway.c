@@ -2,37 +2,47 @@
 
 #include "common/base/metrics.h"
 
-enum { SILENCE_MAX_MS = 1000, ANSWER_WAIT_MS = 5000, PING_LEN = 8 };
+enum { SILENCE_MAX_MS = 1000, ANSWER_WAIT_MS = 5000 };
+
+#define FIRST_PING BYTES_LITERAL("goaway 1")
+#define SECOND_PING BYTES_LITERAL("goaway 2")
 
 DEFINE_COUNTER(goaways, "cssl_http2_goaways_total", "",
                "HTTP/2 connections that were told to take new requests elsewhere.")
 
-static const uint8_t first_ping[PING_LEN] = { 'c', 'a', 't', 'c', 'h', ' ', 'u', 'p' };
-static const uint8_t second_ping[PING_LEN] = { 'f', 'a', 'r', 'e', 'w', 'e', 'l', 'l' };
+/* The GOAWAY goes before the responses that the silence has held back. */
+static void announce(struct goaway *goaway) {
+    struct http2_connection *http2 = goaway->http2;
+    struct buffer held = http2->output;
+    http2->output = (struct buffer){ 0 };
+    http2_send_goaway(http2, STREAM_ID_MAX, H2_NO_ERROR);
+    http2_send_ping(http2, SECOND_PING);
+    if (!buffer_append(&http2->output, buffer_bytes(&held)))
+        http2_fail(http2, H2_FAULT_NO_MEMORY);
+    buffer_free(&held);
+    goaway_resume(goaway, GOAWAY_ANNOUNCED);
+}
 
 /* The client has answered, or has had its time. */
-static void goaway_proceed(struct goaway *goaway) {
-    nghttp2_session *session = goaway->framer->session;
+static void proceed(struct goaway *goaway) {
     timer_cancel(&goaway->timer);
     deferred_schedule(goaway->scheduler, goaway->flush);
     if (goaway->stage == GOAWAY_SILENT) {
-        goaway->stage = GOAWAY_ANNOUNCED;
+        announce(goaway);
         return;
     }
     goaway->stage = GOAWAY_FINAL;
     metric_add(&goaways, 1);
-    int32_t last_stream_id = nghttp2_session_get_last_proc_stream_id(session);
-    framer_check(goaway->framer, nghttp2_submit_goaway(session, NGHTTP2_FLAG_NONE, last_stream_id,
-                                                       NGHTTP2_NO_ERROR, NULL, 0));
+    http2_send_goaway(goaway->http2, http2_last_processed(goaway->http2), H2_NO_ERROR);
 }
 
 static void on_timeout(struct timer *timer) {
-    goaway_proceed(CONTAINER_OF(timer, struct goaway, timer));
+    proceed(CONTAINER_OF(timer, struct goaway, timer));
 }
 
-struct goaway goaway_of(struct framer *framer, struct scheduler *scheduler, struct deferred *flush) {
+struct goaway goaway_of(struct http2_connection *http2, struct scheduler *scheduler, struct deferred *flush) {
     return (
-        struct goaway){ .framer = framer, .scheduler = scheduler, .flush = flush, .timer.fire = on_timeout };
+        struct goaway){ .http2 = http2, .scheduler = scheduler, .flush = flush, .timer.fire = on_timeout };
 }
 
 void goaway_start(struct goaway *goaway) {
@@ -42,33 +52,37 @@ void goaway_start(struct goaway *goaway) {
     deferred_schedule(goaway->scheduler, goaway->flush);
 }
 
-/* nghttp2 sends a PING ahead of all else, and so the GOAWAY stays first in the queue through the silence. */
-void goaway_after_flush(struct goaway *goaway) {
-    struct framer *framer = goaway->framer;
-    if (goaway->stage != GOAWAY_WANTED || framer->failed)
-        return;
-    goaway->stage = GOAWAY_BEGUN;
-    framer_check(framer, nghttp2_submit_ping(framer->session, NGHTTP2_FLAG_NONE, first_ping));
-    framer_check(framer, nghttp2_submit_shutdown_notice(framer->session));
-    deferred_schedule(goaway->scheduler, goaway->flush);
-}
-
-void goaway_on_frame_sent(struct goaway *goaway, const nghttp2_frame *frame) {
-    struct framer *framer = goaway->framer;
-    if (goaway->stage == GOAWAY_BEGUN && frame->hd.type == NGHTTP2_PING &&
-        !(frame->hd.flags & NGHTTP2_FLAG_ACK)) {
+void goaway_flush(struct goaway *goaway) {
+    struct http2_connection *http2 = goaway->http2;
+    if (goaway->stage == GOAWAY_WANTED) {
+        http2_send_ping(http2, FIRST_PING);
+        goaway->stage = GOAWAY_PINGING;
+    }
+    http2_flush(http2);
+    if (goaway->stage == GOAWAY_PINGING && buffer_len(&http2->output) == 0) {
         goaway->stage = GOAWAY_SILENT;
-        framer_recheck_room(framer);
         timer_set(goaway->scheduler, &goaway->timer, SILENCE_MAX_MS);
-    } else if (goaway->stage == GOAWAY_ANNOUNCED && frame->hd.type == NGHTTP2_GOAWAY) {
-        framer_check(framer, nghttp2_submit_ping(framer->session, NGHTTP2_FLAG_NONE, second_ping));
-        timer_set(goaway->scheduler, &goaway->timer, ANSWER_WAIT_MS);
     }
 }
 
-void goaway_on_ping(struct goaway *goaway, const nghttp2_ping *ping) {
-    const uint8_t *awaited = goaway->stage == GOAWAY_SILENT ? first_ping : second_ping;
-    if (timer_armed(&goaway->timer) && (ping->hd.flags & NGHTTP2_FLAG_ACK) &&
-        memcmp(ping->opaque_data, awaited, PING_LEN) == 0)
-        goaway_proceed(goaway);
+size_t goaway_limit_room(const struct goaway *goaway, size_t room) {
+    if (goaway->stage == GOAWAY_PINGING) /* no further content may follow the PING */
+        return MIN(room, buffer_len(&goaway->http2->output));
+    return goaway->stage == GOAWAY_SILENT ? 0 : room;
+}
+
+void goaway_on_ping_ack(struct goaway *goaway, struct bytes payload) {
+    if (timer_armed(&goaway->timer) &&
+        bytes_equal(payload, goaway->stage == GOAWAY_SILENT ? FIRST_PING : SECOND_PING))
+        proceed(goaway);
+}
+
+enum goaway_stage goaway_saved_stage(const struct goaway *goaway) {
+    return goaway->stage > GOAWAY_FINAL ? GOAWAY_WANTED : goaway->stage;
+}
+
+void goaway_resume(struct goaway *goaway, enum goaway_stage stage) {
+    goaway->stage = stage;
+    if (stage == GOAWAY_ANNOUNCED)
+        timer_set(goaway->scheduler, &goaway->timer, ANSWER_WAIT_MS);
 }

@@ -71,6 +71,7 @@ struct request {
     uint64_t length;
     enum replay replay;
     bool keep_alive, expects_continue, takes_trailers;
+    bool target_never_indexed, authority_never_indexed; /* as for a field */
     struct fields *fields;
 };
 

@@ -123,7 +123,6 @@ def test_no_call_fails_or_repeats_through_drains_and_an_upgrade(site, servers, p
                 site.command("drain", name)
                 wait_for_more_calls()
                 site.command("undrain", name)
-            assert site.metrics()("cssl_http2_goaways_total") > 0
             assert site.upgrade()
             wait_for_more_calls()
         finally:

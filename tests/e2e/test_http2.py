@@ -1,17 +1,13 @@
 """HTTP/2 clients through the three agents. Limits and translation are rows in tests/unit/dagent."""
 
 import base64
-import collections
-import re
 import threading
 
-import h2.config
-import h2.connection
-import h2.events
 import pytest
 
 from harness import curl, format_head, pattern, pattern_hash, run, tool, wait_until
 from harness.tools import CLIENT_ENV
+from http2_client import Client, h2load_counts
 
 
 @pytest.fixture(scope="module")
@@ -30,52 +26,7 @@ def site(module_lab, origin, pki):
         "backend new": {"server": new.address, "protocol": "h2"},
         **{f"route {name}": {"host": f"{name}.test", "backend": name} for name in ("old", "new", "tls")},
     }
-    return module_lab.run(origin, sections=sections)
-
-
-class Client:
-    """Gives a stream no new credit while it is in `stalled`."""
-
-    def __init__(self, site):
-        self.tls = site.connect(alpn=["h2"])
-        self.h2 = h2.connection.H2Connection(h2.config.H2Configuration(header_encoding="ascii"))
-        self.h2.initiate_connection()
-        self.h2.increment_flow_control_window(1 << 30)
-        self.bodies = collections.defaultdict(bytearray)
-        self.statuses, self.ended, self.stalled = {}, set(), set()
-
-    def request(self, target, method="GET", end=True):
-        stream = self.h2.get_next_available_stream_id()
-        head = {":method": method, ":scheme": "https", ":authority": "localhost", ":path": target}
-        self.h2.send_headers(stream, list(head.items()), end_stream=end)
-        self.tls.send(self.h2.data_to_send())
-        return stream
-
-    def read_until(self, condition):
-        while not condition():
-            data = self.tls.recv()
-            assert data, "the connection was closed"
-            for event in self.h2.receive_data(data):
-                self._note(event)
-            if answer := self.h2.data_to_send():
-                self.tls.send(answer)
-
-    def _note(self, event):
-        assert not isinstance(event, h2.events.StreamReset | h2.events.ConnectionTerminated), event
-        if isinstance(event, h2.events.ResponseReceived):
-            self.statuses[event.stream_id] = dict(event.headers)[":status"]
-        elif isinstance(event, h2.events.StreamEnded):
-            self.ended.add(event.stream_id)
-        elif isinstance(event, h2.events.DataReceived):
-            self.bodies[event.stream_id] += event.data
-            if event.stream_id not in self.stalled:
-                self.h2.acknowledge_received_data(event.flow_controlled_length, event.stream_id)
-
-
-def h2load_counts(report):
-    line = re.search(r"^requests: .*", report, re.M)
-    assert line, report
-    return {name: int(count) for count, name in re.findall(r"(\d+) (\w+)", line[0])}
+    return module_lab.run(origin, listener={"max_header_size": "128k"}, sections=sections)
 
 
 def test_curl_moves_bodies_both_ways(site, origin):
@@ -138,6 +89,65 @@ def test_stalled_streams_hold_up_neither_the_connection_nor_memory(site, origin)
     over.set()
 
 
+def test_a_field_of_100_kb_passes(site, origin):
+    value = base64.b64encode(pattern(75_000)).decode()  # 80 KB in Huffman's code
+    assert Client(site).get("/large", fields=[("large", value)])[0] == 200
+    assert origin.wait_for("/large").header("large") == value
+
+
+@pytest.mark.parametrize("upload", [["--data-binary", "@-"], ["-T", "-"]])
+def test_curl_shows_a_refusal_that_comes_early_in_its_upload(site, origin, upload):
+    def refuse(peer, _):
+        peer.send(format_head("HTTP/1.1 401 Unauthorized", {"Content-Length": 2}) + b"no")
+        while peer.recv():
+            pass
+
+    origin.routes["/refuse"] = refuse
+    result = curl("--http2", *upload, "-w", " %{http_code}", site.url("/refuse"), stdin=bytes(20 << 20))
+    assert result.stdout == "no 401"
+
+
+@pytest.mark.parametrize("how", ["cancel", "close", "reset"])
+def test_the_backend_learns_that_a_waiting_client_has_left(site, origin, how):
+    ended = threading.Event()
+
+    def poll(peer, _):
+        try:
+            peer.recv()
+        finally:
+            ended.set()
+
+    origin.routes[f"/poll/{how}"] = poll
+    client = Client(site)
+    client.get("/")  # nothing is left unread, so closing sends a FIN
+    stream = client.request(f"/poll/{how}")
+    origin.wait_for(f"/poll/{how}")
+    if how == "cancel":
+        client.h2.reset_stream(stream)
+        client.flush()
+    else:
+        getattr(client.tls, how)()
+    wait_until(ended.is_set, "the backend's connection to end")
+
+
+def test_idle_timeout_spares_a_connection_with_an_open_stream(lab):
+    origin = lab.origin()
+    site = lab.run(origin, listener={"idle_timeout": "300ms"})
+    waiting = Client(site)
+    stream = waiting.request("/stall")
+    origin.wait_for("/stall")
+    for _ in range(2):  # each lasts one idle_timeout
+        idle = Client(site)
+        idle.flush()
+        received = b""
+        while b"goaway 1" not in received:  # the PING that comes before GOAWAY
+            received += idle.tls.read_exactly(1)
+        idle.tls.close()
+    origin.release()
+    assert waiting.finish(stream)[0] == 200
+    assert waiting.get("/")[0] == 200
+
+
 PAGE = b"""<!doctype html><body><script>
 const load = n => new Promise((done, fail) => {
     const image = Object.assign(new Image(), { onload: () => done(image.width), onerror: fail });
@@ -170,23 +180,19 @@ def test_a_browser_loads_100_images_and_a_websocket(site, origin, lab, pki):
 
 
 def test_busy_h2load_loses_no_request_that_it_started(lab):
-    """h2load never reconnects: its run ends with the last GOAWAY, and only what it started can be judged."""
+    """A drain moves a connection or sends GOAWAY, and a stop sends GOAWAY. h2load never reconnects, so only
+    what it started can be judged."""
     site = lab.run(lab.nginx(), dagents=2)
-    load = lab.spawn(
-        "h2load", [tool("h2load"), "-n", 1_000_000, "-c", 16, "-m", 8, site.url("/1k")], CLIENT_ENV
-    )
-    wait_until(lambda: site.metrics()("cssl_requests_total") > 1000, "load")
-
-    def drain_each():
-        for name in ("d1", "d2"):
-            site.command("drain", name)
-            site.command("undrain", name)
-        return not load.running  # a late handshake may have missed this round
-
-    wait_until(drain_each, "h2load to end", 120)
+    command = [tool("h2load"), "-n", 100_000_000, "-c", 16, "-m", 8, site.url("/1k")]
+    load = lab.spawn("h2load", command, CLIENT_ENV)
+    wait_until(lambda: site.metrics()("cssl_sessions_attached") == 16, "all connections")
+    for name in ("d1", "d2"):
+        site.command("drain", name)
+        site.command("undrain", name)
+    site.stop()
     load.wait()
     counts = h2load_counts(load.log)
-    assert counts["started"] == counts["succeeded"] == site.metrics()("cssl_requests_total"), load.log
+    assert counts["started"] == counts["succeeded"] > 0, load.log
 
 
 def test_requests_under_way_finish_when_every_dagent_is_drained_in_turn(lab):

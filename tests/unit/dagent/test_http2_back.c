@@ -73,6 +73,7 @@ static void test_calls_stream_both_ways_on_one_connection(void **state UNUSED) {
     server_sends_data(1, 0, "pong");
     rig_server_sends(first, headers_frame(1, END_STREAM, "grpc-status=0|"));
     rig_server_sends(first, number_frame(NGHTTP2_RST_STREAM, 1, NGHTTP2_NO_ERROR));
+    rig_wait(2100);
     assert_string_equal(transcribe(&first->got)->text,
                         "HEADERS 1 " CALL OURS "te=trailers|\nHEADERS 3 END " CALL OURS "content-length=0|\n"
                         "DATA 1 ping\n");
@@ -102,9 +103,9 @@ static void test_a_complete_request_outlives_its_client(void **state UNUSED) {
     begin_with_used_connection();
     client_says(POST);
     rig_client_ends(INPUT_CUT);
-    rig_wait(4000);
+    rig_wait(900);
     assert_null(strstr(transcribe(&first->got)->text, "RST"));
-    rig_wait(1100);
+    rig_wait(200);
     expect_frames(&first->got, "DATA 3 END body\nRST 3 CANCEL\n");
     rig_close();
 }
@@ -214,6 +215,76 @@ static void test_flow_control_reaches_from_end_to_end(void **state UNUSED) {
     rig_close();
 }
 
+static void test_a_reset_reaches_the_client_as_far_as_it_means_something(void **state UNUSED) {
+    static const struct {
+        uint32_t code;
+        const char *out;
+    } rows[] = { { NGHTTP2_CANCEL, "RST 1 CANCEL\n" },
+                 { NGHTTP2_ENHANCE_YOUR_CALM, "RST 1 ENHANCE_YOUR_CALM\n" },
+                 { NGHTTP2_PROTOCOL_ERROR, ":status=502" },
+                 { NGHTTP2_REFUSED_STREAM, "RST 1 REFUSED_STREAM\n" } };
+    for (size_t i = 0; i < ARRAY_LEN(rows); i++) {
+        begin(http2_serve);
+        rig_client_sends(headers_frame(1, END_STREAM, CALL "content-type=application/grpc|"), false);
+        rig_server_greets(first);
+        for (uint32_t id = 1; id < 20 && !*transcribe(&rig.client.got)->text; id += 2)
+            rig_server_sends(first, number_frame(NGHTTP2_RST_STREAM, id, rows[i].code));
+        expect_frames(&rig.client.got, rows[i].out);
+        rig_close();
+    }
+}
+
+static void test_an_untidy_head_is_passed_on_clean(void **state UNUSED) {
+    static uint8_t block[100];
+    struct bytes whole =
+        bytes_after(headers_frame(1, 0, ":status=200|grpc-message= no such user: |grpc-status=5|"), 9);
+    bytes_copy(block, whole);
+    begin(http2_serve);
+    rig_client_sends(headers_frame(1, END_STREAM, CALL), false);
+    rig_server_greets(first);
+    assert_true(whole.len > 45);
+    for (size_t i = 0; i < whole.len; i++)
+        rig_server_sends(first, frame(i == 0 ? NGHTTP2_HEADERS : NGHTTP2_CONTINUATION,
+                                      i == 0               ? END_STREAM
+                                      : i + 1 == whole.len ? END_HEADERS
+                                                           : 0,
+                                      1, bytes_of(block + i, 1)));
+    assert_string_equal(transcribe(&rig.client.got)->text,
+                        "HEADERS 1 END :status=200|grpc-message=no such user:|grpc-status=5|\n");
+    rig_close();
+}
+
+static void test_never_indexed_fields_stay_so_both_ways(void **state UNUSED) {
+#define LONG "a cookie that is long enough to be indexed"
+    begin(http2_serve);
+    rig_client_sends(frame(NGHTTP2_HEADERS, END_HEADERS | END_STREAM, 1,
+                           BYTES_LITERAL("\x82\x87\x14\2/p\x11\1a\x10\1k\1v\0\1l\1w\0\6cookie\x2a" LONG
+                                         "\x10\6cookie\1c")),
+                     false);
+    expect_frames(&first->got, "!:authority=a|!:path=/p|!k=v|l=w|!cookie=" LONG "; c|");
+    rig_server_greets(first);
+    rig_server_sends(first,
+                     frame(NGHTTP2_HEADERS, END_HEADERS | END_STREAM, 1, BYTES_LITERAL("\x88\x10\1k\1v")));
+    expect_frames(&rig.client.got, ":status=200|!k=v|");
+    rig_close();
+}
+
+static void test_resets_retire_a_connection_before_its_server_would_close_it(void **state UNUSED) {
+    begin(http2_serve);
+    rig_client_sends(headers_frame(1, END_STREAM, CALL), false);
+    rig_server_greets(first);
+    uint32_t id = 3;
+    for (; rig.server_count == 1 && id < 1000; id += 2) {
+        rig_client_sends(headers_frame(id, END_STREAM, CALL), false);
+        rig_client_sends(number_frame(NGHTTP2_RST_STREAM, id, NGHTTP2_CANCEL), false);
+    }
+    assert_in_range(id / 2, 60, 70);
+    rig_server_sends(first, headers_frame(1, END_STREAM, ":status=200|"));
+    expect_frames(&rig.client.got, "HEADERS 1 END :status=200|");
+    assert_int_equal(first->fate, FATE_CLOSED);
+    rig_close();
+}
+
 static void test_each_allocation_may_fail(void **state UNUSED) {
     bool struck = true;
     for (unsigned successes = 0; struck; successes++) {
@@ -244,6 +315,10 @@ int main(void) {
         cmocka_unit_test(test_faults_of_the_server),
         cmocka_unit_test(test_a_stalled_client_is_not_held_against_the_server),
         cmocka_unit_test(test_flow_control_reaches_from_end_to_end),
+        cmocka_unit_test(test_a_reset_reaches_the_client_as_far_as_it_means_something),
+        cmocka_unit_test(test_an_untidy_head_is_passed_on_clean),
+        cmocka_unit_test(test_never_indexed_fields_stay_so_both_ways),
+        cmocka_unit_test(test_resets_retire_a_connection_before_its_server_would_close_it),
         cmocka_unit_test(test_each_allocation_may_fail),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

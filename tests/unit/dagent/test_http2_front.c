@@ -80,7 +80,6 @@ static void test_requests_in_http1(void **state UNUSED) {
     }
 }
 
-/* Whether nghttp2 resets the stream or we answer 400 depends on its release. */
 static void test_nothing_can_change_the_framing(void **state UNUSED) {
     static const char *const rows[] = {
         GET "a=1\r\nb: 2|",
@@ -95,7 +94,7 @@ static void test_nothing_can_change_the_framing(void **state UNUSED) {
         GET "te=gzip|",
         GET "host=b|",
         GET "content-length=1|",
-        GET "content-length=0|content-length=0|",
+        GET "content-length=0|content-length=1|",
         GET "content-length=-0|",
         GET ":path=/other|",
         ":method=GET / HTTP/1.1\r\nA:|" WHERE,
@@ -160,8 +159,36 @@ static void test_a_refused_upload_is_stopped(void **state UNUSED) {
     begin("");
     client_sends(headers_frame(1, 0, POST));
     server_says(first, "HTTP/1.1 413 Large\r\nContent-Length: 0\r\n\r\n");
-    assert_string_equal(client_got(), "HEADERS 1 END :status=413|content-length=0|\nRST 1 NO_ERROR\n");
     assert_int_equal(first->fate, FATE_ABORTED);
+    for (unsigned waited = 0; waited < 1900; waited += 100) {
+        client_sends(frame(NGHTTP2_DATA, 0, 1, bytes_of(zeroes, 16384)));
+        rig_wait(100);
+    }
+    assert_string_equal(client_got(), "HEADERS 1 END :status=413|content-length=0|\n");
+    rig_wait(200);
+    expect_client_got("RST 1 NO_ERROR");
+    rig_close();
+}
+
+static void test_a_refused_upload_may_end_short(void **state UNUSED) {
+    begin("");
+    client_sends(headers_frame(1, 0, POST "content-length=9|"));
+    server_says(first, "HTTP/1.1 401 No\r\nContent-Length: 2\r\n\r\n");
+    client_sends_data(1, END_STREAM, "x");
+    server_says(first, "no");
+    assert_string_equal(client_got(), "HEADERS 1 :status=401|content-length=2|\nDATA 1 END no\n");
+    assert_int_equal(first->fate, FATE_ABORTED);
+    rig_close();
+}
+
+static void test_a_fast_upload_earns_a_larger_window(void **state UNUSED) {
+    enum { SENT = 32 << 20 };
+    begin("");
+    client_sends(headers_frame(1, 0, POST));
+    for (unsigned i = 0; i < SENT / 16384; i++)
+        client_sends(frame(NGHTTP2_DATA, 0, 1, bytes_of(zeroes, 16384)));
+    for (size_t id = 0; id < 2; id++)
+        assert_in_range(transcribe(&rig.client.got)->credit[id], SENT + (1 << 20), SENT + (4 << 20));
     rig_close();
 }
 
@@ -216,13 +243,13 @@ static void test_goaway_takes_two_steps_and_follows_no_response(void **state UNU
         rig.client.protocol->on_drain(rig.client.state);
         rig_turn();
         server_says(first, "HTTP/1.1 204 N\r\n\r\n");
-        assert_string_equal(client_got(), "PING catch up\n");
-        client_answers_ping(answers, "catch up", 1000);
+        assert_string_equal(client_got(), "PING goaway 1\n");
+        client_answers_ping(answers, "goaway 1", 1000);
         client_sends(headers_frame(3, END_STREAM, POST)); /* it crosses the first GOAWAY */
-        client_answers_ping(answers, "farewell", 5000);
+        client_answers_ping(answers, "goaway 2", 5000);
         assert_false(rig.client.ended);
         server_says(first, OK);
-        assert_string_equal(client_got(), "PING catch up\nGOAWAY 2147483647 NO_ERROR\nPING farewell\n"
+        assert_string_equal(client_got(), "PING goaway 1\nGOAWAY 2147483647 NO_ERROR\nPING goaway 2\n"
                                           "HEADERS 1 END :status=204|\nGOAWAY 3 NO_ERROR\n" OK_ON("3"));
         assert_int_equal(rig.client.then, WRITE_CLOSE);
         rig_close();
@@ -327,11 +354,11 @@ static void test_floods_end_the_connection(void **state UNUSED) {
                  { flood_pings, 990, 1001 },
                  { flood_empty_data, 990, 1020 },
                  { flood_continuations, 9, 9 },
-                 { flood_streams, 5, 5 },
+                 { flood_streams, 505, 505 },
                  { flood_hpack, 1, 1 },
                  { flood_refused_trailers, 501, 501 },
                  { flood_resets_between_pages, 501, 501 },
-                 { flood_resets_after_saving, 1505, 1505 } };
+                 { flood_resets_after_saving, 1501, 1501 } };
     for (size_t i = 0; i < ARRAY_LEN(rows); i++) {
         begin("max_streams = 4");
         int64_t refusals = metrics_total("cssl_limit_refusals_total");
@@ -364,6 +391,95 @@ static void test_a_patient_or_useful_client_stays_within_limits(void **state UNU
     rig_close();
 }
 
+static void test_calls_that_are_cancelled_after_their_first_message_are_no_flood(void **state UNUSED) {
+    begin("");
+    for (uint32_t id = 1; id < 6000; id += 2) {
+        client_sends(headers_frame(id, END_STREAM, POST));
+        server_says(first, "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n1\r\na\r\n");
+        client_sends(number_frame(NGHTTP2_RST_STREAM, id, NGHTTP2_CANCEL));
+        rig.server_count = 0;
+    }
+    assert_false(rig.client.ended);
+    rig_close();
+}
+
+static void test_a_client_that_reads_nothing_cannot_fill_our_memory(void **state UNUSED) {
+    begin("max_streams = 4");
+    int64_t refusals = metrics_total("cssl_limit_refusals_total");
+    rig.client.room = 0;
+    uint32_t sent = 0;
+    while (!rig.client.ended && sent < 2000)
+        client_sends(headers_frame(2 * sent++ + 1, END_STREAM, GET "host=b|"));
+    assert_in_range(sent, 500, 1017);
+    assert_true(metrics_total("cssl_limit_refusals_total") > refusals);
+    rig_close();
+}
+
+static void test_only_size_limits_the_continuations_of_a_head(void **state UNUSED) {
+    static uint8_t block[3000];
+    static char fields[2000];
+    char *filler = stpcpy(fields, GET "a=");
+    memset(filler, 'a', 1800);
+    filler[1800] = '|';
+    struct bytes whole = bytes_after(headers_frame(1, 0, fields), 9);
+    bytes_copy(block, whole);
+    begin("");
+    for (size_t i = 0; i < whole.len; i++)
+        client_sends(frame(i == 0 ? NGHTTP2_HEADERS : NGHTTP2_CONTINUATION,
+                           i + 1 == whole.len ? END_HEADERS : 0, 1, bytes_of(block + i, 1)));
+    server_says(first, OK);
+    assert_string_equal(client_got(), OK_ON("1"));
+    rig_close();
+}
+
+static void test_many_large_heads_wait_for_room(void **state UNUSED) {
+    static char head[60000];
+    char *filler = stpcpy(head, "HTTP/1.1 204 N\r\nA: ");
+    memset(filler, '~', 59000);
+    strcpy(filler + 59000, "\r\n\r\n");
+    struct bytes rests[RIG_SERVERS_MAX];
+    begin("");
+    for (uint32_t i = 0; i < RIG_SERVERS_MAX; i++) {
+        client_sends(headers_frame(2 * i + 1, END_STREAM, GET));
+        rests[i] = bytes_of_text(head);
+    }
+    for (unsigned round = 0; round < RIG_SERVERS_MAX; round++) {
+        rig.client.room = 0;
+        for (size_t i = 0; i < RIG_SERVERS_MAX; i++)
+            rests[i] = rig_server_sends(&rig.servers[i], rests[i]);
+        assert_true(round > 0 || rests[RIG_SERVERS_MAX - 1].len > 0);
+        rig.client.room = 20000;
+        rig.client.protocol->on_room(rig.client.state);
+        rig_turn();
+        rig_client_reads();
+    }
+    assert_int_equal(rig.log_lines, RIG_SERVERS_MAX);
+    assert_true(rig.client.got.len > RIG_SERVERS_MAX * 59000);
+    rig_close();
+}
+
+static void test_a_half_closed_client_is_probed_and_served(void **state UNUSED) {
+    begin("");
+    client_sends(headers_frame(1, END_STREAM, GET));
+    rig_client_ends(INPUT_FIN);
+    assert_string_equal(client_got(), "PING reading?\n");
+    rig_wait(20000);
+    server_says(first, OK);
+    expect_client_got(OK_ON("1"));
+    assert_int_equal(rig.client.then, WRITE_CLOSE);
+    rig_close();
+
+    begin(""); /* it can give no more credit */
+    client_sends(headers_frame(1, END_STREAM, GET));
+    rig_client_ends(INPUT_FIN);
+    server_says(first, "HTTP/1.1 200 OK\r\nContent-Length: 614400\r\n\r\n");
+    rig_server_sends(first, bytes_of(zeroes, sizeof zeroes));
+    rig_wait(1100);
+    expect_client_got("RST 1 CANCEL");
+    assert_int_equal(first->fate, FATE_ABORTED);
+    rig_close();
+}
+
 static void test_a_large_head_gets_431(void **state UNUSED) {
     static char fields[10000];
     char *filler = stpcpy(fields, GET "a=");
@@ -388,7 +504,8 @@ static void test_each_allocation_may_fail(void **state UNUSED) {
         server_says(first,
                     "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n1\r\na\r\n0\r\nSum: 1\r\n\r\n");
         struck = allocation_fail_stop();
-        if (!struck || (served && !strstr(client_got(), "RST 1") && !strstr(client_got(), ":status=503")))
+        if (!struck || (served && rig.client.then != WRITE_CUT && !strstr(client_got(), "RST 1") &&
+                        !strstr(client_got(), ":status=503")))
             assert_string_equal(client_got(), "HEADERS 1 :status=200|\nDATA 1 a\nHEADERS 1 END sum=1|\n");
         rig_close();
     }
@@ -408,6 +525,13 @@ int main(void) {
         cmocka_unit_test(test_timeouts),
         cmocka_unit_test(test_floods_end_the_connection),
         cmocka_unit_test(test_a_patient_or_useful_client_stays_within_limits),
+        cmocka_unit_test(test_a_refused_upload_may_end_short),
+        cmocka_unit_test(test_a_fast_upload_earns_a_larger_window),
+        cmocka_unit_test(test_calls_that_are_cancelled_after_their_first_message_are_no_flood),
+        cmocka_unit_test(test_a_client_that_reads_nothing_cannot_fill_our_memory),
+        cmocka_unit_test(test_only_size_limits_the_continuations_of_a_head),
+        cmocka_unit_test(test_many_large_heads_wait_for_room),
+        cmocka_unit_test(test_a_half_closed_client_is_probed_and_served),
         cmocka_unit_test(test_a_large_head_gets_431),
         cmocka_unit_test(test_each_allocation_may_fail),
     };

@@ -59,7 +59,7 @@ static inline void transcribe_block(FILE *out, nghttp2_hd_inflater *inflater, st
         RIG_REQUIRE(used >= 0);
         block = bytes_of(block.at + used, block.len - (size_t)used);
         if (flags & NGHTTP2_HD_INFLATE_EMIT)
-            fprintf(out, "%s=%s|", pair.name, pair.value);
+            fprintf(out, "%s%s=%s|", pair.flags & NGHTTP2_NV_FLAG_NO_INDEX ? "!" : "", pair.name, pair.value);
     }
     nghttp2_hd_inflate_end_headers(inflater);
 }
