@@ -30,6 +30,7 @@ static const struct flag_rule rules[FLAG_COUNT] = {
     [FLAG_FROM] = { "from", "IP", "the address of its client" },
     [FLAG_JSON] = { "json", NULL, "print JSON instead of a table" },
     [FLAG_WATCH] = { "watch", NULL, "print it again every second" },
+    [FLAG_CHECK] = { "check", NULL, "exit with 1 if there is any warning" },
     [FLAG_TIMEOUT] = { "timeout", "S", "seconds to wait for connections to leave", .max = 7 * 24 * 3600,
                        .fallback = 60, .unit = "s" },
     [FLAG_FORCE] = { "force", NULL, "go ahead where the command would refuse" },

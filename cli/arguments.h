@@ -25,6 +25,7 @@ enum flag {
     FLAG_FROM,
     FLAG_JSON,
     FLAG_WATCH,
+    FLAG_CHECK,
     FLAG_TIMEOUT,
     FLAG_FORCE,
     FLAG_HELP,

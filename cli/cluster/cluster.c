@@ -344,7 +344,7 @@ void cluster_close(struct cluster *cluster) {
 bool cluster_command(const struct arguments *arguments,
                      bool (*act)(struct cluster *, const struct arguments *, struct error *),
                      struct error *error) {
-    const struct config *config = config_load(arguments->text[FLAG_CONFIG], error);
+    const struct config *config = config_load_members(arguments->text[FLAG_CONFIG], error);
     if (!config)
         return false;
     struct cluster cluster;

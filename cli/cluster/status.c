@@ -67,8 +67,12 @@ static bool print_status(struct cluster *cluster, const struct arguments *argume
             (void)fputs(isatty(STDOUT_FILENO) ? CLEAR_SCREEN : "\n", stdout);
         status_table_print(status, stdout);
     }
+    size_t warnings = json_array_size(json_object_get(status, "warnings"));
     json_decref(status);
-    return answered || watching || error_set(error, "no agent answers; is the cluster running?");
+    if (!answered && !watching)
+        return error_set(error, "no agent answers; is the cluster running?");
+    return !arguments->text[FLAG_CHECK] || warnings == 0 ||
+           error_set(error, "%zu warning%s", warnings, warnings == 1 ? "" : "s");
 }
 
 /* Each round of --watch starts afresh, and so follows the config, DNS and agents that come back. */
