@@ -28,16 +28,18 @@ static enum parse_result read_content(struct body_reader *reader, struct bytes *
     return PARSE_OK;
 }
 
-/* Extensions are checked for stray line ends and dropped; chunks are framed afresh on the next hop. */
+/* Extensions are checked for stray line ends and dropped; chunks are framed afresh on the next hop. Only a
+ * server may end a line with a bare LF: no other proxy reads its bytes before we do. */
 static enum parse_result read_chunk_size(struct body_reader *reader, struct bytes *in) {
     const uint8_t *end = in->len > 0 ? memchr(in->at, '\n', MIN(in->len, CHUNK_LINE_MAX)) : NULL;
     if (!end && in->len < CHUNK_LINE_MAX)
         return PARSE_NEED_MORE;
     if (!end)
         return PARSE_CHUNK_LINE_TOO_LONG;
-    if (end == in->at || end[-1] != '\r')
+    bool has_cr = end > in->at && end[-1] == '\r';
+    if (!has_cr && reader->sender == FROM_CLIENT)
         return PARSE_BAD_CHUNK;
-    struct bytes line = bytes_of(in->at, (size_t)(end - 1 - in->at));
+    struct bytes line = bytes_of(in->at, (size_t)(end - in->at) - has_cr);
     uint64_t size = 0;
     size_t digits = 0;
     for (; digits < line.len && char_hex_value(line.at[digits]) >= 0; digits++) {
@@ -48,19 +50,21 @@ static enum parse_result read_chunk_size(struct body_reader *reader, struct byte
     struct bytes extensions = blanks_trim(bytes_after(line, digits));
     if (digits == 0 || (extensions.len > 0 && extensions.at[0] != ';') || span_value(line) < line.len)
         return PARSE_BAD_CHUNK;
-    *in = bytes_after(*in, line.len + 2);
+    *in = bytes_after(*in, line.len + has_cr + 1);
     reader->left = size;
     reader->phase = size > 0 ? CHUNK_DATA : CHUNK_TRAILERS;
     return PARSE_OK;
 }
 
 static enum parse_result read_chunk_end(struct body_reader *reader, struct bytes *in) {
-    struct bytes end = bytes_first(*in, 2);
-    if (!bytes_equal(end, bytes_first(BYTES_LITERAL("\r\n"), end.len)))
+    bool bare = reader->sender == FROM_SERVER && in->len > 0 && in->at[0] == '\n';
+    struct bytes wanted = bare ? BYTES_LITERAL("\n") : BYTES_LITERAL("\r\n"),
+                 end = bytes_first(*in, wanted.len);
+    if (!bytes_equal(end, bytes_first(wanted, end.len)))
         return PARSE_BAD_CHUNK;
-    if (end.len < 2)
+    if (end.len < wanted.len)
         return PARSE_NEED_MORE;
-    *in = bytes_after(*in, 2);
+    *in = bytes_after(*in, end.len);
     reader->phase = CHUNK_SIZE;
     return PARSE_OK;
 }

@@ -381,6 +381,33 @@ static void test_an_upgrade_loses_no_early_byte(void **state UNUSED) {
     rig_close();
 }
 
+static void test_a_tunnel_begins_after_the_body(void **state UNUSED) {
+    begin("", "");
+    client_says(POST_HEAD "Connection: upgrade\r\nUpgrade: tcp\r\n\r\nbo");
+    server_says(first, "HTTP/1.1 101 S\r\nConnection: Upgrade\r\nUpgrade: tcp\r\n\r\ngreeting");
+    assert_int_equal(rig.client.got.len, 0);
+    client_says("dyearly");
+    assert_int_equal(count(&rig.client.got, "tcp\r\n\r\ngreeting"), 1);
+    assert_int_equal(count(&first->got, "\r\n\r\nbodyearly"), 1);
+    assert_int_equal(first->fate, FATE_RELAYED);
+    rig_close();
+}
+
+static void test_a_client_that_has_stopped_sending_is_probed_a_few_times(void **state UNUSED) {
+    begin("", "response_timeout = 5m");
+    client_says(GET);
+    rig_client_ends(INPUT_CLOSED);
+    rig_wait(1000);
+    assert_int_equal(rig.client.probes, 2);
+    rig_wait(298000);
+    assert_in_range(rig.client.probes, 10, 15);
+    assert_int_equal(first->fate, FATE_OPEN);
+    rig_wait(2000);
+    expect_page("504", WRITE_CLOSE, "response_timeout");
+    assert_int_equal(first->failures, 0);
+    rig_close();
+}
+
 static void give_certificate(void) {
     rig.info.session.client_subject = BYTES_LITERAL("CN=a\\,b\r\n\\ ");
     rig.info.session.client_issuer = BYTES_LITERAL("CN=ca");
@@ -481,6 +508,8 @@ int main(void) {
         cmocka_unit_test(test_a_reload_takes_effect_between_exchanges),
         cmocka_unit_test(test_no_tunnel_carries_http),
         cmocka_unit_test(test_an_upgrade_loses_no_early_byte),
+        cmocka_unit_test(test_a_tunnel_begins_after_the_body),
+        cmocka_unit_test(test_a_client_that_has_stopped_sending_is_probed_a_few_times),
         cmocka_unit_test(test_identity_is_escaped),
         cmocka_unit_test(test_identity_stays_with_the_policy_that_checked_it),
         cmocka_unit_test(test_a_trusted_client_speaks_for_its_own),
