@@ -14,6 +14,8 @@ struct snapshot {
     struct config config;
     struct arena arena;
     _Atomic size_t references;
+    void *attachment;
+    void (*destroy_attachment)(void *);
 };
 
 static bool set_path(struct snapshot *snapshot, const char *path, struct error *error) {
@@ -83,8 +85,21 @@ void config_unref(const struct config *config) {
     struct snapshot *snapshot = CONTAINER_OF(config, struct snapshot, config);
     if (--snapshot->references > 0)
         return;
+    config_attach(config, NULL, NULL);
     arena_free(&snapshot->arena);
     free(snapshot);
+}
+
+void config_attach(const struct config *config, void *data, void (*destroy)(void *)) {
+    struct snapshot *snapshot = CONTAINER_OF(config, struct snapshot, config);
+    if (snapshot->attachment)
+        snapshot->destroy_attachment(snapshot->attachment);
+    snapshot->attachment = data;
+    snapshot->destroy_attachment = destroy;
+}
+
+void *config_attachment(const struct config *config) {
+    return CONTAINER_OF(config, struct snapshot, config)->attachment;
 }
 
 bool config_error_at(struct config_place place, struct error *error) {

@@ -35,6 +35,10 @@ const struct config *config_parse(struct bytes text, const char *path, struct er
 const struct config *config_load_members(const char *path, struct error *error);
 const struct config *config_ref(const struct config *config);
 void config_unref(const struct config *config); /* accepts NULL */
+/* An agent may keep one object of its own with a config, until the last reference goes. It attaches that
+ * before other threads see the config. */
+void config_attach(const struct config *config, void *data, void (*destroy)(void *));
+void *config_attachment(const struct config *config); /* NULL if there is none */
 
 /* Appends the value, quoted so that it reads back unchanged as a path, an address or an item of their lists.
  * False without memory, or if it holds a line break. */

@@ -5,6 +5,7 @@
 #include "common/base/clock.h"
 #include "common/base/metrics.h"
 #include "dagent/log/access_log.h"
+#include "dagent/proxy/resources.h"
 
 #define DEFINE_REQUEST_COUNTER(variable, class)                             \
     DEFINE_COUNTER(variable, "cssl_requests_total", "status=\"" class "\"", \
@@ -89,8 +90,16 @@ void request_log_close(struct exchange *exchange) {
     static const struct metric *const classes[] = { &unanswered, &switched,      &succeeded,
                                                     &redirected, &client_errors, &server_errors };
     metric_add(classes[MIN(exchange->progress.status / 100, ARRAY_LEN(classes) - 1)], 1);
-    if (exchange->progress.response_done)
-        metric_observe(&durations, clock_monotonic_us() - exchange->started_us);
+    struct traffic_sample sample = { .kind = SAMPLE_UNFINISHED,
+                                     .status = exchange->progress.status,
+                                     .bytes_in = exchange->bytes_in,
+                                     .bytes_out = exchange->bytes_out };
+    if (exchange->progress.response_done) {
+        sample.kind = SAMPLE_FINISHED;
+        sample.duration_us = clock_monotonic_us() - exchange->started_us;
+        metric_observe(&durations, sample.duration_us);
+    }
+    resources_count(exchange->config, exchange->listener, exchange->route, exchange->backend, &sample);
     if (exchange->worker_context->access_log)
         request_log_write(exchange);
     free(exchange->request_log);

@@ -10,6 +10,7 @@
 #include "dagent/log/access_log.h"
 #include "dagent/protocols.h"
 #include "dagent/proxy/retry.h"
+#include "dagent/proxy/traffic.h"
 
 #define BACKLOG_PAUSE (64 * KIB)
 enum { SILENCE_MS = 1000 };
@@ -22,6 +23,12 @@ enum relay_flag {
     TUNNEL = 1 << 3,
 };
 
+struct exchange_target { /* what routing has found */
+    struct ip_port client;
+    const struct config_route *route;
+    const struct config_backend *backend;
+};
+
 struct relay {
     struct client_stream *stream;
     struct upstream *upstream; /* NULL once the relay has ended */
@@ -30,7 +37,8 @@ struct relay {
     bool connected, client_paused, client_full;
     struct timer silence;
     uint64_t started_us, bytes_in, bytes_out;
-    char backend[CONFIG_NAME_SIZE];
+    struct ip_port client;
+    char backend[CONFIG_NAME_SIZE], route[CONFIG_NAME_SIZE];
 };
 
 DEFINE_GAUGE(relays_open, "cssl_relays", "", "Connections in tcp mode, and tunnels after an HTTP upgrade.")
@@ -38,6 +46,13 @@ DEFINE_GAUGE(relays_open, "cssl_relays", "", "Connections in tcp mode, and tunne
 static void relay_log(const struct relay *relay, enum outcome outcome) {
     struct connection_info info;
     client_stream_info(relay->stream, &info);
+    info.client = relay->client;
+    struct traffic_sample sample = { .kind = SAMPLE_RELAY,
+                                     .bytes_in = relay->bytes_in,
+                                     .bytes_out = relay->bytes_out };
+    traffic_count_by_name(TRAFFIC_LISTENER, info.session.listener, &sample);
+    traffic_count_by_name(TRAFFIC_ROUTE, bytes_of_text(relay->route), &sample);
+    traffic_count_by_name(TRAFFIC_BACKEND, bytes_of_text(relay->backend), &sample);
     const char *server = relay->upstream ? upstream_server(relay->upstream) : "";
     log_debug(LOG_CONN "relay to backend %s (%s) ended: %s", info.number, relay->backend, server,
               outcomes[outcome].word);
@@ -138,7 +153,7 @@ static bool on_hand_over(void *state, struct relay_state *handed) {
 static void on_close(void *state) {
     struct relay *relay = state;
     if (relay->upstream)
-        relay_leave_backend(relay, OUTCOME_CLIENT_LEFT);
+        relay_leave_backend(relay, OUTCOME_PROXY_CUT);
     metric_add(&relays_open, -1);
     free(relay);
 }
@@ -210,7 +225,7 @@ static enum outcome relay_route(struct client_stream *stream, const struct conne
 }
 
 static struct relay *relay_new(struct client_stream *stream, const struct connection_info *info,
-                               const struct config_backend *backend, uint8_t flags) {
+                               struct exchange_target target, uint8_t flags) {
     struct relay *relay = calloc(1, sizeof *relay);
     if (!relay)
         return NULL;
@@ -221,8 +236,12 @@ static struct relay *relay_new(struct client_stream *stream, const struct connec
     relay->require_close_notify = !listener || listener->require_close_notify;
     relay->silence.fire = on_silence;
     relay->started_us = access_log_clock(worker_context->access_log);
-    if (backend)
-        bytes_copy(relay->backend, bytes_first(bytes_of_text(backend->name), sizeof relay->backend - 1));
+    relay->client = target.client;
+    if (target.backend)
+        bytes_copy(relay->backend,
+                   bytes_first(bytes_of_text(target.backend->name), sizeof relay->backend - 1));
+    if (target.route)
+        bytes_copy(relay->route, bytes_first(bytes_of_text(target.route->name), sizeof relay->route - 1));
     return relay;
 }
 
@@ -265,7 +284,8 @@ bool relay_serve(struct client_stream *stream) {
     struct route_match match;
     enum outcome outcome = relay_route(stream, &info, &match);
     const struct config_backend *backend = outcome == OUTCOME_OK ? match.backend : NULL;
-    struct relay *relay = relay_new(stream, &info, backend, 0);
+    struct relay *relay =
+        relay_new(stream, &info, (struct exchange_target){ info.client, match.route, backend }, 0);
     if (!relay)
         return false;
     if (!backend) {
@@ -293,7 +313,8 @@ bool relay_resume(struct client_stream *stream, struct relay_state *handed) {
     struct route_match match = { 0 };
     if (!(handed->flags & TUNNEL))
         relay_route(stream, &info, &match);
-    struct relay *relay = relay_new(stream, &info, match.backend, handed->flags);
+    struct relay *relay = relay_new(
+        stream, &info, (struct exchange_target){ info.client, match.route, match.backend }, handed->flags);
     struct upstream *upstream =
         upstream_import(client_stream_context(stream)->backend_worker, handed->backend_fd,
                         &handed->to_backend, &towards_backend, relay);
@@ -315,7 +336,8 @@ bool relay_take_over(struct client_stream *stream, struct upstream *upstream,
                      const struct config_backend *backend, const enum input_end *input_end) {
     struct connection_info info;
     client_stream_info(stream, &info);
-    struct relay *relay = relay_new(stream, &info, backend, TUNNEL);
+    struct relay *relay =
+        relay_new(stream, &info, (struct exchange_target){ info.client, NULL, backend }, TUNNEL);
     if (!relay || !relay_start(relay, upstream))
         return false;
     relay->connected = true;
