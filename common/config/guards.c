@@ -33,7 +33,7 @@ static void find_exception(void *context, const struct route_candidate *other) {
 struct guard_search {
     const struct route_search *search;
     const struct config_client_policy *handshake;
-    unsigned min_depth;
+    const struct guard_scope *scope;
     struct guard_result result;
 };
 
@@ -61,6 +61,13 @@ static enum route_verdict judge(struct guard_search *guards, const struct route_
                : ROUTE_NEEDS_CERTIFICATE;
 }
 
+static bool in_scope(const struct guard_scope *scope, const struct route_candidate *guard) {
+    if (!scope)
+        return true;
+    return guard->depth > 1 && (route_has_destination(guard->route) ? guard->route->backend == scope->backend
+                                                                    : scope->is_default);
+}
+
 static void check_guard(void *context, const struct route_candidate *guard) {
     struct guard_search *guards = context;
     const struct config_route *route = guard->route;
@@ -70,7 +77,7 @@ static void check_guard(void *context, const struct route_candidate *guard) {
         (RULE_WRITTEN(&route->rules, max_request_rate) && (guard->exact || route->rules.max_request_rate > 0)
              ? GUARD_RATE
              : 0U);
-    if (kinds == 0 || guard->depth < guards->min_depth || guards->result.verdict == ROUTE_AMBIGUOUS)
+    if (kinds == 0 || !in_scope(guards->scope, guard) || guards->result.verdict == ROUTE_AMBIGUOUS)
         return;
     struct exception_search exceptions = { guards->search->path, guard, 0 };
     route_index_visit(guards->search, ROUTES_EXACT, find_exception, &exceptions);
@@ -85,8 +92,9 @@ static void check_guard(void *context, const struct route_candidate *guard) {
 }
 
 struct guard_result guards_check(const struct route_search *search,
-                                 const struct config_client_policy *handshake, unsigned min_depth) {
-    struct guard_search guards = { search, handshake, min_depth, { .verdict = ROUTE_FOUND } };
+                                 const struct config_client_policy *handshake,
+                                 const struct guard_scope *scope) {
+    struct guard_search guards = { search, handshake, scope, { .verdict = ROUTE_FOUND } };
     if (search->index->has_guards)
         route_index_visit(search, ROUTES_ANY_READING, check_guard, &guards);
     return guards.result;

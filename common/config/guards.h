@@ -13,6 +13,13 @@ struct guard_result {
     bool certificate_checked;
 };
 
-/* `handshake` is the policy under which the connection was made. Routes of a lesser depth are left out. */
+/* Narrows a check to the routes that guard a path of one backend. */
+struct guard_scope {
+    const struct config_backend *backend;
+    bool is_default; /* whether routes that name no backend count too */
+};
+
+/* `handshake` is the policy under which the connection was made. `scope` may be NULL. */
 struct guard_result guards_check(const struct route_search *search,
-                                 const struct config_client_policy *handshake, unsigned min_depth);
+                                 const struct config_client_policy *handshake,
+                                 const struct guard_scope *scope);

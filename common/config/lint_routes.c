@@ -172,10 +172,22 @@ static void lint_second_policy(struct parse_state *state, const struct sample *s
                       route->name, sample->sni, used->name, used->place.file, used->place.line);
 }
 
+/* Some editors save an accent apart from its letter, but browsers send what people type, which has them
+ * joined. */
+static void lint_accents(struct parse_state *state, const struct config_route *route) {
+    for (size_t i = 0; i < route->paths.count; i++)
+        if (strchr(route->paths.items[i].text, '\xcc')) /* the first byte of U+0300 to U+033F */
+            validate_warn(state, route->paths.items[i].place,
+                          "%.80s has an accent that is a character of its own, so it will not match the "
+                          "usual spelling; save the file as NFC, or percent-encode the path",
+                          route->paths.items[i].text);
+}
+
 void lint_routes(struct parse_state *state) {
     const struct config *config = state->config;
     for (size_t i = 0; i < config->route_count; i++) {
         struct sample sample = { .config = config, .route = &config->routes[i] };
+        lint_accents(state, sample.route);
         if (route_affects_requests(sample.route))
             lint_shadowed(state, &sample);
         size_t warnings = config->warnings.count;

@@ -75,13 +75,38 @@ static unsigned put_without_dot_segments(struct writer *out, struct bytes path,
     return most;
 }
 
+/* The ASCII character into which Unicode's case folding or NFKC turns the end of the text, or -1. Sets its
+ * length. */
+static int ascii_lookalike(struct bytes text, size_t *len) {
+    static const char *const letters[] = { "i\u0130", "i\u0131", "s\u017f", "k\u212a" };
+    for (size_t i = 0; i < ARRAY_LEN(letters); i++) {
+        *len = strlen(letters[i]) - 1;
+        if (text.len >= *len && bytes_start_with(bytes_after(text, text.len - *len), letters[i] + 1))
+            return letters[i][0];
+    }
+    *len = 3;
+    struct reader last = reader_of(bytes_after(text, text.len - MIN(text.len, 3)));
+    uint64_t utf8 = take_number(&last, 3); /* the full-width forms are U+FF01 to U+FF5E */
+    return utf8 >= 0xefbc81 && utf8 <= 0xefbcbf   ? (int)(utf8 - 0xefbc81) + '!'
+           : utf8 >= 0xefbd80 && utf8 <= 0xefbd9e ? (int)(utf8 - 0xefbd80) + '`'
+                                                  : -1;
+}
+
 /* Decodes escapes that earlier decoding has brought about too, in one pass. */
 static struct bytes decode_fully(struct bytes segment, uint8_t *room) {
     size_t len = 0;
     for (size_t i = 0; i < segment.len; i++) {
         room[len++] = segment.at[i];
-        for (int c; len >= 3 && (c = escaped_byte(bytes_of(room + len - 3, 3))) >= 0; len -= 2)
-            room[len - 3] = (uint8_t)c;
+        for (;;) {
+            size_t width = 3;
+            int c = room[len - 1] >= 0x80 ? ascii_lookalike(bytes_of(room, len), &width)
+                    : len >= 3            ? escaped_byte(bytes_of(room + len - 3, 3))
+                                          : -1;
+            if (c < 0)
+                break;
+            len -= width - 1;
+            room[len - 1] = (uint8_t)c;
+        }
     }
     return bytes_of(room, len);
 }

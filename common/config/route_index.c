@@ -173,8 +173,7 @@ static void descend(struct walk *walk, const struct path_node *node, struct byte
     const struct request_path *path = walk->search->path;
     while (node) {
         for (const struct path_entry *entry = node->entries; entry; entry = entry->next)
-            if (entry->depth == 0 || path->is_path)
-                offer(walk, entry, entry->depth == 0 || path_has_prefix(path->exact, entry->exact));
+            offer(walk, entry, entry->depth <= 1 || path_has_prefix(path->exact, entry->exact));
         if (node->children.count == 0)
             return;
         node = name_index_first(&node->children, bytes_first(path_next_segment(&loose), SEGMENT_KEY_MAX));

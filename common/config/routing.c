@@ -187,7 +187,7 @@ static bool is_misdirected(const struct route_search *search, const struct route
     if (own.match.backend != match->backend && !policy_met(&search->listener->client, handshake, query))
         return true;
     return belongs_on_own_connection(search, match, &own) ||
-           (passes_guards && guards_check(&own.search, handshake, 0).verdict != ROUTE_FOUND);
+           (passes_guards && guards_check(&own.search, handshake, NULL).verdict != ROUTE_FOUND);
 }
 
 /* With strip_path, /api/admin reaches the backend as /admin, which a route to the same backend may guard. */
@@ -198,12 +198,14 @@ static struct guard_result check_stripped(const struct route_search *search, con
     struct request_path path = { 0 };
     if (path_strip(search->query->target, match->stripped_segments, &target) &&
         path_read(buffer_bytes(&target), &path)) {
-        struct route_search stripped = { search->index, search->listener, search->query, &path };
-        result = guards_check(&stripped, handshake, 2);
-        const struct config_route *guard = result.refused_by;
-        if (guard &&
-            (guard == match->route || (route_has_destination(guard) && guard->backend != match->backend)))
-            result = (struct guard_result){ .verdict = ROUTE_FOUND };
+        struct route_query without_fields =
+            *search->query; /* or a header could choose another backend for it */
+        without_fields.has_field = NULL;
+        struct route_search stripped = { search->index, search->listener, &without_fields, &path };
+        struct route_match direct;
+        choose(&stripped, &direct);
+        bool is_default = match->backend == direct.backend || match->backend == search->listener->backend;
+        result = guards_check(&stripped, handshake, &(struct guard_scope){ match->backend, is_default });
     }
     path_free(&path);
     buffer_free(&target);
@@ -236,7 +238,7 @@ enum route_verdict routing_match_routes(const struct route_search *search, struc
         handshake_policy(search->index, search->listener, query->sni);
     bool other_host = !name_equal(query->host, query->sni);
     choose(search, match);
-    struct guard_result guards = guards_check(search, handshake, 0);
+    struct guard_result guards = guards_check(search, handshake, NULL);
     if (other_host ? is_misdirected(search, match, handshake, guards.verdict == ROUTE_FOUND)
                    : !policy_met(handshake, handshake, query))
         return ROUTE_MISDIRECTED;

@@ -333,3 +333,10 @@ def test_rules_hold_on_open_connections_over_a_reload_and_a_failover(lab):
         site.config["listener web"]["deny"] = "127.0.0.1"
         assert site.reload()
         assert client.get("/").status == 403
+
+
+def test_a_route_that_can_never_match_is_reported(lab):
+    twins = {f"route {name}": {"path": "/a", "backend": "app"} for name in ("first", "second")}
+    site = lab.run(lab.origin(), sections=twins)
+    warning = rf"{site.source_path.name}:\d+: \[route second\] can never match"
+    assert re.search(warning, cssl("check", "-c", site.source_path).stderr)

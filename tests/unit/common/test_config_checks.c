@@ -106,6 +106,7 @@ static void warns_of_routes_that_mislead(void **state UNUSED) {
         { WEB ROUTE("a") "host = *.a\n" ROUTE("b") "host = *.A.", 9, "can never match" },
         { WEB ROUTE("a") "host = *.a\n" ROUTE("b") "host = b.a", 0, NULL },
         { WEB ROUTE("all") ROUTE("b") "host = b", 8, "can never match" },
+        { WEB ROUTE("a") "path = /cafe\u0301", 8, "save the file as NFC" },
         { WEB ROUTE("b") "host = b\n" ROUTE("all"), 0, NULL },
         { WEB ROUTE("a") "path = /\n" ROUTE("b") "header = A", 9, "can never match" },
         { WEB ROUTE("a") "header = A\n" ROUTE("b") "header = a: 1", 9, "can never match" },

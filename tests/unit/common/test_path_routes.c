@@ -160,6 +160,9 @@ static void lets_no_spelling_past_a_guard(void **state UNUSED) {
         { "a", "/%%36%31dmin", "400" },
         { "a", "/%u0061dmin", "400" },
         { "a", "/%c1%a1dmin", "400" },
+        { "a", "/adm%C4%B1n", "400" },
+        { "a", "/%EF%BD%81dmin", "400" },
+        { "a", "/x/%EF%BC%8E%EF%BC%8E/admin", "400" },
         { "a", "//host/admin", "400" },
         /* What no backend could read as a guarded path passes. */
         { "a", "/administrator", "usual" },
@@ -206,6 +209,9 @@ static void strips_and_redirects(void **state UNUSED) {
         "[route inner]\npath = /api/inner\nallow = 10.8.0.0/16\n"
         "[route app]\npath = /app\nstrip_path = yes\nbackend = usual\n"
         "[route admin]\npath = /admin\nallow = 10.8.0.0/16\nbackend = usual\n"
+        "[route stats]\npath = /stats\nallow = 10.8.0.0/16\n"
+        ROUTE("canary", "header = X-Canary")
+        "[route whole]\nhost = whole\npath = /\nallow = 10.8.0.0/16\n"
         "[route www]\nhost = www\nredirect = https://shop\n"
         "[route old]\npath = /old\nredirect = https://shop/new\n"
         "[route home]\npath = /home\nredirect = /\n"
@@ -218,6 +224,9 @@ static void strips_and_redirects(void **state UNUSED) {
         { "a", "/api/inner/x", "api /inner/x", .client = INSIDE },
         { "a", "/api/admin", "api /admin" },
         { "a", "/app/admin", "403" },
+        { "a", "/api/stats", "api /stats" },
+        { "a", "/app/stats", "403", .header = "<X-Canary: 1>" },
+        { "whole", "*", "403" },
         { "a", "/app/admin;", "400" },
         { "a", "/app/admin", "usual /admin", .client = INSIDE },
         { "www", "/a/b?c=\"<d>", "https://shop/a/b?c=%22%3Cd%3E" },
