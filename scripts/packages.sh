@@ -11,13 +11,14 @@ TEST_PACKAGES=(libcmocka-dev curl openssl gnutls-bin wrk httperf nginx haproxy n
     'promtool|prometheus' iproute2 nftables libfaketime libnginx-mod-stream systemd man-db)
 # Older distributions lack the first, and there the tests of keys in an HSM are skipped.
 HSM_PACKAGES=(pkcs11-provider softhsm2)
-CLIENT_PACKAGES=(golang-go nodejs libnss3-tools gnutls-bin libwolfssl-dev chromium testssl.sh)
+CLIENT_PACKAGES=(golang-go nodejs libnss3-tools gnutls-bin libwolfssl-dev chromium testssl.sh
+    postgresql redis-server mosquitto mosquitto-clients)
 # Other versions of these two disagree on small things, so the one that most distributions have comes first.
 LINT_PACKAGES=(libcmocka-dev 'clang-format-14|clang-format' 'clang-tidy-14|clang-tidy' shellcheck)
 BENCH_PACKAGES=(libcmocka-dev openssl nginx haproxy hitch apache2-bin httperf)
 
 # The tests start their own copies of these, so an install must neither start nor enable them.
-SERVICES=(nginx haproxy hitch prometheus)
+SERVICES=(nginx haproxy hitch prometheus postgresql redis-server mosquitto)
 
 as_root() {
     if ((EUID == 0)); then
