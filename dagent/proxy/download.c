@@ -17,7 +17,7 @@ struct range {
 };
 
 /* False without exactly one ETag, which must be strong (RFC 9110, 8.8.3). */
-static bool validator_of(const struct fields *fields, uint8_t validator[16]) {
+static bool validator_of(const struct fields *fields, uint8_t validator[VALIDATOR_SIZE]) {
     struct bytes tag = fields_find(fields, BYTES_LITERAL("etag"));
     if (tag.len < 3 || tag.at[0] != '"' || tag.at[tag.len - 1] != '"')
         return false;
@@ -32,9 +32,15 @@ static bool validator_of(const struct fields *fields, uint8_t validator[16]) {
             put_bytes(&out, field->value);
         }
     }
-    if (tags > 1 || out.overrun || !SHA256(text, out.len, digest))
+    if (tags > 1 || out.overrun)
         return false;
-    memcpy(validator, digest, 16);
+    memset(validator, 0, VALIDATOR_SIZE);
+    if (out.len <= VALIDATOR_SIZE) /* most are, and a hash would cost a request several percent */
+        memcpy(validator, text, out.len);
+    else if (SHA256(text, out.len, digest))
+        memcpy(validator + 1, digest, VALIDATOR_SIZE - 1);
+    else
+        return false;
     return true;
 }
 

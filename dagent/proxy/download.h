@@ -4,6 +4,8 @@
 
 #include "dagent/proxy/message.h"
 
+enum { VALIDATOR_SIZE = 24 };
+
 enum download_state {
     DOWNLOAD_NONE,
     DOWNLOAD_POSSIBLE, /* by its request; the response has yet to come */
@@ -13,12 +15,12 @@ enum download_state {
 
 struct download {
     enum download_state state;
-    uint8_t validator[16];         /* a hash of ETag and Content-Encoding */
-    uint64_t total, first, length; /* of the whole resource; where the client's body lies in it */
-    uint64_t server;               /* as by upstream_server_hash */
-    uint64_t sent;                 /* of the client's body */
-    uint64_t to_discard;           /* of the origin's body, before the part that is still to be sent */
-    bool partial;                  /* the client was sent a 206 */
+    uint8_t validator[VALIDATOR_SIZE]; /* ETag and Content-Encoding, or their hash if they are longer */
+    uint64_t total, first, length;     /* of the whole resource; where the client's body lies in it */
+    uint64_t server;                   /* as by upstream_server_hash */
+    uint64_t sent;                     /* of the client's body */
+    uint64_t to_discard;               /* of the origin's body, before the part that is still to be sent */
+    bool partial;                      /* the client was sent a 206 */
     bool serves_ranges;
 };
 

@@ -101,6 +101,26 @@ static void test_the_client_gets_the_same_bytes_or_a_cut(void **state UNUSED) {
     }
 }
 
+static void test_a_long_tag_counts_to_its_last_byte(void **state UNUSED) {
+#define LONG_TAG(end) "ETag: \"d41d8cd98f00b204e9800998ecf8427" end "\"\r\n"
+    for (int same = 0; same <= 1; same++) {
+        begin(GET, OK LONG_TAG("e") TEN "0123");
+        fail_over(SIZE_MAX, true);
+        server_says(second, same ? OK LONG_TAG("e") TEN "0123456789" : OK LONG_TAG("f") TEN "0123456789");
+        assert_int_equal(rig.client.then, same ? WRITE_REST : WRITE_CUT);
+        rig_close();
+    }
+}
+
+/* The next release must read what this one wrote. */
+static void test_the_checkpoint_keeps_its_format(void **state UNUSED) {
+    static const uint8_t golden[] = { 1, 1, [17] = 4, 1, 2, '"', '1', '"', [51] = 10, [67] = 10, [75] = 1 };
+    begin(GET, OK TAG "Accept-Ranges: bytes\r\n" TEN "0123");
+    assert_int_equal(rig.gagent.state.len, sizeof golden);
+    assert_memory_equal(rig.gagent.state.text, golden, sizeof golden);
+    rig_close();
+}
+
 static void test_a_part_is_taken_out_of_a_whole_answer(void **state UNUSED) {
     begin(GET, PART TAG "Content-Range: bytes 2-6/10\r\nContent-Length: 5\r\n\r\n23");
     fail_over(SIZE_MAX, true);
@@ -175,6 +195,8 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_which_responses_can_be_continued),
         cmocka_unit_test(test_the_client_gets_the_same_bytes_or_a_cut),
+        cmocka_unit_test(test_a_long_tag_counts_to_its_last_byte),
+        cmocka_unit_test(test_the_checkpoint_keeps_its_format),
         cmocka_unit_test(test_a_part_is_taken_out_of_a_whole_answer),
         cmocka_unit_test(test_earlier_requests_are_skipped_and_crashes_may_repeat),
         cmocka_unit_test(test_no_page_lands_in_a_body),
