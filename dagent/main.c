@@ -17,6 +17,7 @@ struct dagent {
     struct backends *backends;
     struct access_log *access_log;
     struct relay_upgrade relays;
+    struct buffer_total windows; /* what the upload windows of all workers may grow by */
     _Atomic bool copy_wanted;
     bool giving_sessions; /* to its successor */
     bool has_copied;      /* the tables of the peers that were up at the start */
@@ -161,6 +162,7 @@ static bool worker_start(struct worker *worker) {
         free(self);
         return false;
     }
+    self->core->windows.total = &dagent->windows;
     worker->state = self;
     worker->links.context = self->core;
     worker_refresh(worker);

@@ -3,6 +3,7 @@
 
 #include "common/base/metrics.h"
 #include "common/net/socket.h"
+#include "gagent/admission.h"
 #include "gagent/gagent.h"
 #include "gagent/plain_client.h"
 
@@ -42,13 +43,23 @@ static void begin_plain(struct acceptor *acceptor, int fd, const struct address 
     plain_client_accept(acceptor->owner, acceptor->config, acceptor->listener, fd, &peer);
 }
 
+static void begin(struct acceptor *acceptor, int fd, const struct address *from) {
+    if (admission_may_use(acceptor->owner->admission, fd)) {
+        (acceptor->plain ? begin_plain : begin_flow)(acceptor, fd, from);
+        return;
+    }
+    metric_add(&out_of_descriptors, 1);
+    log_warning("refused a connection: descriptors are running out; raise the limit on open files");
+    socket_reset(fd);
+}
+
 static void on_connection(evutil_socket_t listener, short what UNUSED, void *argument) {
     struct acceptor *acceptor = argument;
     for (unsigned i = 0; i < ACCEPTS_PER_TURN; i++) {
         struct address from;
         int fd = socket_accept(listener, &from);
         if (fd >= 0) {
-            (acceptor->plain ? begin_plain : begin_flow)(acceptor, fd, &from);
+            begin(acceptor, fd, &from);
             continue;
         }
         if (socket_should_retry(errno) || errno == ECONNABORTED)
@@ -97,6 +108,8 @@ static bool acceptor_new(struct gagent_worker *self, const struct listeners *lis
 void acceptors_set(struct gagent_worker *self, const struct listeners *listeners) {
     for (struct list *node; (node = list_pop(&self->acceptors));) {
         struct acceptor *acceptor = CONTAINER_OF(node, struct acceptor, node);
+        if (listeners) /* a reload may be about to close the socket, which would reset those in its queue */
+            on_connection(event_get_fd(&acceptor->event), EV_READ, acceptor);
         event_del(&acceptor->event);
         timer_cancel(&acceptor->pause);
         listener_settings_unref(acceptor->settings);

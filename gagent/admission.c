@@ -8,6 +8,7 @@
 #include "common/base/hash.h"
 #include "common/base/idmap.h"
 #include "common/base/metrics.h"
+#include "common/net/socket.h"
 
 enum { SHARDS = 64, IPV6_NETWORK_LEN = 8 };
 
@@ -19,6 +20,7 @@ struct address_count {
 struct admission {
     _Atomic uint32_t open, max, max_per_address;
     _Atomic bool limited_by_descriptors;
+    _Atomic int first_reserved_fd;
     uint64_t seed;
     struct address_shard {
         pthread_mutex_t lock;
@@ -56,7 +58,13 @@ void admission_configure(struct admission *admission, const struct config_cluste
     rlim_t for_clients = limit.rlim_cur - MIN(own_descriptors, limit.rlim_cur / 4 * 3);
     admission->limited_by_descriptors = for_clients < cluster->max_connections;
     admission->max = (uint32_t)MIN(for_clients, cluster->max_connections);
+    rlim_t reserved = MIN(limit.rlim_cur / 4, 2 * (rlim_t)DESCRIPTORS_FOR_OPERATORS);
+    admission->first_reserved_fd = (int)MIN(limit.rlim_cur - reserved, INT32_MAX);
     admission->max_per_address = cluster->max_connections_per_address;
+}
+
+bool admission_may_use(const struct admission *admission, int fd) {
+    return fd < admission->first_reserved_fd;
 }
 
 bool admission_enter(struct admission *admission, bool regardless) {

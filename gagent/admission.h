@@ -11,6 +11,10 @@ void admission_free(struct admission *admission);
 void admission_configure(struct admission *admission, const struct config_cluster *cluster,
                          size_t own_descriptors);
 
+/* Whether a client may have that descriptor. The kernel gives out the lowest free number, so refusing the
+ * highest keeps some for links and operators, even if `own_descriptors` is too low. */
+bool admission_may_use(const struct admission *admission, int fd);
+
 /* A refusal is logged and counted. `regardless` admits a connection that a predecessor has admitted. */
 bool admission_enter(struct admission *admission, bool regardless);
 void admission_leave(struct admission *admission);

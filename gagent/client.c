@@ -1,7 +1,9 @@
 /* A client's socket: the I/O around a flow. */
 #include "gagent/core/client.h"
 
+#include <linux/sockios.h>
 #include <stdlib.h>
+#include <sys/ioctl.h>
 #include <unistd.h>
 
 #include "common/base/metrics.h"
@@ -28,7 +30,7 @@ static struct client *client_of(const struct flow *flow) {
     return CONTAINER_OF(flow, struct client, flow);
 }
 
-int client_socket(const struct flow *flow) {
+static int client_socket(const struct flow *flow) {
     return client_of(flow)->fd;
 }
 
@@ -36,6 +38,12 @@ int client_socket(const struct flow *flow) {
  * a close-delimited response to a client that does not insist on close_notify. */
 static void set_reset_on_close(int fd, bool on) {
     (void)setsockopt(fd, SOL_SOCKET, SO_LINGER, &(struct linger){ .l_onoff = on }, sizeof(struct linger));
+}
+
+/* The successor turns it on again, unless it is of release 0.1.0, which would never turn it off. */
+int client_socket_for_successor(const struct flow *flow) {
+    set_reset_on_close(client_socket(flow), false);
+    return client_socket(flow);
 }
 
 static void on_readable(evutil_socket_t fd, short what UNUSED, void *argument) {
@@ -97,6 +105,12 @@ static bool is_denied(const struct client *client) {
     metric_add(&denied, 1);
     log_debug("listener %s does not admit %s", listener->name, ip_format(&flow->client).text);
     return true;
+}
+
+size_t client_unsent(struct flow *flow) {
+    int unsent = 0;
+    return ioctl(client_socket(flow), SIOCOUTQNSD, &unsent) == 0 ? (size_t)unsent
+                                                                 : client_unacknowledged(flow);
 }
 
 bool client_admit(struct flow *flow) {

@@ -10,6 +10,7 @@
 struct gagent { /* the control thread's */
     struct listeners *listeners;
     struct admission *admission;
+    struct shared_limits limits;
     bool has_served; /* from then on it accepts, so that a client is told at once if it cannot be served */
     bool accepting;
     size_t revocations_known;
@@ -29,7 +30,7 @@ struct gagent_worker {
 struct flow *client_accept(struct gagent_worker *self, struct listener_settings *listener, int fd);
 struct flow *client_inherit(struct gagent_worker *self, struct listener_settings *listener, int fd,
                             uint64_t number);
-int client_socket(const struct flow *flow);
+int client_socket_for_successor(const struct flow *flow);
 
 /* acceptors.c: makes the worker accept on exactly the sockets of the set, which may be NULL. */
 void acceptors_set(struct gagent_worker *self, const struct listeners *listeners);

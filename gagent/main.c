@@ -32,12 +32,11 @@ static void set_acceptors(struct worker *worker, void *listeners) {
 }
 
 static void configure_admission(struct agent *agent, const struct config *config) {
-    enum { OWN_DESCRIPTORS = 24, OWN_PER_WORKER = 8 };
+    enum { OWN_DESCRIPTORS = 24, OWN_PER_WORKER = 4, PER_LINK = 2 /* with its ring or its bulk link */ };
     struct gagent *gagent = agent->state;
-    size_t links = config->cluster.members[ROLE_HAGENT].count + config->cluster.members[ROLE_DAGENT].count;
     admission_configure(gagent->admission, &config->cluster,
-                        OWN_DESCRIPTORS +
-                            agent->self.workers * (OWN_PER_WORKER + gagent->listeners->count + 2 * links));
+                        OWN_DESCRIPTORS + agent->self.workers * (OWN_PER_WORKER + gagent->listeners->count) +
+                            PER_LINK * (size_t)agent->self.links_wanted);
 }
 
 static bool can_reload(struct agent *agent, const struct config *config, struct error *error) {
@@ -76,6 +75,7 @@ static bool start(struct agent *agent, void *prepared, struct error *error) {
     struct gagent *gagent = agent->state = calloc(1, sizeof *gagent);
     if (!gagent)
         return error_set(error, "out of memory");
+    gagent->limits = SHARED_LIMITS_INIT;
     gagent->has_served = agent->succeeds;
     for (struct revoked_node node; ledger_revoked_node(agent->ledger, gagent->revocations_known, &node);)
         gagent->revocations_known++;
@@ -119,6 +119,8 @@ static void update_accepting(struct agent *agent) {
 
 static void tick(struct agent *agent) {
     struct gagent *gagent = agent->state;
+    if (gagent->listeners) /* links come and go with the peers and their workers */
+        configure_admission(agent, agent->config);
     update_accepting(agent);
     auto_role_tick(&gagent->auto_role, agent);
     old_supervisor_tick(&gagent->old_supervisor);
@@ -143,8 +145,8 @@ static struct dispatcher_settings settings_of(const struct worker *worker) {
     return (struct dispatcher_settings){
         .balance = cluster->balance,
         .session_lease = cluster->session_lease,
-        .handshake_rate = (cluster->max_handshake_rate + self->workers - 1) / self->workers,
-        .buffered_max = cluster->max_buffered / self->workers,
+        .handshake_rate = cluster->max_handshake_rate,
+        .buffered_max = cluster->max_buffered,
         .draining = (self->duty & DUTY_DRAINING) != 0,
     };
 }
@@ -159,7 +161,9 @@ static bool worker_start(struct worker *worker) {
         return false;
     }
     self->worker = worker;
-    self->admission = ((struct gagent *)worker->agent->state)->admission;
+    struct gagent *gagent = worker->agent->state;
+    self->admission = gagent->admission;
+    dispatcher_share_limits(self->dispatcher, &gagent->limits);
     list_init(&self->acceptors);
     list_init(&self->plain_clients);
     worker->state = self;

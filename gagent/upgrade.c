@@ -13,12 +13,8 @@ static void pass_flow(struct idmap_node *node, void *context) {
     struct msg_upgrade_flow message;
     struct bytes parts[UPGRADE_MESSAGE_PARTS];
     flow_save(flow, &message, parts);
-    /* The successor turns reset-on-close on again, unless it is of release 0.1.0, which would never turn it
-     * off. */
-    if (sender->ok)
-        (void)setsockopt(client_socket(flow), SOL_SOCKET, SO_LINGER, &(struct linger){ 0 },
-                         sizeof(struct linger));
-    sender->ok = sender->ok && msg_upgrade_flow_pass(sender->fd, &message, parts, client_socket(flow));
+    sender->ok =
+        sender->ok && msg_upgrade_flow_pass(sender->fd, &message, parts, client_socket_for_successor(flow));
     if (sender->ok && flow_save_checkpoint(flow, parts))
         sender->ok = msg_upgrade_checkpoint_pass(
             sender->fd, &(struct msg_upgrade_checkpoint){ message.number }, parts, -1);

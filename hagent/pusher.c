@@ -143,6 +143,7 @@ bool pusher_push(struct pusher *pusher, const struct config_cluster *cluster, co
     session->replicas = bytes_of(replicas->hashes, replicas->len);
     const struct peer *served = NULL, *sole = sole_replica(pusher, replicas);
     session->exclusive = sole && sole->features & FEATURE_CHECKPOINTS;
+    struct writer reached = writer_of(replicas->reached, sizeof replicas->reached);
     LIST_EACH (node, &pusher->links) {
         struct channel *channel = link_of_node(node)->channel;
         const struct peer *peer = &channel->peer;
@@ -155,7 +156,10 @@ bool pusher_push(struct pusher *pusher, const struct config_cluster *cluster, co
             continue;
         served = peer;
         metric_add(&pushes, 1);
+        if (!peer->suspect)
+            put_u64(&reached, peer->name_hash);
     }
+    replicas->reached_len = reached.overrun ? 0 : reached.len;
     pusher->has_pushed = pusher->has_pushed || served;
     return served != NULL;
 }

@@ -10,9 +10,13 @@ struct pusher {
     bool has_pushed;
 };
 
+enum { REACHED_MAX = 256 };
+
 struct replica_set { /* as in the messages: none stands for all */
     uint8_t hashes[REPLICAS_MAX * sizeof(uint64_t)];
     size_t len;
+    uint8_t reached[REACHED_MAX * sizeof(uint64_t)]; /* those that were sent the session and are answering */
+    size_t reached_len;
 };
 
 void pusher_init(struct pusher *pusher);

@@ -45,6 +45,18 @@ void lifecycle_leave(struct runtime *runtime, enum duty duty) {
     agent_refresh(agent);
 }
 
+static void check_flushed(struct worker *worker, void *context) {
+    bool *flushed = context;
+    *flushed = *flushed && link_host_flushed(&worker->links);
+}
+
+/* On a slow network, the last responses may still be in a link's queue. */
+static bool links_flushed(struct agent *agent) {
+    bool flushed = true;
+    agent_each_worker(agent, check_flushed, &flushed);
+    return flushed;
+}
+
 static void exit_when_done(struct runtime *runtime) {
     struct agent *agent = &runtime->agent;
     uint64_t now_ms = agent->loop->scheduler.now_ms;
@@ -54,7 +66,8 @@ static void exit_when_done(struct runtime *runtime) {
     bool late =
         runtime->hurried || now_ms - runtime->leaving_since_ms >=
                                 MAX(agent->config->cluster.stop_timeout, only_replaced ? REPLACED_MAX_MS : 0);
-    if (!late && now_ms - runtime->empty_since_ms < (only_replaced ? REPLACED_QUIET_MS : STOP_QUIET_MS))
+    uint64_t quiet_ms = only_replaced ? REPLACED_QUIET_MS : STOP_QUIET_MS;
+    if (!late && (now_ms - runtime->empty_since_ms < quiet_ms || !links_flushed(agent)))
         return;
     if (agent->self.carrying > 0) {
         log_warning("stopping now, which cuts %" PRIu32

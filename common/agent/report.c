@@ -65,6 +65,18 @@ static void warn_of_down(const struct member_down *member, void *warnings) {
                  role_name(member->role), member->address.text, member->why);
 }
 
+static void warn_of_pair(const struct member_down *member, void *warnings) {
+    warnings_add(warnings, WARNING_PAIR_BROKEN, "start that agent, or check the firewall between the two",
+                 "cannot reach %s %s%sat %s, which gets none of its sessions: %s", role_name(member->role),
+                 member->name, member->name[0] ? " " : "", member->address.text, member->why);
+}
+
+/* An HAgent's control thread has no links to DAgents, so only a worker knows. */
+static void warn_of_pairs(struct worker *worker, void *warnings) {
+    if (worker->index == 0)
+        mesh_each_down(&thread_of(worker)->mesh, warn_of_pair, warnings);
+}
+
 static void gather_warnings(struct agent *agent, struct warnings *warnings) {
     if (is_revoked(agent))
         warnings_add(warnings, WARNING_REVOKED,
@@ -73,6 +85,8 @@ static void gather_warnings(struct agent *agent, struct warnings *warnings) {
     reload_warn(runtime_of(agent), warnings);
     members_warn(runtime_of(agent), warnings);
     members_each_down(runtime_of(agent), warn_of_down, warnings);
+    if (agent->role->workers_dial & ~agent->role->control_dials)
+        agent_each_worker(agent, warn_of_pairs, warnings);
     if (agent->role->warn)
         agent->role->warn(agent, warnings);
 }

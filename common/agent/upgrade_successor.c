@@ -75,6 +75,8 @@ static bool adopt_worker(struct worker *worker, int socket_fd) {
                 mesh_adopt(&thread_of(worker)->mesh, link);
         } else if (received.type == MSG_UPGRADE_RING) {
             ok = link && link_receive_ring(link, &received);
+        } else if (received.type == MSG_UPGRADE_BULK) {
+            ok = link && link_receive_bulk(link, &received);
         } else {
             ok = worker->agent->role->worker_adopt(worker, &received);
         }

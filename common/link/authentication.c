@@ -85,6 +85,7 @@ static void send_hello(struct link *link, enum framing_kind kind) {
         .framing = (uint8_t)kind,
         .duty = self->duty,
         .features = FEATURES_OWN,
+        .bulk_of = link->bulk_of,
     };
     msg_hello_send(&link->channel, &hello, NO_PAYLOAD);
 }
@@ -205,6 +206,7 @@ void authentication_on_frame(struct link *link, const struct frame *frame) {
     enum framing_kind kind = hello.framing;
     if (!link->channel.dialled) {
         link->link_index = hello.link_index;
+        link->bulk_of = hello.bulk_of;
         kind = may_use(link, kind) ? kind : FRAMING_SEALED;
         send_hello(link, kind);
         if (!link_pack(link))

@@ -1,6 +1,7 @@
 /* Heartbeats, and the decision that a silent peer is gone. */
 #include <netinet/tcp.h>
 
+#include "common/base/clock.h"
 #include "common/link/internal.h"
 
 enum {
@@ -12,6 +13,7 @@ enum {
     PAUSED_GAGENT_BEATS = GAGENT_PAUSE_MAX_MS / BEAT_MS,
     UNAUTHENTICATED_BEATS = 5 * BEATS_PER_SECOND,
     RETIRED_UNUSED_BEATS = 1 * BEATS_PER_SECOND,
+    ROUND_TRIP_MAX_US = 1000 * 1000,
     TRIM_EVERY_MS = 2000,
 };
 
@@ -24,19 +26,45 @@ static void report_peer_change(struct link *link) {
 
 void heartbeat_send(struct link *link) {
     const struct link_self *self = link->host->self;
+    uint64_t now_us = clock_monotonic_us();
     struct msg_heartbeat heartbeat = {
         .duty = self->duty,
         .busy_permille = self->busy_permille,
         .carrying = self->carrying,
         .features = FEATURES_OWN,
+        .link_id = link->id,
+        .clock_us = now_us,
+        .echo_us = link->peer_clock_us ? link->peer_clock_us + (now_us - link->peer_clock_at_us) : 0,
     };
     msg_heartbeat_send(&link->channel, &heartbeat, NO_PAYLOAD);
+}
+
+/* A sample that is too long may only show a queue or a stall, so the estimate falls at once and rises slowly.
+ */
+static void measure_round_trip(struct link *link, const struct msg_heartbeat *heartbeat) {
+    uint64_t now_us = clock_monotonic_us();
+    bool first = link->peer_clock_us == 0 && heartbeat->clock_us != 0;
+    link->peer_clock_us = heartbeat->clock_us;
+    link->peer_clock_at_us = now_us;
+    if (first) /* so that the peer need not wait a beat for its first sample */
+        heartbeat_send(link);
+    if (heartbeat->echo_us == 0 || heartbeat->echo_us >= now_us)
+        return;
+    uint32_t sample = (uint32_t)MIN(now_us - heartbeat->echo_us, ROUND_TRIP_MAX_US);
+    uint32_t *estimate = &link->channel.peer.round_trip_us;
+    *estimate = *estimate == 0 || sample < *estimate ? sample : *estimate + (sample - *estimate) / 16;
 }
 
 bool heartbeat_on_frame(struct link *link, const struct frame *frame) {
     struct msg_heartbeat heartbeat;
     if (!msg_heartbeat_decode(frame->fields, &heartbeat))
         return false;
+    if (link->main) {
+        bulk_link_on_heartbeat(link);
+        return true;
+    }
+    measure_round_trip(link, &heartbeat);
+    link->peer_link_id = heartbeat.link_id;
     struct peer *peer = &link->channel.peer;
     bool changed = peer->duty != heartbeat.duty;
     peer->duty = heartbeat.duty;
@@ -72,6 +100,8 @@ static bool silent_too_long(const struct link *link) {
     /* A busy peer takes its handshakes in turn. To give up and dial again would only add to its work. */
     if (link->state != LINK_OPEN)
         return silent > (channel->dialled ? ABANDONED_AFTER_BEATS : UNAUTHENTICATED_BEATS);
+    if (link->bulk_of != 0 && channel->dialled) /* its main link decides on failover */
+        return silent > ABANDONED_AFTER_BEATS;
     /* After an outage on our side the links recover one by one, as TCP retransmits after ever longer pauses.
      */
     if (channel->dialled && !channel->peer.upgrade_peer)
@@ -95,6 +125,9 @@ void heartbeat_on_timer(struct timer *timer) {
     if (link->state != LINK_OPEN)
         return;
     heartbeat_send(link);
+    if (link->bulk_of != 0)
+        return;
+    bulk_link_on_beat(link);
     if (link->silent_beats > SUSPECT_AFTER_BEATS && !channel->peer.suspect) {
         channel->peer.suspect = true;
         report_peer_change(link);

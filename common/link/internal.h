@@ -4,6 +4,7 @@
 #include "common/link/framing.h"
 #include "common/link/link.h"
 #include "common/tls/export.h"
+#include "common/wire/bulk.h"
 #include "common/wire/messages.h"
 
 enum { BEAT_MS = 250 };
@@ -32,6 +33,12 @@ struct link {
     unsigned silent_beats, unused_beats;
     unsigned excused_beats; /* of the silent ones, those in which no other peer of its role answered either */
     uint64_t read_at_ms;
+    uint64_t peer_clock_us, peer_clock_at_us; /* from its last heartbeat, and our time of that */
+    struct link *bulk, *main;                 /* the other of the pair, if it is one of a pair */
+    uint64_t id, peer_link_id;                /* the acceptor's number for it, at each side, or 0 */
+    uint64_t bulk_of;                         /* in a bulk link, that number of its main link */
+    size_t bytes_in_beat;
+    unsigned bulk_redial_beats;
     bool given_up;        /* it ends with a reset, so that the kernel does not deliver its queue late */
     bool unauthenticated; /* counted in the host's `unauthenticated` */
     bool introduced;      /* the handler has accepted the channel */
@@ -65,6 +72,17 @@ void heartbeat_on_timer(struct timer *timer);
 bool heartbeat_on_frame(struct link *link, const struct frame *frame);
 /* Any byte shows that the peer is alive. */
 void heartbeat_note_input(struct link *link);
+
+/* bulk_link.c */
+bool bulk_link_is_possible(const struct link *link);
+/* Dials the bulk link once the link is busy. */
+void bulk_link_on_beat(struct link *link);
+void bulk_link_pair(struct link *main, struct link *bulk);
+void bulk_link_open(struct link *bulk);
+/* The peer's first heartbeat shows that it has paired the two as well, so streams may use the bulk link. */
+void bulk_link_on_heartbeat(struct link *bulk);
+/* Either link of a pair is ending. */
+void bulk_link_part(struct link *link);
 
 /* shared_ring.c */
 void shared_ring_begin(struct link *link);

@@ -100,11 +100,14 @@ void link_free(struct link *link) {
 static void link_end(struct link *link) {
     const char *why = link->channel.failure;
     const struct peer *peer = &link->channel.peer;
+    bulk_link_part(link);
     if (link->introduced) {
         link->state = LINK_HELLO; /* so that link_host_each skips it */
         link->host->handler->on_close(link->host->context, &link->channel);
         metric_add(&links_lost, peer->role != ROLE_OPERATOR);
         log_debug("link with %s %s ended: %s", role_name(peer->role), peer->name, why);
+    } else if (link->bulk_of != 0) {
+        log_debug("bulk link with %s %s ended: %s", role_name(peer->role), peer->name, why);
     } else if (!link->channel.dialled && !link_is_to_self(link)) {
         metric_add(&links_refused, 1);
         log_warning("refused a link from %s: %s", address_format(&link->address).text, why);
@@ -148,6 +151,7 @@ static bool send_some(struct link *link) {
         return false;
     }
     framing_sent(&link->framing, &link->channel.out, (size_t)MAX(sent, 0));
+    link->bytes_in_beat += (size_t)MAX(sent, 0);
     if (sent != (ssize_t)len)
         link_want_write(link);
     return sent == (ssize_t)len;
@@ -166,6 +170,11 @@ static void move_to_worker(struct link *link) {
         link_free(link);
 }
 
+/* The channel that the handler knows. */
+static struct channel *served_channel(struct link *link) {
+    return link->main ? &link->main->channel : &link->channel;
+}
+
 static void flush(struct deferred *deferred) {
     struct link *link = CONTAINER_OF(deferred, struct link, flush);
     struct channel *channel = &link->channel;
@@ -173,6 +182,10 @@ static void flush(struct deferred *deferred) {
         move_to_worker(link);
         return;
     }
+    if (link->main)
+        bulk_flush(&link->main->channel);
+    else
+        bulk_flush_main(channel);
     if (link->state >= LINK_HELLO && !event_pending(&link->writable, EV_WRITE, NULL))
         while (!channel->failure && send_some(link))
             ;
@@ -181,7 +194,7 @@ static void flush(struct deferred *deferred) {
     } else if (channel->was_congested && buffer_len(&channel->out) < CHANNEL_CONGESTED_AT / 2) {
         channel->was_congested = false;
         if (link->host->handler->on_drained)
-            link->host->handler->on_drained(link->host->context, channel);
+            link->host->handler->on_drained(link->host->context, served_channel(link));
     }
 }
 
@@ -190,15 +203,23 @@ static void wake(struct channel *channel) {
     deferred_schedule(&link->host->loop->scheduler, &link->flush);
 }
 
+static bool handle(struct link *link, const struct frame *frame) {
+    if (frame->type == MSG_HEARTBEAT)
+        return heartbeat_on_frame(link, frame);
+    struct channel *channel = served_channel(link);
+    return bulk_take_frame(channel, frame) ||
+           link->host->handler->on_frame(link->host->context, channel, frame);
+}
+
 static void deliver(struct link *link, const struct frame *frame) {
-    struct link_host *host = link->host;
     if (link->state == LINK_HELLO)
         authentication_on_frame(link, frame);
-    else if (!channel_admit(&link->channel, host->self->role, frame))
-        return;
-    else if (!(frame->type == MSG_HEARTBEAT ? heartbeat_on_frame(link, frame)
-                                            : host->handler->on_frame(host->context, &link->channel, frame)))
-        link_fail(link, "it sent a malformed message of type %u", frame->type);
+    else if (channel_admit(&link->channel, link->host->self->role, frame) && !handle(link, frame))
+        link_fail(link_of(served_channel(link)), "it sent a malformed message of type %u", frame->type);
+}
+
+static bool is_held(const struct link *link) {
+    return link->main && (link->main->channel.failure || bulk_is_held(&link->main->channel));
 }
 
 static void deliver_from_ring(struct link *link, struct frame *frame) {
@@ -221,7 +242,7 @@ static void deliver_from_ring(struct link *link, struct frame *frame) {
 }
 
 static void deliver_all(struct link *link) {
-    while (!link->channel.failure && link->state != LINK_MOVING) {
+    while (!link->channel.failure && link->state != LINK_MOVING && !is_held(link)) {
         struct frame frame;
         switch (framing_unpack(&link->framing, &frame)) {
         case UNPACKED:
@@ -245,6 +266,14 @@ static void deliver_all(struct link *link) {
             break;
         }
     }
+}
+
+static void resume_if_released(struct link *bulk) {
+    if (bulk->state != LINK_OPEN || is_held(bulk) || event_pending(&bulk->readable, EV_READ, NULL))
+        return;
+    deliver_all(bulk);
+    if (!is_held(bulk) && event_add(&bulk->readable, NULL) != 0)
+        link_fail(bulk, "out of memory");
 }
 
 /* A DAgent that wakes from a stall may find requests in its socket that the GAgent has since answered with
@@ -276,7 +305,12 @@ static void receive(struct link *link) {
     buffer_commit(&link->framing.wire_in, (size_t)got);
     if (link->state == LINK_OPEN)
         heartbeat_note_input(link);
+    link->bytes_in_beat += (size_t)got;
     deliver_all(link);
+    if (is_held(link))
+        event_del(&link->readable);
+    else if (link->bulk)
+        resume_if_released(link->bulk);
 }
 
 static void on_socket(evutil_socket_t fd, short what, void *argument) {
@@ -355,6 +389,12 @@ void link_open(struct link *link) {
     channel->out.secret = link->framing.opened.secret = link->framing.wire_in.secret = !keyless;
     if (authentication_refuse_revoked(link))
         return;
+    if (link->bulk_of != 0) {
+        bulk_link_open(link);
+        return;
+    }
+    if (!channel->dialled && bulk_link_is_possible(link))
+        link->id = ++host->last_link_id;
     if (!channel->dialled && host->count > LINKS_PER_THREAD_MAX) {
         metric_add(&too_many_links, 1);
         link_fail(link, "this thread has %d links already", LINKS_PER_THREAD_MAX);
@@ -376,7 +416,7 @@ void link_open(struct link *link) {
 
 struct link *link_dial(struct link_host *host, const struct address *address, enum role expected,
                        uint16_t link_index, link_watcher *watcher, void *context, struct error *error) {
-    int fd = socket_connect(address);
+    int fd = socket_connect_sparingly(address);
     struct link *link = fd < 0 ? NULL : link_new(fd, address, LINK_CONNECTING);
     if (!link) {
         error_set(error, "%s", strerror(errno));
@@ -452,6 +492,18 @@ static void refresh(struct channel *channel, void *context UNUSED) {
 
 void link_host_refresh(struct link_host *host) {
     link_host_each(host, refresh, NULL);
+}
+
+bool link_host_flushed(const struct link_host *host) {
+    LIST_EACH (node, &host->links) {
+        const struct link *link = CONTAINER_OF(node, struct link, node);
+        const struct channel *channel = &link->channel;
+        if (link->introduced && !channel->failure && !channel->peer.suspect &&
+            (buffer_len(&channel->out) + buffer_len(&link->framing.wire_out) > 0 ||
+             socket_unsent(link->fd) > 0 || !bulk_all_acknowledged(channel)))
+            return false;
+    }
+    return true;
 }
 
 void link_host_close_all(struct link_host *host) {

@@ -20,6 +20,7 @@ struct link_self { /* what this process tells its peers; all threads share it */
     _Atomic uint16_t busy_permille;
     _Atomic uint32_t carrying;
     _Atomic uint64_t refused_as_revoked_ms; /* when a peer last said so, by the monotonic clock; or 0 */
+    _Atomic uint32_t links_wanted;          /* how many links its threads keep dialled */
 };
 
 /* What the links of one thread have in common. Fill in the first group, then call link_host_init. */
@@ -37,6 +38,7 @@ struct link_host {
 
     struct list links;
     unsigned count;
+    uint64_t last_link_id;
     unsigned unauthenticated; /* accepted, but not yet authenticated */
 };
 
@@ -49,6 +51,8 @@ typedef void link_watcher(void *context, struct link *link, const char *why);
 void link_host_init(struct link_host *host);
 /* Sends every peer a heartbeat now, and cuts the links of peers that have been revoked. */
 void link_host_refresh(struct link_host *host);
+/* Whether every peer that answers has received all that was sent to it. */
+bool link_host_flushed(const struct link_host *host);
 void link_host_close_all(struct link_host *host);
 /* Visits the channel of every open link. `visit` may send and may fail channels. */
 void link_host_each(const struct link_host *host, void (*visit)(struct channel *, void *), void *context);

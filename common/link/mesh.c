@@ -1,12 +1,31 @@
 #include "common/link/mesh.h"
 
+#include <openssl/rand.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/resource.h>
 
 #include "common/base/log.h"
+#include "common/base/metrics.h"
 #include "common/link/internal.h"
 
-enum { BACK_OFF_FIRST_MS = 25, BACK_OFF_MAX_MS = 400, LINKS_PER_PEER_MAX = 1024 };
+enum {
+    BACK_OFF_FIRST_MS = 25,
+    /* A connection that is refused or unanswered costs the peer nothing, but each handshake does. */
+    BACK_OFF_UNREACHABLE_MAX_MS = 400,
+    BACK_OFF_MAX_MS = 4000,
+    STABLE_AFTER_MS = 5000, /* a link that ends sooner does not reset the back-off */
+    LINKS_PER_PEER_MAX = 1024,
+    DESCRIPTORS_PER_LINK_MIN = 8, /* of the limit on open files, so that most are left for clients */
+};
+
+DEFINE_GAUGE(links_down, "cssl_links_down", "", "Links that this agent dials and that are not open.")
+
+enum slot_state {
+    SLOT_DOWN,
+    SLOT_OPEN,
+    SLOT_UNUSED, /* it leads to this agent itself, or is being freed */
+};
 
 struct mesh_slot { /* one link index to one member */
     struct list node;
@@ -17,27 +36,46 @@ struct mesh_slot { /* one link index to one member */
     struct link *link;
     struct timer retry;
     uint32_t back_off_ms;
-    bool tried, open, to_self;
+    uint64_t opened_ms;
+    bool tried;
+    enum slot_state state;
     char failure[256];         /* why it is down; empty while it is open or has not failed yet */
     char name[NODE_NAME_SIZE]; /* of the agent that last answered here */
 };
 
 static void on_link(void *context, struct link *link, const char *why);
 
+static void set_state(struct mesh_slot *slot, enum slot_state state) {
+    metric_add(&links_down, (state == SLOT_DOWN) - (slot->state == SLOT_DOWN));
+    slot->state = state;
+}
+
 static bool reports(const struct mesh_slot *slot) { /* one link index speaks for all */
     return slot->link_index == 0 ||
            (slot->link_index == LINK_INDEX_CONTROL && slot->role == slot->mesh->host->self->role);
 }
 
-static void slot_failed(struct mesh_slot *slot, const char *why) {
+/* The jitter keeps links that were lost together from being dialled together. */
+static void back_off(struct mesh_slot *slot, bool connected) {
+    struct scheduler *scheduler = &slot->mesh->host->loop->scheduler;
+    if (slot->state == SLOT_OPEN && scheduler->now_ms - slot->opened_ms >= STABLE_AFTER_MS)
+        slot->back_off_ms = 0;
+    uint32_t pause_ms = MIN(slot->back_off_ms, connected ? BACK_OFF_MAX_MS : BACK_OFF_UNREACHABLE_MAX_MS);
+    uint16_t jitter = 0;
+    (void)RAND_bytes((uint8_t *)&jitter, sizeof jitter);
+    timer_set(scheduler, &slot->retry, pause_ms - jitter % (pause_ms / 2 + 1));
+    slot->back_off_ms = MAX(2 * pause_ms, BACK_OFF_FIRST_MS);
+}
+
+static void slot_failed(struct mesh_slot *slot, const char *why, bool connected) {
     if (reports(slot) && strncmp(why, slot->failure, sizeof slot->failure - 1) != 0)
-        log_warning("%s %s at %s: %s; trying again", slot->open ? "lost the" : "cannot reach the",
-                    role_name(slot->role), address_format(&slot->address).text, why);
+        log_warning("%s %s at %s: %s; trying again",
+                    slot->state == SLOT_OPEN ? "lost the" : "cannot reach the", role_name(slot->role),
+                    address_format(&slot->address).text, why);
     (void)snprintf(slot->failure, sizeof slot->failure, "%s", why);
+    back_off(slot, connected);
     slot->tried = true;
-    slot->open = false;
-    timer_set(&slot->mesh->host->loop->scheduler, &slot->retry, slot->back_off_ms);
-    slot->back_off_ms = MIN(MAX(2 * slot->back_off_ms, BACK_OFF_FIRST_MS), BACK_OFF_MAX_MS);
+    set_state(slot, SLOT_DOWN);
 }
 
 static void slot_dial(struct timer *timer) {
@@ -46,13 +84,13 @@ static void slot_dial(struct timer *timer) {
     slot->link =
         link_dial(slot->mesh->host, &slot->address, slot->role, slot->link_index, on_link, slot, &error);
     if (!slot->link)
-        slot_failed(slot, error.text);
+        slot_failed(slot, error.text, false);
 }
 
 static void slot_retire_link(struct mesh_slot *slot) {
     struct link *link = slot->link;
     slot->link = NULL;
-    slot->open = false;
+    set_state(slot, SLOT_DOWN);
     if (!link)
         return;
     link_unwatch(link);
@@ -85,6 +123,8 @@ static struct mesh_slot *slot_new(struct mesh *mesh, enum role role, const struc
         .mesh = mesh, .role = role, .address = *address, .link_index = link_index, .retry.fire = slot_dial
     };
     list_append(&mesh->slots, &slot->node);
+    mesh->host->self->links_wanted++;
+    metric_add(&links_down, 1);
     return slot;
 }
 
@@ -101,39 +141,53 @@ static void slot_free(struct mesh_slot *slot) {
         link_unwatch(slot->link);
     timer_cancel(&slot->retry);
     list_remove(&slot->node);
+    slot->mesh->host->self->links_wanted--;
+    set_state(slot, SLOT_UNUSED);
     free(slot);
+}
+
+static bool has_descriptors_to_spare(const struct link_self *self) {
+    struct rlimit limit = { .rlim_cur = RLIM_INFINITY };
+    getrlimit(RLIMIT_NOFILE, &limit);
+    if (self->links_wanted < limit.rlim_cur / DESCRIPTORS_PER_LINK_MIN)
+        return true;
+    log_warning("too few descriptors for a link to each worker of each peer; raise the limit on open files");
+    return false;
 }
 
 static void slot_opened(struct mesh_slot *slot, const struct peer *peer) {
     if (reports(slot))
         log_info("linked to %s %s at %s", role_name(slot->role), peer->name,
                  address_format(&slot->address).text);
-    slot->tried = slot->open = true;
-    slot->back_off_ms = 0;
+    slot->tried = true;
+    set_state(slot, SLOT_OPEN);
+    slot->opened_ms = slot->mesh->host->loop->scheduler.now_ms;
     slot->failure[0] = '\0';
     memcpy(slot->name, peer->name, sizeof slot->name);
-    /* A peer with more workers than we have gets further lanes, so that each of its threads has work. */
+    /* A peer with more workers than we have gets further links, so that each of its threads has work. */
     struct mesh *mesh = slot->mesh;
     unsigned step = mesh->host->self->workers;
     for (unsigned link_index = slot->link_index + step;
          slot->link_index != LINK_INDEX_CONTROL && link_index < MIN(peer->workers, LINKS_PER_PEER_MAX);
          link_index += step)
-        slot_ensure(mesh, slot->role, &slot->address, (uint16_t)link_index);
+        if (!slot_find(mesh, slot->role, &slot->address, (uint16_t)link_index) &&
+            has_descriptors_to_spare(mesh->host->self))
+            slot_ensure(mesh, slot->role, &slot->address, (uint16_t)link_index);
 }
 
 static void on_link(void *context, struct link *link, const char *why) {
     struct mesh_slot *slot = context;
     if (why) {
         slot->link = NULL;
-        slot->to_self = link_is_to_self(link);
-        if (slot->to_self)
-            slot->tried = true;
+        slot->tried = true;
+        if (link_is_to_self(link))
+            set_state(slot, SLOT_UNUSED);
         else
-            slot_failed(slot, why);
+            slot_failed(slot, why, link->state != LINK_CONNECTING);
     } else if (link->channel.peer.duty & DUTY_REPLACED) {
         slot_retire_link(slot);
         slot_dial(&slot->retry);
-    } else if (!slot->open) {
+    } else if (slot->state != SLOT_OPEN) {
         slot_opened(slot, &link->channel.peer);
     }
 }
@@ -172,7 +226,8 @@ void mesh_adopt(struct mesh *mesh, struct link *link) {
     if (!slot)
         return;
     slot->link = link;
-    slot->tried = slot->open = true;
+    slot->tried = true;
+    set_state(slot, SLOT_OPEN);
     link_watch(link, on_link, slot);
 }
 
@@ -187,7 +242,7 @@ void mesh_each_down(const struct mesh *mesh, void (*visit)(const struct member_d
                     void *context) {
     LIST_EACH (node, &mesh->slots) {
         const struct mesh_slot *slot = CONTAINER_OF(node, struct mesh_slot, node);
-        if (slot->failure[0] && !slot->to_self)
+        if (slot->failure[0] && slot->state == SLOT_DOWN && slot->link_index == mesh->first_link_index)
             visit(&(struct member_down){ slot->role, address_format(&slot->address), slot->name,
                                          slot->failure },
                   context);

@@ -2,14 +2,21 @@
 #include "common/link/internal.h"
 #include "common/link/upgrade_message.h"
 
-bool link_pass(struct link *link, int socket_fd) {
+/* The messages borrow from this. */
+struct saved_link {
+    struct msg_upgrade_link message;
+    struct bytes parts[UPGRADE_MESSAGE_PARTS];
+    struct address_text address;
+    struct tls_secrets secrets;
+};
+
+static void save(const struct link *link, struct saved_link *saved) {
     const struct framing *framing = &link->framing;
     const struct peer *peer = &link->channel.peer;
-    struct address_text address = address_format(&link->address);
-    struct tls_secrets secrets;
-    struct msg_upgrade_link message = {
+    saved->address = address_format(&link->address);
+    saved->message = (struct msg_upgrade_link){
         .handle = (uintptr_t)&link->channel,
-        .address = bytes_of_text(address.text),
+        .address = bytes_of_text(saved->address.text),
         .link_index = link->link_index,
         .framing = (uint8_t)framing->kind,
         .direct = (uint32_t)framing->direct,
@@ -27,18 +34,55 @@ bool link_pass(struct link *link, int socket_fd) {
         .issued_us = link->certified.issued_us,
         .expires = (uint64_t)link->certified.expires,
     };
-    record_layer_snapshot(&framing->layer, TLS_CLIENT, &secrets, &message.cursor);
-    message.suite = secrets.suite;
-    message.client_secret = bytes_of(secrets.client, secrets.secret_len);
-    message.server_secret = bytes_of(secrets.server, secrets.secret_len);
-    struct bytes parts[UPGRADE_MESSAGE_PARTS] = { buffer_bytes(&framing->wire_in),
-                                                  buffer_bytes(&framing->opened),
-                                                  buffer_bytes(&framing->wire_out),
-                                                  buffer_bytes(&link->channel.out) };
-    bool passed = msg_upgrade_link_pass(socket_fd, &message, parts, link->fd);
-    OPENSSL_cleanse(&secrets, sizeof secrets);
+    struct tls_secrets *secrets = &saved->secrets;
+    record_layer_snapshot(&framing->layer, TLS_CLIENT, secrets, &saved->message.cursor);
+    saved->message.suite = secrets->suite;
+    saved->message.client_secret = bytes_of(secrets->client, secrets->secret_len);
+    saved->message.server_secret = bytes_of(secrets->server, secrets->secret_len);
+    saved->parts[0] = buffer_bytes(&framing->wire_in);
+    saved->parts[1] = buffer_bytes(&framing->opened);
+    saved->parts[2] = buffer_bytes(&framing->wire_out);
+    saved->parts[3] = buffer_bytes(&link->channel.out);
+}
+
+/* A mark that the bulk link waits for is not passed: its frame is still in the link's input, and is read
+ * again. */
+static bool pass_bulk(const struct link *main, int socket_fd) {
+    const struct bulk_state *state = &main->channel.bulk;
+    const struct link *bulk = main->bulk && main->bulk->state == LINK_OPEN ? main->bulk : NULL;
+    struct saved_link saved = { .parts = { { 0 } } };
+    uint8_t fields[UPGRADE_MESSAGE_FIELDS_MAX];
+    struct writer out = writer_of(fields, sizeof fields);
+    if (bulk) {
+        save(bulk, &saved);
+        msg_upgrade_link_encode(&out, &saved.message);
+    }
+    struct msg_upgrade_bulk message = {
+        .link = bytes_of(fields, out.len),
+        .bulk_of = bulk ? bulk->bulk_of : 0,
+        .in_use = state->channel != NULL,
+        .marks_sent = state->marks_sent,
+        .mark_heard = state->mark_heard,
+        .batches_sent = state->batches_sent,
+        .batches_acknowledged = state->batches_acknowledged,
+        .batches_delivered = state->batches_delivered,
+        .batch_open = state->batch_open,
+    };
+    bool passed =
+        !out.overrun && msg_upgrade_bulk_pass(socket_fd, &message, saved.parts, bulk ? bulk->fd : -1);
+    OPENSSL_cleanse(&saved, sizeof saved);
+    OPENSSL_cleanse(fields, sizeof fields);
+    return passed;
+}
+
+bool link_pass(struct link *link, int socket_fd) {
+    struct saved_link saved;
+    save(link, &saved);
+    bool passed = msg_upgrade_link_pass(socket_fd, &saved.message, saved.parts, link->fd);
+    OPENSSL_cleanse(&saved, sizeof saved);
     struct msg_upgrade_ring ring = { link->channel.ring.written, link->channel.ring.skipped_to };
-    return passed && (!link->shared || msg_upgrade_ring_pass(socket_fd, &ring, NULL, link->shared_fd));
+    return passed && (!link->shared || msg_upgrade_ring_pass(socket_fd, &ring, NULL, link->shared_fd)) &&
+           (!bulk_link_is_possible(link) || pass_bulk(link, socket_fd));
 }
 
 static bool restore_framing(struct link *link, const struct msg_upgrade_link *message,
@@ -78,12 +122,13 @@ static bool restore_peer(struct link *link, const struct msg_upgrade_link *messa
     return bytes_to_text(message->certified_node, certified->node, sizeof certified->node);
 }
 
-struct link *link_receive(struct link_host *host, struct upgrade_message *received) {
+/* The link is in the host, but not open yet. */
+static struct link *restore(struct link_host *host, struct bytes fields, struct upgrade_message *received) {
     struct msg_upgrade_link message;
     struct address_text address;
     struct endpoint endpoint;
     struct error error;
-    if (received->fd < 0 || !msg_upgrade_link_decode(received->fields, &message) ||
+    if (received->fd < 0 || !msg_upgrade_link_decode(fields, &message) ||
         !bytes_to_text(message.address, address.text, sizeof address.text) ||
         !endpoint_parse(address.text, 0, NULL, &endpoint, &error))
         return NULL;
@@ -101,8 +146,38 @@ struct link *link_receive(struct link_host *host, struct upgrade_message *receiv
     link->channel.retired = message.retired;
     link->channel.was_congested = channel_congested(&link->channel);
     link_join(link, host);
-    link_open(link);
     return link;
+}
+
+struct link *link_receive(struct link_host *host, struct upgrade_message *received) {
+    struct link *link = restore(host, received->fields, received);
+    if (link)
+        link_open(link);
+    return link;
+}
+
+bool link_receive_bulk(struct link *main, struct upgrade_message *received) {
+    struct msg_upgrade_bulk message;
+    if (main->bulk || !msg_upgrade_bulk_decode(received->fields, &message))
+        return false;
+    main->channel.bulk = (struct bulk_state){
+        .marks_sent = message.marks_sent,
+        .mark_heard = message.mark_heard,
+        .batches_sent = message.batches_sent,
+        .batches_acknowledged = message.batches_acknowledged,
+        .batches_delivered = message.batches_delivered,
+        .batch_open = message.batch_open,
+    };
+    if (message.link.len == 0)
+        return true;
+    struct link *bulk = message.bulk_of != 0 ? restore(main->host, message.link, received) : NULL;
+    if (!bulk)
+        return false;
+    bulk->bulk_of = message.bulk_of;
+    bulk_link_pair(main, bulk);
+    main->channel.bulk.channel = message.in_use ? &bulk->channel : NULL;
+    link_open(bulk);
+    return true;
 }
 
 bool link_receive_ring(struct link *link, struct upgrade_message *received) {

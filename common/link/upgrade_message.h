@@ -11,6 +11,7 @@
     X(upgrade_link,  UPGRADE_LINK,  130) \
     X(upgrade_flow,  UPGRADE_FLOW,  131) \
     X(upgrade_relay, UPGRADE_RELAY, 132) \
+    X(upgrade_bulk,  UPGRADE_BULK,  140) \
     X(upgrade_ring,  UPGRADE_RING,  133) \
     X(upgrade_checkpoint, UPGRADE_CHECKPOINT, 134)
 
@@ -27,6 +28,11 @@
     X(optional_u32, features)
 /* Behind its link. Descriptor: the shared memory. */
 #define UPGRADE_RING_FIELDS(X) X(u64, written) X(u64, skipped_to)
+/* After its main link. If that has a bulk link, `link` holds the fields of an upgrade_link, whose descriptor and
+ * parts come with this. The rest are the members of struct bulk_state. */
+#define UPGRADE_BULK_FIELDS(X) \
+    X(blob, link) X(u64, bulk_of) X(flag, in_use) X(u64, marks_sent) X(u64, mark_heard) X(u64, batches_sent) \
+    X(u64, batches_acknowledged) X(u64, batches_delivered) X(flag, batch_open)
 /* Descriptor: the client's socket. Parts: partial record, kept records, output, replicas. `link` is the handle
  * of an upgrade_link, or 0. The rest are the members of a GAgent's struct flow. */
 #define UPGRADE_FLOW_FIELDS(X) \
@@ -35,7 +41,8 @@
     X(ip_port, client) X(ip_port, local) X(u8, phase) X(u8, input) X(u32, flags) X(u8, attach_kind) \
     X(session_id, id) X(u64, hagent) X(u32, epoch) X(cursor, cursor) X(u64, kept_from) X(u64, sent_until) \
     X(u64, seen_until) X(u32, kept_sent) X(u32, credit) X(u32, credit_owed) X(u64, successor) X(u64, silent_ms) \
-    X(optional_flag, http2) X(optional_u8, cursor_state) X(optional_u8, failovers) X(optional_blob, signature)
+    X(optional_flag, http2) X(optional_u8, cursor_state) X(optional_u8, failovers) X(optional_blob, signature) \
+    X(optional_u32, window) X(optional_u32, window_peak) X(optional_u32, window_owed) X(optional_u64, last_batch)
 /* After its flow, if that has more of a checkpoint than a signed cursor. Parts: base, state. */
 #define UPGRADE_CHECKPOINT_FIELDS(X) X(u64, number)
 /* Descriptor: the backend's socket. Parts: what is still to be sent to it. */
@@ -98,4 +105,5 @@ struct link_host;
 MUST_CHECK bool link_pass(struct link *link, int socket_fd);
 /* Opens the passed link in `host`. NULL on failure. */
 struct link *link_receive(struct link_host *host, struct upgrade_message *received);
+MUST_CHECK bool link_receive_bulk(struct link *main, struct upgrade_message *received);
 MUST_CHECK bool link_receive_ring(struct link *link, struct upgrade_message *received);

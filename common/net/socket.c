@@ -5,6 +5,7 @@
 #include <netinet/tcp.h>
 #include <stdio.h>
 #include <sys/ioctl.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -34,6 +35,16 @@ int socket_connect(const struct address *address) {
     if (fd >= 0 && connect(fd, &address->any, address->len) != 0 && errno != EINPROGRESS)
         return close_keeping_errno(fd);
     return fd;
+}
+
+int socket_connect_sparingly(const struct address *address) {
+    int fd = socket_connect(address);
+    struct rlimit limit;
+    if (fd < 0 || getrlimit(RLIMIT_NOFILE, &limit) != 0 ||
+        (rlim_t)fd + DESCRIPTORS_FOR_OPERATORS < limit.rlim_cur)
+        return fd;
+    errno = EMFILE;
+    return close_keeping_errno(fd);
 }
 
 int socket_pending_error(int fd) {

@@ -7,6 +7,10 @@
 
 /* Starts to connect; the socket turns writable when that ends. -1 and errno on failure. */
 int socket_connect(const struct address *address);
+/* The same, but it fails with EMFILE rather than take one of the last descriptors, which `cssl status`, a
+ * reload or a peer's link may need. */
+enum { DESCRIPTORS_FOR_OPERATORS = 8 };
+int socket_connect_sparingly(const struct address *address);
 /* 0 once a connect has succeeded, or else its errno. */
 int socket_pending_error(int fd);
 

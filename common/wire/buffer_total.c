@@ -45,7 +45,7 @@ void buffer_account_set(struct buffer_account *account, struct buffer_holder *ho
 struct buffer_holder *buffer_account_victim(const struct buffer_account *account, uint64_t now_ms) {
     const struct buffer_total *total = account->total;
     struct buffer_holder *own = longest_stalled(account);
-    uint64_t held = total->held, max = total->max;
+    uint64_t held = total->held + total->pinned, max = total->max;
     if (!own || held <= max)
         return NULL;
     uint64_t earliest_ms = own->stalled_ms;

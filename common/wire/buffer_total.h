@@ -10,6 +10,7 @@ struct buffer_account;
 
 struct buffer_total { /* zero it and set `max` */
     _Atomic uint64_t max, held;
+    _Atomic uint64_t pinned;  /* held too, but not for a slow consumer, so cutting one would not free it */
     _Atomic uint64_t granted; /* credit beyond each window's minimum */
     struct buffer_account
         *accounts; /* all are opened before any worker runs, and closed after all have ended */

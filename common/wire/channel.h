@@ -42,12 +42,23 @@ struct peer {
     uint32_t features;      /* a set of enum feature */
     uint16_t busy_permille; /* its use of the CPU that its workers could have */
     uint32_t carrying;      /* connections or handshakes, in the whole process */
+    uint32_t round_trip_us; /* 0 if unknown, as with release 0.1.0 */
     bool suspect;           /* it has been silent for a short while */
+};
+
+struct bulk_state {          /* see bulk.h */
+    struct channel *channel; /* NULL while the link has no bulk link */
+    uint64_t marks_sent, mark_heard, mark_awaited;
+    uint64_t batches_sent, batches_acknowledged;  /* ours */
+    uint64_t batches_delivered, batches_reported; /* the peer's */
+    bool batch_open;                              /* frames have been queued since the last batch */
+    bool batch_urgent;                            /* a stream among them wants to return to the main link */
 };
 
 struct channel {
     struct peer peer;
     struct buffer out;
+    struct bulk_state bulk;
     struct ring_end ring;
     uint8_t *ring_room; /* for the frame that is reserved, or NULL */
     bool

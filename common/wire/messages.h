@@ -18,12 +18,14 @@ enum { PROTOCOL_VERSION = 1, PROTOCOL_VERSION_OLDEST = 1 };
 enum feature {
     FEATURE_CHECKPOINTS = 1 << 0, /* a GAgent keeps a protocol's sealed state, and a DAgent resumes from it */
     FEATURE_ADAPTIVE_WINDOWS = 1 << 8, /* credit may exceed WINDOW, and may be revoked */
-    FEATURES_OWN = FEATURE_CHECKPOINTS,
+    FEATURES_OWN = FEATURE_CHECKPOINTS | FEATURE_ADAPTIVE_WINDOWS,
 };
 
 /* Credit, in bytes of records. A sender may pass its credit by one write, but never by WINDOW_SLACK. */
 #define WINDOW_FIRST_UP (64 * KIB) /* until the DAgent's first credit, the GAgent can still resend it all */
-#define WINDOW (512 * KIB)
+#define WINDOW (512 * KIB) /* with a peer that lacks FEATURE_ADAPTIVE_WINDOWS; and the most for one write */
+#define WINDOW_MIN WINDOW_FIRST_UP
+#define WINDOW_MAX (8 * MIB)
 #define WINDOW_SLACK (512 * KIB)
 
 /* A checkpoint is a protocol's state, sealed by the DAgent and kept by the GAgent. Its base belongs to the
@@ -41,6 +43,7 @@ enum { CHECKPOINT_STATE_MAX = 12000, CHECKPOINT_BASE_MAX = 256 * 1024, CHECKPOIN
     X(node_role,         NODE_ROLE,          6,      GAGENTS,   HAGENTS | DAGENTS) \
     X(bulk_order,        BULK_ORDER,         12,     GAGENTS | DAGENTS, GAGENTS | DAGENTS) \
     X(bulk_wait,         BULK_WAIT,          13,     GAGENTS | DAGENTS, GAGENTS | DAGENTS) \
+    X(bulk_batch,        BULK_BATCH,         14,     GAGENTS | DAGENTS, GAGENTS | DAGENTS) \
     X(handshake_begin,   HANDSHAKE_BEGIN,    16,     GAGENTS,   HAGENTS) \
     X(handshake_up,      HANDSHAKE_UP,       17,     GAGENTS,   HAGENTS) \
     X(handshake_abort,   HANDSHAKE_ABORT,    18,     GAGENTS,   HAGENTS) \
@@ -75,10 +78,11 @@ enum { CHECKPOINT_STATE_MAX = 12000, CHECKPOINT_BASE_MAX = 256 * 1024, CHECKPOIN
 #define HEARTBEAT_FIELDS(X) \
     X(u8, duty) X(u16, busy_permille) X(u32, carrying) X(optional_u32, features) \
     X(optional_u64, link_id) X(optional_u64, clock_us) X(optional_u64, echo_us)
-/* These two keep a stream's frames in order across a link and its bulk link; see bulk.h. The first travels on the main
- * link. `delivered`: how many frames of the bulk link its sender has taken. */
+/* These three keep a stream's frames in order across a link and its bulk link; see bulk.h. The first travels on the main
+ * link. `delivered`: the last batch that its sender has taken. `urgent`: acknowledge this batch at once. */
 #define BULK_ORDER_FIELDS(X) X(u64, mark) X(u64, delivered)
 #define BULK_WAIT_FIELDS(X) X(u64, mark)
+#define BULK_BATCH_FIELDS(X) X(u64, number) X(flag, urgent)
 /* Payload: statements that the operator signed. */
 #define LEDGER_FIELDS(X) X(u8, format)
 /* Payload of both: a JSON object. */
@@ -128,7 +132,8 @@ enum { CHECKPOINT_STATE_MAX = 12000, CHECKPOINT_BASE_MAX = 256 * 1024, CHECKPOIN
 #define COPY_END_FIELDS(X) X(u32, number)
 
 /* The client's records follow, from the cursor on. `seen`: how many of them a dead DAgent may have acted on.
- * `backlog`: bytes that the GAgent still holds for the client, which count against the window.
+ * `backlog`: bytes that the GAgent still holds for the client, which count against the window, plus what
+ * the first window is smaller than WINDOW.
  * `checkpoints`: the GAgent wants them. `no_repeat`: not even a safe request may be sent again.
  * `state`, and the payload: the checkpoint at the cursor, and its base. */
 #define ATTACH_FIELDS(X) \

@@ -63,6 +63,7 @@ void stream_end(struct client_stream *stream) {
         return;
     idmap_remove(&stream->link->streams, &stream->by_number);
     stream->link = NULL;
+    window_stop(&stream->window, &worker->windows);
     stream_set_state(stream, STREAM_ENDED);
     if (parking) {
         leave_parking(stream);
@@ -213,8 +214,9 @@ void stream_attach(struct gagent_link *link, const struct attach *attach) {
     stream->link = link;
     stream->client = message->client;
     stream->local = message->local;
-    stream->credit = (int32_t)WINDOW - (int32_t)MIN(message->backlog, WINDOW + WINDOW_SLACK);
-    stream->receive_window = (int32_t)WINDOW_FIRST_UP;
+    stream->credit = (int32_t)WINDOW - (int32_t)MIN(message->backlog, 2 * WINDOW_MAX);
+    window_start(&stream->window, &link->worker->windows, link->channel);
+    stream->window.owed = (int32_t)(stream->window.size - WINDOW_FIRST_UP);
     if (try_to_start(stream, attach, NULL))
         return;
     struct parking *parking = parking_new(stream, attach);

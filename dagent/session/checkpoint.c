@@ -54,7 +54,7 @@ bool client_stream_rebase(struct client_stream *stream, struct bytes base, struc
         !record_layer_at_boundary(&stream->layer) || base.len > CHECKPOINT_BASE_MAX ||
         state.len > CHECKPOINT_STATE_MAX)
         return false;
-    struct channel *channel = stream->link->channel;
+    struct channel *channel = stream_channel(stream, 1);
     uint8_t sealed_state[CHECKPOINT_STATE_MAX + CHECKPOINT_OVERHEAD];
     struct msg_checkpoint message = { .stream = stream->by_number.key,
                                       .cursor = stream->layer.cursor,
@@ -70,6 +70,8 @@ bool client_stream_rebase(struct client_stream *stream, struct bytes base, struc
         return false;
     }
     msg_checkpoint_commit(channel, &message, base.len + CHECKPOINT_OVERHEAD);
+    if (idle)
+        stream_path_rest(&stream->path);
     stream_set_state(stream, idle ? STREAM_RESTING : STREAM_ACTIVE);
     return true;
 }

@@ -54,6 +54,9 @@ struct protocol {
     void (*on_move_wanted)(void *state);
     /* Optional: gives up its backend socket and its buffer; on_close follows. False if it cannot. */
     bool (*hand_over)(void *state, struct relay_state *relay);
+    /* Optional: how much of the client's data still waits for the backend, in our buffers or the kernel's.
+     * The client's window grows only by what has really left. It must not call the client stream. */
+    size_t (*backlog)(void *state);
     /* Always the last, and comes exactly once: free the state. Whatever is unfinished has been cut. */
     void (*on_close)(void *state);
 };
@@ -111,5 +114,5 @@ void client_stream_write_checkpoint(struct client_stream *stream, const struct b
  * stand. `idle`: no request is open, so the session is at rest. False, and nothing changes, if it cannot. */
 bool client_stream_rebase(struct client_stream *stream, struct bytes base, struct bytes state, bool idle);
 
-/* While paused, the client gets no new credit: at most WINDOW + WINDOW_SLACK more bytes arrive. */
+/* While paused, the client gets no new credit: at most WINDOW_MAX + WINDOW_SLACK more bytes arrive. */
 void client_stream_pause(struct client_stream *stream, bool paused);

@@ -1,23 +1,30 @@
 /* From the client to a protocol: records are opened in batches, under the credit that we give. */
 #include "dagent/session/stream.h"
 
-#define CREDIT_STEP (WINDOW / 4)
-
 DEFINE_COUNTER(bad_records, "cssl_record_errors_total", "",
                "Connections that a DAgent ended for a record that was not valid.")
 
 void stream_grant_credit(struct client_stream *stream) {
-    uint32_t owed = (uint32_t)((int32_t)WINDOW - stream->receive_window);
-    msg_credit_send(stream->link->channel, &(struct msg_credit){ stream->by_number.key, owed }, NO_PAYLOAD);
-    stream->receive_window = (int32_t)WINDOW;
-    stream->full_window = true;
+    struct msg_credit credit = { stream->by_number.key, (uint32_t)stream->window.owed };
+    msg_credit_send(stream->link->channel, &credit, NO_PAYLOAD);
+    stream->window.owed = 0;
 }
 
-/* A client that sends only small requests needs credit once in a long while. */
+void stream_update_window(struct client_stream *stream) {
+    struct dagent_worker *worker = stream->worker;
+    const struct protocol *protocol = stream->protocol;
+    size_t backlog = protocol && protocol->backlog ? protocol->backlog(stream->protocol_state) : stream->held;
+    window_update(&stream->window, &worker->windows, stream->link->channel, stream->by_number.key, backlog,
+                  worker->worker_context.scheduler->now_ms);
+}
+
 static void top_up_credit(struct client_stream *stream) {
-    size_t low_water = stream->full_window ? WINDOW - CREDIT_STEP : WINDOW_FIRST_UP / 2;
-    if (!stream_ended(stream) && !stream->paused && stream->receive_window <= (int32_t)low_water)
-        stream_grant_credit(stream);
+    if (stream_ended(stream) || stream->paused || stream->held == 0)
+        return;
+    bool due = window_count(&stream->window, stream->held);
+    stream->held = 0;
+    if (due)
+        stream_update_window(stream);
 }
 
 void client_stream_pause(struct client_stream *stream, bool paused) {

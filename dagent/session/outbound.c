@@ -25,10 +25,10 @@ static bool seal_output(struct client_stream *stream, const struct output *outpu
 
 /* False if the stream has ended, as it does if the output cannot be sealed. */
 static bool send_down(struct client_stream *stream, const struct output *output) {
-    struct channel *channel = stream->link->channel;
     size_t len = output->probe;
     for (size_t i = 0; i < output->part_count; i++)
         len += output->parts[i].len;
+    struct channel *channel = stream_channel(stream, len);
     uint8_t sealed_state[CHECKPOINT_STATE_MAX + CHECKPOINT_OVERHEAD];
     struct msg_records_down down = { .stream = stream->by_number.key, .then = (uint8_t)output->then };
     if (output->state && output->state->len <= CHECKPOINT_STATE_MAX &&
@@ -51,6 +51,9 @@ static bool send_down(struct client_stream *stream, const struct output *output)
     down.cursor = stream_cursor(stream);
     msg_records_down_commit(channel, &down, out.len);
     stream->credit -= (int32_t)out.len;
+    stream_path_count(&stream->path, out.len, stream->worker->worker_context.scheduler->now_ms);
+    if (down.then == THEN_REST)
+        stream_path_rest(&stream->path);
     if (down.then == THEN_END)
         stream_end(stream);
     return !stream_ended(stream);
@@ -71,7 +74,7 @@ void stream_cut(struct client_stream *stream) {
     if (stream_ended(stream))
         return;
     struct msg_records_down down = { .stream = stream->by_number.key, .then = THEN_CUT };
-    msg_records_down_send(stream->link->channel, &down, NO_PAYLOAD);
+    msg_records_down_send(stream_channel(stream, 0), &down, NO_PAYLOAD);
     stream_end(stream);
 }
 
@@ -142,13 +145,14 @@ size_t client_stream_room(struct client_stream *stream) {
     if (stream->state == STREAM_SHUT ||
         stream->state == STREAM_ABANDONED) /* writes go nowhere, so none need wait */
         return WINDOW;
-    bool congested = channel_congested(stream->link->channel);
-    if (congested && !list_linked(&stream->queued))
-        list_append(&stream->link->blocked, &stream->queued);
+    bool congested = stream_path_congested(&stream->path, stream->link->channel,
+                                           stream->worker->worker_context.scheduler->now_ms);
+    if (congested)
+        blocked_streams_add(&stream->link->blocked, &stream->queued, &stream->path);
     /* Less than a record's worth is not worth a read; credit for the rest of the window is on its way. */
     if (!congested && stream->credit >= RECORD_PLAINTEXT_MAX)
-        return (size_t)stream->credit;
-    stream->wants_room = true;
+        return MIN((size_t)stream->credit, WINDOW);
+    stream->wants_room = stream->path.waiting = true;
     return 0;
 }
 
@@ -160,8 +164,8 @@ void stream_offer_room(struct client_stream *stream) {
         stream->protocol->on_room(stream->protocol_state);
 }
 
-void stream_on_credit(struct client_stream *stream, uint32_t bytes) {
-    stream->credit = (int32_t)MIN((int64_t)stream->credit + bytes, (int64_t)WINDOW);
+void stream_on_credit(struct client_stream *stream, int64_t change) {
+    stream->credit = credit_add(stream->credit, change);
     if (!stream->parking)
         stream_offer_room(stream);
 }

@@ -37,7 +37,7 @@ static void answer_detach(struct client_stream *stream, enum answer_kind kind) {
         if (stream_seal_checkpoint(stream, PART_STATE, NO_PAYLOAD, signature))
             answer.state = bytes_of(signature, sizeof signature);
     }
-    msg_answer_send(stream->link->channel, &answer, NO_PAYLOAD);
+    msg_answer_send(stream_channel(stream, 0), &answer, NO_PAYLOAD);
     if (kind != ANSWER_BUSY)
         stream_end(stream);
 }

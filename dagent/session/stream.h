@@ -3,6 +3,7 @@
 
 #include "common/base/metrics.h"
 #include "common/tls/record_layer.h"
+#include "common/wire/bulk.h"
 #include "dagent/session/checkpoint_cipher.h"
 #include "dagent/session/worker.h"
 
@@ -12,7 +13,7 @@ struct gagent_link { /* a GAgent's channel, and the streams on it */
     struct channel *channel;
     struct session_owner owner;
     struct idmap streams;
-    struct list blocked; /* streams that wait for the channel to drain */
+    struct blocked_streams blocked;
 };
 
 enum stream_state { /* state.c has the transitions */
@@ -68,20 +69,21 @@ struct client_stream {
     const struct protocol *protocol;
     void *protocol_state;
     struct ip_port client, local;
-    int32_t credit;                    /* for records to the GAgent */
-    int32_t receive_window;            /* what the GAgent may still send */
+    int32_t credit;       /* for records to the GAgent */
+    uint32_t held;        /* bytes of records from the GAgent that have earned no credit yet */
+    struct window window; /* for those */
+    struct stream_path path;
     uint64_t replayed_until;           /* a lost DAgent may have read the records before this count */
     struct tls_position base_position; /* the read position of the GAgent's cursor */
     struct checkpoint_cipher cipher;
     uint32_t epoch;
     uint8_t kind; /* enum stream_kind */
     bool keeps_checkpoints, has_cipher;
-    uint8_t state;    /* enum stream_state */
-    uint8_t input;    /* enum stream_input */
-    uint8_t drain;    /* enum stream_drain */
-    bool paused;      /* the protocol wants no new credit given */
-    bool wants_room;  /* the protocol is owed an on_room */
-    bool full_window; /* the GAgent has been given more than the first window */
+    uint8_t state;   /* enum stream_state */
+    uint8_t input;   /* enum stream_input */
+    uint8_t drain;   /* enum stream_drain */
+    bool paused;     /* the protocol wants no new credit given */
+    bool wants_room; /* the protocol is owed an on_room */
 };
 
 static inline bool stream_ended(const struct client_stream *stream) {
@@ -90,6 +92,12 @@ static inline bool stream_ended(const struct client_stream *stream) {
 
 static inline bool stream_may_seal(const struct client_stream *stream) {
     return stream->state == STREAM_ACTIVE || stream->state == STREAM_RESTING;
+}
+
+/* Where the next frame for its GAgent goes, which has a payload of `len` bytes. */
+static inline struct channel *stream_channel(struct client_stream *stream, size_t len) {
+    return stream_path_channel(&stream->path, stream->link->channel, len,
+                               stream->worker->worker_context.scheduler->now_ms);
 }
 
 /* state.c: a transition that is not allowed is a bug, and cuts the stream. */
@@ -126,13 +134,14 @@ void stream_on_request(struct client_stream *stream, const struct msg_request *r
 void stream_on_records(struct client_stream *stream, struct bytes records);
 void stream_end_input(struct client_stream *stream, enum input_end end);
 void stream_grant_credit(struct client_stream *stream);
+void stream_update_window(struct client_stream *stream);
 
 /* outbound.c */
 bool stream_at_rest(const struct client_stream *stream);
 /* Gives the GAgent the cursor of an HTTP/1 session at rest, if the cursor has moved or `again` is set. */
 void stream_report_rest(struct client_stream *stream, bool again);
 void stream_send_alert(struct client_stream *stream, enum tls_alert alert);
-void stream_on_credit(struct client_stream *stream, uint32_t bytes);
+void stream_on_credit(struct client_stream *stream, int64_t change);
 void stream_offer_room(struct client_stream *stream);
 /* Has the GAgent reset the client, and ends the stream. */
 void stream_cut(struct client_stream *stream);

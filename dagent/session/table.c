@@ -6,7 +6,7 @@
 
 #include "common/base/metrics.h"
 
-enum { TOMBSTONE_MS = 3000, PIN_BITS = 14, PINS_MAX = (1 << PIN_BITS) - 1 };
+enum { OWNER_BUCKETS = 256, TOMBSTONE_MS = 3000, PIN_BITS = 14, PINS_MAX = (1 << PIN_BITS) - 1 };
 
 struct session {
     struct idmap_node node; /* its key is the first half of the ID */
@@ -35,6 +35,8 @@ struct table {
     _Atomic uint64_t now_ms;
     _Atomic uint32_t lease_ms, max, count, tombstones;
     _Atomic bool has_exclusive_standby, has_met_old_release;
+    /* GAgents that share a bucket only keep each other's abandoned sessions a little longer. */
+    _Atomic uint64_t extended_until_ms[OWNER_BUCKETS];
     struct shard shards[TABLE_SHARDS];
 };
 
@@ -141,8 +143,11 @@ static void sweep_list(struct table *table, struct shard *shard, struct list *li
         struct session *session = CONTAINER_OF(node, struct session, expiry);
         if (session->expires_ms > table->now_ms)
             return;
-        if (!session
-                 ->released) { /* it leaves a tombstone too, so that a peer's copy cannot reset its fence */
+        if (!session->released &&
+            table->now_ms < table->extended_until_ms[session->owner_id % OWNER_BUCKETS]) {
+            start_expiry(table, shard, session);
+        } else if (!session->released) {
+            /* It leaves a tombstone too, so that a peer's copy cannot reset its fence. */
             metric_add(&expired, 1);
             session->released = true;
             start_expiry(table, shard, session);
@@ -151,6 +156,10 @@ static void sweep_list(struct table *table, struct shard *shard, struct list *li
             drop(table, shard, session);
         }
     }
+}
+
+void table_extend_leases(struct table *table, uint64_t owner_id) {
+    table->extended_until_ms[owner_id % OWNER_BUCKETS] = table->now_ms + table->lease_ms;
 }
 
 void table_sweep(struct table *table, uint64_t now_ms) {

@@ -32,6 +32,8 @@ enum push_result table_push(struct table *table, struct bytes fields, const stru
 /* Both do nothing for any but the session's own GAgent. */
 void table_release(struct table *table, struct session_id id, uint64_t owner_id);
 bool table_renew(struct table *table, struct session_id id, uint64_t owner_id); /* false if it is unknown */
+/* For one lease from now, none of that GAgent's sessions expires. */
+void table_extend_leases(struct table *table, uint64_t owner_id);
 
 enum claim_result {
     CLAIMED,

@@ -2,6 +2,8 @@
 
 #include "dagent/session/stream.h"
 
+enum { TICK_MS = 200 };
+
 DEFINE_LIMIT_COUNTER(table_full, "max_sessions")
 
 static struct client_stream *stream_of(struct idmap_node *node) {
@@ -18,7 +20,7 @@ static bool on_open(void *context, struct channel *channel) {
     link->worker = worker;
     link->channel = channel;
     link->owner.owner_id = channel->peer.owner_id;
-    list_init(&link->blocked);
+    blocked_streams_init(&link->blocked);
     list_append(&worker->links, &link->node);
     channel->owner = link;
     return true;
@@ -62,8 +64,8 @@ static bool on_leases(const struct gagent_link *link, const struct frame *frame)
 }
 
 static void on_records(struct client_stream *stream, struct bytes records) {
-    stream->receive_window -= (int32_t)records.len;
-    if (stream->receive_window < -(int32_t)WINDOW_SLACK)
+    stream->held += (uint32_t)records.len;
+    if (stream->held > stream->window.peak + WINDOW_SLACK)
         stream_cut(stream);
     else if (stream->parking)
         stream_park_records(stream, records);
@@ -81,11 +83,11 @@ static bool on_stream_frame(struct gagent_link *link, const struct frame *frame)
         stream_attach(link, &attach);
     } else if (stream && frame->type == MSG_RECORDS_UP) {
         on_records(stream, frame->payload);
-    } else if (stream && frame->type == MSG_CREDIT) {
-        struct msg_credit credit;
+    } else if (stream && (frame->type == MSG_CREDIT || frame->type == MSG_REVOKE_CREDIT)) {
+        struct msg_credit credit; /* a revocation has the same shape */
         if (!msg_credit_decode(frame->fields, &credit))
             return false;
-        stream_on_credit(stream, credit.bytes);
+        stream_on_credit(stream, frame->type == MSG_CREDIT ? credit.bytes : -(int64_t)credit.bytes);
     } else if (stream && frame->type == MSG_REQUEST) {
         struct msg_request request;
         if (!msg_request_decode(frame->fields, &request))
@@ -125,7 +127,7 @@ static void on_drained(void *context UNUSED, struct channel *channel) {
     if (!link)
         return;
     struct list blocked;
-    list_take_all(&blocked, &link->blocked);
+    blocked_streams_take(&link->blocked, &blocked);
     for (struct list *node; (node = list_pop(&blocked));)
         stream_offer_room(CONTAINER_OF(node, struct client_stream, queued));
 }
@@ -160,6 +162,19 @@ void dagent_worker_cut_all(struct dagent_worker *worker) {
         idmap_each(&CONTAINER_OF(node, struct gagent_link, node)->streams, cut_stream, NULL);
 }
 
+static void on_tick(struct timer *timer) {
+    struct dagent_worker *worker = CONTAINER_OF(timer, struct dagent_worker, tick);
+    timer_repeat(worker->worker_context.scheduler, timer, TICK_MS);
+    worker->windows.total->max = worker->worker_context.config->cluster.max_buffered;
+    LIST_EACH (node, &worker->windows.grown)
+        stream_update_window(CONTAINER_OF(node, struct client_stream, window.grown));
+    LIST_EACH (node, &worker->links) { /* a GAgent that is paused or cut off cannot renew its leases */
+        const struct peer *gagent = &CONTAINER_OF(node, struct gagent_link, node)->channel->peer;
+        if (gagent->suspect)
+            table_extend_leases(worker->table, gagent->owner_id);
+    }
+}
+
 struct dagent_worker *dagent_worker_new(const struct worker_context *worker_context, struct table *table,
                                         const struct dagent_worker_hooks *hooks) {
     struct dagent_worker *worker = calloc(1, sizeof *worker);
@@ -171,6 +186,10 @@ struct dagent_worker *dagent_worker_new(const struct worker_context *worker_cont
     list_init(&worker->links);
     list_init(&worker->parked);
     list_init(&worker->ended);
+    list_init(&worker->windows.grown);
+    worker->windows.total = &worker->own_total;
+    worker->tick.fire = on_tick;
+    timer_set(worker_context->scheduler, &worker->tick, 0);
     worker->reap.run = streams_reap;
     worker->announce.run = announce;
     return worker;
@@ -180,6 +199,7 @@ void dagent_worker_free(struct dagent_worker *worker) {
     if (!worker)
         return;
     streams_reap(&worker->reap);
+    timer_cancel(&worker->tick);
     deferred_cancel(&worker->reap);
     deferred_cancel(&worker->announce);
     free(worker);

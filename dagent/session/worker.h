@@ -3,6 +3,7 @@
 #pragma once
 
 #include "common/tls/record.h"
+#include "common/wire/window.h"
 #include "dagent/session/client_stream.h"
 #include "dagent/session/table.h"
 
@@ -34,6 +35,9 @@ struct dagent_worker {
     size_t parked_bytes;
     uint64_t next_copy_ms;      /* before then, the renewal of an unknown session starts no copy */
     struct checkpoint resuming; /* while a protocol starts */
+    struct windows windows;     /* its process may point their `total` at one that all workers share */
+    struct buffer_total own_total;
+    struct timer tick;
     struct deferred reap, announce;
     uint8_t plaintext[PLAINTEXT_BATCH + RECORD_MAX];
 };

@@ -25,12 +25,12 @@ static size_t charge_for(size_t base_len, size_t state_len, size_t kept_len) {
 }
 
 bool checkpoint_fits(const struct flow *flow, size_t base_len, size_t state_len, size_t kept_len) {
-    const struct dispatcher *dispatcher = flow->dispatcher;
+    const struct buffer_total *total = dispatcher_buffers(flow->dispatcher);
     size_t charge = charge_for(base_len, state_len, kept_len);
     /* Half of max_buffered always stays for clients that read slowly. A flow that is moving would be cut if
      * its last checkpoint were dropped. */
     bool fits = charge <= flow->charged || flow->detach == DETACH_PENDING ||
-                dispatcher->checkpointed + charge - flow->charged <= dispatcher->settings.buffered_max / 2;
+                total->pinned + charge - flow->charged <= total->max / 2;
     if (!fits)
         metric_add(&dropped, 1);
     return fits;
@@ -43,7 +43,7 @@ void checkpoint_account(struct flow *flow) {
     if (change == 0)
         return;
     flow->charged = (uint32_t)charge;
-    flow->dispatcher->checkpointed += (uint64_t)change;
+    flow->dispatcher->limits->buffers.pinned += (uint64_t)change;
     metric_add(&held_bytes, change);
 }
 

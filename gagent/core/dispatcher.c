@@ -18,7 +18,8 @@ static void assign_parts(struct list *links) {
             before = before && other_node != node;
             first_of_process =
                 first_of_process && !(before && other->instance == link->channel->peer.instance);
-            alone = alone && other->name_hash == link->channel->peer.name_hash;
+            /* A silent peer is given up only in favour of one that answers, since the fault may be ours. */
+            alone = alone && (other->name_hash == link->channel->peer.name_hash || other->suspect);
         }
         link->primary = first_of_process;
         link->channel->indispensable = alone;
@@ -37,15 +38,25 @@ static void links_changed(struct dispatcher *dispatcher, enum role role) {
     deferred_schedule(dispatcher->scheduler, &dispatcher->reconsider);
 }
 
+static uint64_t bit_for(struct dispatcher *dispatcher, const struct peer *peer) {
+    LIST_EACH (node, &dispatcher->links[peer->role]) {
+        const struct peer_link *sibling = CONTAINER_OF(node, struct peer_link, node);
+        if (sibling->channel->peer.instance == peer->instance &&
+            sibling->channel->peer.name_hash == peer->name_hash)
+            return sibling->bit;
+    }
+    return UINT64_C(1) << dispatcher->links_made++ % 64;
+}
+
 static bool on_open(void *context, struct channel *channel) {
     struct dispatcher *dispatcher = context;
     struct peer_link *link = channel->dialled ? calloc(1, sizeof *link) : NULL;
     if (!link)
         return false;
     link->channel = channel;
-    link->bit = UINT64_C(1) << dispatcher->links_made++ % 64;
+    link->bit = bit_for(dispatcher, &channel->peer);
     list_init(&link->flows);
-    list_init(&link->blocked);
+    blocked_streams_init(&link->blocked);
     list_append(&dispatcher->links[channel->peer.role], &link->node);
     channel->owner = link;
     links_changed(dispatcher, channel->peer.role);
@@ -60,6 +71,7 @@ static bool on_frame(void *context, struct channel *channel, const struct frame 
 static void on_close(void *context, struct channel *channel) {
     struct peer_link *link = channel->owner;
     list_remove(&link->node);
+    peer_link_note_loss(context, channel);
     links_changed(context, channel->peer.role);
     for (struct list *node; (node = list_pop(&link->flows));) {
         struct flow *flow = CONTAINER_OF(node, struct flow, on_link);
@@ -78,7 +90,7 @@ static void on_close(void *context, struct channel *channel) {
 static void on_drained(void *context UNUSED, struct channel *channel) {
     struct peer_link *link = channel->owner;
     struct list blocked;
-    list_take_all(&blocked, &link->blocked);
+    blocked_streams_take(&link->blocked, &blocked);
     for (struct list *node; (node = list_pop(&blocked));)
         flow_advance(CONTAINER_OF(node, struct flow, blocked));
 }
@@ -116,6 +128,18 @@ static void on_tick(struct timer *timer) {
     else
         move_rebalance(dispatcher);
     leases_flush(dispatcher);
+    output_review(dispatcher);
+}
+
+static void use_limits(struct dispatcher *dispatcher, struct shared_limits *limits) {
+    dispatcher->limits = limits;
+    dispatcher->windows.total = dispatcher_buffers(dispatcher);
+    buffer_account_open(&dispatcher->output, &limits->buffers);
+}
+
+void dispatcher_share_limits(struct dispatcher *dispatcher, struct shared_limits *limits) {
+    buffer_account_close(&dispatcher->output);
+    use_limits(dispatcher, limits);
 }
 
 struct dispatcher *dispatcher_new(struct scheduler *scheduler, const struct dispatcher_settings *settings,
@@ -126,12 +150,13 @@ struct dispatcher *dispatcher_new(struct scheduler *scheduler, const struct disp
     dispatcher->scheduler = scheduler;
     dispatcher->settings = *settings;
     dispatcher->next_number = first_number;
-    dispatcher->handshake_permits = UINT64_MAX / 2; /* a full allowance, whatever the rate */
+    dispatcher->own_limits = SHARED_LIMITS_INIT;
+    use_limits(dispatcher, &dispatcher->own_limits);
+    list_init(&dispatcher->windows.grown);
     for (size_t i = 0; i < AGENT_ROLE_COUNT; i++)
         list_init(&dispatcher->links[i]);
     list_init(&dispatcher->listeners);
     list_init(&dispatcher->waiting);
-    list_init(&dispatcher->stalled);
     list_init(&dispatcher->gone);
     dispatcher->reap.run = flows_reap;
     dispatcher->reconsider.run = reconsider;
@@ -148,6 +173,7 @@ void dispatcher_free(struct dispatcher *dispatcher) {
     deferred_cancel(&dispatcher->reap);
     deferred_cancel(&dispatcher->reconsider);
     deferred_cancel(&dispatcher->resume);
+    buffer_account_close(&dispatcher->output);
     idmap_free(&dispatcher->flows);
     free(dispatcher);
 }

@@ -1,6 +1,9 @@
 /* One worker's share of the GAgent: its flows, and its links to HAgents and DAgents. */
 #pragma once
 
+#include <pthread.h>
+
+#include "common/base/token_bucket.h"
 #include "common/config/config.h"
 #include "common/tls/record.h"
 #include "gagent/core/flow.h"
@@ -10,8 +13,9 @@
 struct peer_link { /* a channel to an HAgent or a DAgent, and the flows on it */
     struct list node;
     struct channel *channel; /* its `streams` counts the flows */
-    struct list flows, blocked;
-    uint64_t bit;                    /* for a flow's `tried` */
+    struct list flows;
+    struct blocked_streams blocked;
+    uint64_t bit;                    /* for a flow's `tried`; all links to one process share it */
     bool primary;                    /* of the links to one process, the one that carries leases */
     struct buffer released, renewed; /* session IDs not yet sent */
 };
@@ -19,10 +23,20 @@ struct peer_link { /* a channel to an HAgent or a DAgent, and the flows on it */
 struct dispatcher_settings {
     enum agent_balance balance;
     uint32_t session_lease;
-    uint32_t handshake_rate; /* this worker's share of the limits */
+    uint32_t handshake_rate; /* this limit and the next are the whole process's */
     uint64_t buffered_max;
     bool draining;
 };
+
+struct shared_limits { /* what all workers of a process draw on */
+    struct buffer_total buffers;
+    pthread_mutex_t lock; /* for `handshakes` */
+    struct token_bucket handshakes;
+};
+
+#define SHARED_LIMITS_INIT ((struct shared_limits){ .lock = PTHREAD_MUTEX_INITIALIZER })
+
+enum { LOST_DAGENTS_MAX = 16 };
 
 struct dispatcher {
     struct scheduler *scheduler;
@@ -32,11 +46,13 @@ struct dispatcher {
     struct list links[AGENT_ROLE_COUNT];
     unsigned links_made;
     _Atomic bool can_serve; /* it has an HAgent and a DAgent; any thread may read this */
-    struct list listeners, waiting, stalled, gone;
-    uint64_t buffered;          /* the sum of all flows' output */
-    uint64_t checkpointed;      /* and of what they hold for failover; see checkpoint.c */
-    uint64_t handshake_permits; /* in thousandths */
-    uint64_t permits_at_ms;
+    struct list listeners, waiting, gone;
+    struct shared_limits *limits, own_limits; /* its own until dispatcher_share_limits */
+    struct buffer_account output;             /* of all flows */
+    struct windows windows;
+    struct lost_dagent { /* whose last link has ended unexpectedly, and which may yet return */
+        uint64_t name_hash, until_ms;
+    } lost[LOST_DAGENTS_MAX];
     struct timer tick;
     struct deferred reap, reconsider, resume;
     uint8_t scratch[RECORD_MAX + CLIENT_READ_MAX];
@@ -48,6 +64,8 @@ extern const struct channel_handler dispatcher_channels;
 /* `first_number` is random, so that no two workers or processes number a flow alike. NULL without memory. */
 struct dispatcher *dispatcher_new(struct scheduler *scheduler, const struct dispatcher_settings *settings,
                                   uint64_t first_number);
+/* Before it has a flow, and before any worker runs. */
+void dispatcher_share_limits(struct dispatcher *dispatcher, struct shared_limits *limits);
 void dispatcher_free(struct dispatcher *dispatcher); /* once its channels have closed */
 
 /* The listener of that name, made if need be; the caller sets its timeouts, and later leaves it. NULL without

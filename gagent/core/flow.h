@@ -3,7 +3,8 @@
 
 #include "common/base/idmap.h"
 #include "common/base/scheduler.h"
-#include "common/wire/messages.h"
+#include "common/wire/bulk.h"
+#include "common/wire/window.h"
 
 enum flow_state { /* state.c has the transitions */
                   FLOW_NEW,
@@ -80,6 +81,7 @@ struct flow {
     uint8_t attach_kind;    /* enum attach_kind */
     uint8_t failovers;      /* since the client was last sent a record */
     bool tls13;
+    bool refused;         /* by a DAgent that has been further in the session */
     bool close_requested; /* of its present DAgent */
     bool reset_due;       /* the socket is to be closed with a reset */
     struct timer timer;
@@ -88,26 +90,28 @@ struct flow {
     struct peer_link *link; /* its HAgent or DAgent, or NULL */
     struct list on_link;    /* in that link's flows, or among the dispatcher's waiting or gone */
     struct list blocked;    /* waits for its link's channel to drain */
-    uint64_t tried;         /* a bit for each link that could not serve it */
+    uint64_t tried;         /* a bit for each agent that could not serve it */
+    uint64_t lacking;       /* the same for DAgents that its HAgent could not reach with the session */
 
     /* From the client. `kept` holds whole records: those sent to an agent since the cursor, so that another
      * can be given them again, and then those not yet sent. The three counts are as in the cursor. */
     struct buffer partial, kept;
     uint32_t kept_sent; /* bytes */
     int32_t credit;
+    struct stream_path path;
     uint64_t kept_from, sent_until;
     uint64_t seen_until; /* a lost DAgent may have read the records before this count */
 
     /* To the client. */
     struct buffer output;
-    struct list stalled; /* in the dispatcher's list while there is output, the longest stalled first */
-    uint32_t credit_owed;
+    struct buffer_holder holder; /* of `output` */
+    struct window window;
 
     uint32_t epoch;
     struct session_id id;
     struct tls_cursor cursor; /* from where another DAgent can go on */
     struct sealed_part checkpoint, base;
-    uint32_t charged;       /* its part of the dispatcher's `checkpointed` */
+    uint32_t charged;       /* its part of the buffer total's `pinned` */
     struct buffer replicas; /* as in handshake_done */
     uint64_t hagent;        /* the hash of its name */
     uint64_t successor;     /* the DAgent's instance at which a relay is to go on */
@@ -133,8 +137,8 @@ void flow_begin(struct flow *flow, bool expect_proxy_header);
 struct input_room {
     uint8_t *at;
     size_t len;
-    uint8_t *start; /* of the partial record that was put in front */
-    bool in_channel;
+    uint8_t *start;          /* of the partial record that was put in front */
+    struct channel *channel; /* whose queue it is in, or NULL */
 };
 
 /* Where the next read goes: straight into a link's queue, if it can. No room means that it must not read now.

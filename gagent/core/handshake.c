@@ -2,7 +2,6 @@
 #include "gagent/core/internal.h"
 
 #define HANDSHAKE_INPUT_MAX (96 * KIB)
-enum { PERMIT = 1000 };
 
 DEFINE_LIMIT_COUNTER(over_rate, "max_handshake_rate")
 DEFINE_LIMIT_COUNTER(over_size, "handshake_size")
@@ -15,16 +14,15 @@ static void refuse(struct flow *flow) {
 }
 
 static bool within_rate(struct dispatcher *dispatcher) {
-    uint64_t rate = dispatcher->settings.handshake_rate, now_ms = dispatcher->scheduler->now_ms;
+    uint32_t rate = dispatcher->settings.handshake_rate;
     if (rate == 0)
         return true;
-    uint64_t earned = rate * MIN(now_ms - dispatcher->permits_at_ms, 1000);
-    dispatcher->handshake_permits = MIN(dispatcher->handshake_permits + earned, rate * PERMIT);
-    dispatcher->permits_at_ms = now_ms;
-    if (dispatcher->handshake_permits < PERMIT)
-        return false;
-    dispatcher->handshake_permits -= PERMIT;
-    return true;
+    struct shared_limits *limits = dispatcher->limits;
+    pthread_mutex_lock(&limits->lock);
+    bool within = token_bucket_take(&limits->handshakes, (struct token_rate){ rate, rate },
+                                    dispatcher_shared_ms(dispatcher));
+    pthread_mutex_unlock(&limits->lock);
+    return within;
 }
 
 static struct run next_run(struct flow *flow) {
@@ -125,6 +123,7 @@ static void hand_over(struct flow *flow, const struct msg_handshake_done *done, 
     flow->kept_from = flow->sent_until = flow->seen_until = done->cursor.read.count;
     flow->kept_sent = 0;
     flow->tried = 0;
+    flow->lacking = peer_links_lacking(flow->dispatcher, done->pushed_to);
     /* With a request waiting, TLS 1.3's ticket can share a packet with the response. */
     output_send(flow, last_records, flow->tls13 && buffer_len(&flow->kept) > 0);
     if (flow->state == FLOW_WAITING)

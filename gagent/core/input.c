@@ -72,9 +72,12 @@ struct input_room flow_input_room(struct flow *flow) {
     struct bytes partial = buffer_bytes(&flow->partial);
     if (flow_at_dagent(flow)) {
         room.len = MIN(MAX((size_t)flow->credit, (size_t)RECORD_MAX), CLIENT_READ_MAX);
-        uint8_t *payload = msg_records_up_reserve(flow->link->channel, &(struct msg_records_up){ 0 },
-                                                  partial.len + room.len);
-        room.in_channel = payload != NULL;
+        struct channel *channel = flow_channel(flow, 1);
+        if (channel->bulk.channel) /* the main link, which has a bulk link for the rest */
+            room.len = MIN(room.len, BULK_THRESHOLD);
+        uint8_t *payload =
+            msg_records_up_reserve(channel, &(struct msg_records_up){ 0 }, partial.len + room.len);
+        room.channel = payload ? channel : NULL;
         room.start = payload ? payload : room.start;
     }
     bytes_copy(room.start, partial);
@@ -122,12 +125,12 @@ static bool take_proxy_header(struct flow *flow, struct bytes *input) {
 }
 
 /* Takes the whole records off the input, and says what stopped it. */
-static enum record_framing take_records(struct flow *flow, struct bytes *input, bool in_channel) {
-    if (in_channel) {
+static enum record_framing take_records(struct flow *flow, struct bytes *input, struct channel *channel) {
+    if (channel) {
         struct run run = dispatch_run(flow, *input, TO_DAGENT, SIZE_MAX);
         *input = bytes_after(*input, run.records.len);
         if (run.count > 0)
-            stream_sent_directly(flow, run);
+            stream_sent_directly(flow, channel, run);
         /* Cutting the flow has queued a frame on the channel, which may have moved the rest of the input. */
         if (flow->state == FLOW_GONE)
             return RECORD_PARTIAL;
@@ -151,7 +154,7 @@ void flow_on_input(struct flow *flow, const struct input_room *room, size_t len)
         flow->active_ms = flow_now_ms(flow);
     enum record_framing framing = RECORD_PARTIAL;
     if (flow->state != FLOW_PROXY_HEADER || take_proxy_header(flow, &input))
-        framing = take_records(flow, &input, room->in_channel);
+        framing = take_records(flow, &input, room->channel);
     if (flow->state == FLOW_GONE)
         return;
     buffer_free(&flow->partial);

@@ -16,6 +16,24 @@ static inline uint64_t flow_now_ms(const struct flow *flow) {
     return flow->dispatcher->scheduler->now_ms;
 }
 
+/* A time that all workers agree on. */
+static inline uint64_t dispatcher_shared_ms(const struct dispatcher *dispatcher) {
+    return dispatcher->scheduler->now_ms + dispatcher->scheduler->phase_ms;
+}
+
+/* The process's total, under the present settings. */
+static inline struct buffer_total *dispatcher_buffers(const struct dispatcher *dispatcher) {
+    struct buffer_total *total = &dispatcher->limits->buffers;
+    if (total->max != dispatcher->settings.buffered_max)
+        total->max = dispatcher->settings.buffered_max;
+    return total;
+}
+
+/* Where the next frame for its DAgent goes, which has a payload of `len` bytes. */
+static inline struct channel *flow_channel(struct flow *flow, size_t len) {
+    return stream_path_channel(&flow->path, flow->link->channel, len, flow_now_ms(flow));
+}
+
 static inline struct bytes flow_unsent(const struct flow *flow) {
     return bytes_after(buffer_bytes(&flow->kept), flow->kept_sent);
 }
@@ -77,6 +95,8 @@ void output_end(struct flow *flow);
 void output_drop(struct flow *flow);
 /* Counts output that a predecessor has left. */
 void output_resume(struct flow *flow);
+/* Shrinks the windows of flows that have slowed down, and enforces max_buffered. */
+void output_review(struct dispatcher *dispatcher);
 
 /* handshake.c */
 void handshake_start(struct flow *flow);
@@ -87,7 +107,7 @@ void handshake_on_link_lost(struct flow *flow);
 /* stream.c */
 void stream_forward(struct flow *flow);
 /* Accounts for records that were read straight into the channel. */
-void stream_sent_directly(struct flow *flow, struct run run);
+void stream_sent_directly(struct flow *flow, struct channel *channel, struct run run);
 bool stream_may_send(const struct flow *flow);
 void stream_request(struct flow *flow, enum request_kind kind);
 void stream_ask_to_close(struct flow *flow);
@@ -112,7 +132,7 @@ void move_if_unfit(struct flow *flow);
 void move_review_links(struct dispatcher *dispatcher);
 void move_rebalance(struct dispatcher *dispatcher);
 
-/* links.c */
+/* peer_link.c */
 enum fitness { FIT, FIT_IN_RESERVE, FIT_SUSPECT, FIT_LEAVING, UNFIT };
 enum fitness peer_link_fitness(const struct peer_link *link);
 /* Whether its peer has the session, has not refused it, and understands its checkpoint. */
@@ -125,6 +145,11 @@ bool peer_link_exists(const struct flow *flow, enum role role, enum fitness wors
 struct peer_link *peer_link_to_instance(const struct dispatcher *dispatcher, uint64_t instance);
 /* The instance that has replaced the link's peer and is linked, or 0. */
 uint64_t peer_link_successor(const struct dispatcher *dispatcher, const struct peer_link *link);
+/* The bits of the DAgents that are not among `pushed_to`, which is as in handshake_done. */
+uint64_t peer_links_lacking(const struct dispatcher *dispatcher, struct bytes pushed_to);
+void peer_link_note_loss(struct dispatcher *dispatcher, const struct channel *channel);
+/* Whether a replica of the flow's session has lately lost its links, and has none again yet. */
+bool peer_link_may_return(const struct flow *flow);
 void peer_link_take(struct peer_link *link, struct flow *flow);
 void peer_link_leave(struct flow *flow);
 /* The flow of that number, if it is on this link. */

@@ -25,13 +25,18 @@ static struct peer_link *pick_dagent(struct flow *flow) {
 
 void move_attach(struct flow *flow) {
     struct peer_link *link = pick_dagent(flow);
-    if (!link && (flow->tried || flow->attach_kind == ATTACH_RELAY)) {
+    /* After an outage the links return one by one, and the first may lead to the DAgent that has been
+     * further. */
+    bool hopeless =
+        flow->attach_kind == ATTACH_RELAY || (flow->tried && !(flow->refused && peer_link_may_return(flow)));
+    if (!link && hopeless) {
         log_warning(LOG_CONN "cutting %s: no DAgent has its session", flow_number(flow),
                     ip_port_format(&flow->client).text);
         flow_cut(flow, "its session is lost");
         return;
     }
-    if (!link) {
+    /* A silent DAgent might take the session and never be heard of, which would spoil it as a replica. */
+    if (!link || (link->channel->peer.suspect && flow->epoch > 0 && flow->attach_kind != ATTACH_RELAY)) {
         if (flow->state != FLOW_WAITING)
             flow_set_state(flow, FLOW_WAITING);
         list_append(&flow->dispatcher->waiting, &flow->on_link);
@@ -49,7 +54,7 @@ void move_attach(struct flow *flow) {
     flow->kept_sent = 0;
     flow->sent_until = flow->kept_from;
     flow->credit = (int32_t)WINDOW_FIRST_UP;
-    flow->credit_owed = 0;
+    window_start(&flow->window, &flow->dispatcher->windows, link->channel);
     uint64_t from = flow->cursor.read.count;
     struct msg_attach attach = {
         .stream = flow_number(flow),
@@ -58,7 +63,7 @@ void move_attach(struct flow *flow) {
         .cursor = flow->cursor,
         .kind = flow->attach_kind,
         .seen = (uint32_t)MIN(MAX(flow->seen_until, from) - from, UINT32_MAX),
-        .backlog = (uint32_t)buffer_len(&flow->output),
+        .backlog = (uint32_t)(buffer_len(&flow->output) + WINDOW - flow->window.size),
         .movable = flow->protocol == PROTOCOL_HTTP1,
         .client = flow->client,
         .local = flow->local,
@@ -66,6 +71,7 @@ void move_attach(struct flow *flow) {
         .no_repeat = flow->failovers > FAILOVERS_WITHOUT_PROGRESS_MAX,
         .state = sealed_part_bytes(flow->checkpoint),
     };
+    /* Always on the main link, where credit cannot overtake it. */
     msg_attach_send(link->channel, &attach, sealed_part_bytes(flow->base));
 }
 
@@ -176,6 +182,7 @@ static void on_released(struct flow *flow, const struct msg_answer *answer) {
 
 void move_on_answer(struct flow *flow, const struct msg_answer *answer) {
     if (answer->kind == ANSWER_MISS || answer->kind == ANSWER_REFUSED) {
+        flow->refused = flow->refused || answer->kind == ANSWER_REFUSED;
         on_miss(flow);
     } else if (answer->kind == ANSWER_DETACHED || answer->kind == ANSWER_RELAYED ||
                answer->kind == ANSWER_SUSPENDED) {
@@ -190,7 +197,7 @@ static void detach(struct flow *flow, uint64_t successor, enum move_reason reaso
     flow->detach = DETACH_PENDING;
     flow->successor = successor;
     struct msg_request request = { flow_number(flow), REQUEST_DETACH, successor, (uint8_t)reason };
-    msg_request_send(flow->link->channel, &request, NO_PAYLOAD);
+    msg_request_send(flow_channel(flow, 0), &request, NO_PAYLOAD);
 }
 
 void move_if_unfit(struct flow *flow) {
@@ -253,7 +260,7 @@ void move_rebalance(struct dispatcher *dispatcher) {
         struct flow *flow = CONTAINER_OF(fullest->flows.next, struct flow, on_link);
         list_append(&fullest->flows, &flow->on_link); /* so that the next round looks at others */
         if (flow_at_rest(flow) && flow->detach != DETACH_PENDING && !flow->close_requested &&
-            peer_link_can_take(emptiest, flow)) {
+            peer_link_can_take(emptiest, flow) && !(flow->lacking & emptiest->bit)) {
             detach(flow, 0, MOVE_BALANCE);
             wanted--;
         }

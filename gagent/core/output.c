@@ -1,34 +1,28 @@
 /* Output to the client: what its socket does not take at once is held, within a window and a total. */
 #include "gagent/core/internal.h"
 
-#define CREDIT_STEP (WINDOW / 4)
-
 DEFINE_LIMIT_COUNTER(over_buffered, "max_buffered")
-DEFINE_GAUGE(buffered_bytes, "cssl_buffered_bytes", "",
-             "Bytes that the GAgent holds for clients that read slowly.")
 
-static void account(struct flow *flow, int64_t change) {
-    flow->dispatcher->buffered += (uint64_t)change;
-    metric_add(&buffered_bytes, change);
+static void account(struct flow *flow) {
+    buffer_account_set(&flow->dispatcher->output, &flow->holder, buffer_len(&flow->output),
+                       dispatcher_shared_ms(flow->dispatcher));
+}
+
+static void update_window(struct flow *flow) {
+    size_t backlog = flow->window.adaptive ? client_unsent(flow) : 0;
+    window_update(&flow->window, &flow->dispatcher->windows, flow->link->channel, flow_number(flow), backlog,
+                  flow_now_ms(flow));
 }
 
 static void give_credit(struct flow *flow, size_t len) {
-    flow->credit_owed += (uint32_t)len;
-    if (!flow_at_dagent(flow) || flow->credit_owed < CREDIT_STEP)
-        return;
-    msg_credit_send(flow->link->channel, &(struct msg_credit){ flow_number(flow), flow->credit_owed },
-                    NO_PAYLOAD);
-    flow->credit_owed = 0;
+    if (flow->link && flow_at_dagent(flow) && window_count(&flow->window, len))
+        update_window(flow);
 }
 
 static void consume(struct flow *flow, size_t len) {
     buffer_consume(&flow->output, len);
     buffer_trim(&flow->output);
-    account(flow, -(int64_t)len);
-    if (buffer_len(&flow->output) == 0)
-        list_remove(&flow->stalled);
-    else if (len > 0)
-        list_append(&flow->dispatcher->stalled, &flow->stalled);
+    account(flow);
     give_credit(flow, len);
 }
 
@@ -57,9 +51,10 @@ static size_t write_some(struct flow *flow, struct bytes output, bool more) {
 }
 
 static void evict_longest_stalled(struct dispatcher *dispatcher) {
-    while (dispatcher->buffered + dispatcher->checkpointed > dispatcher->settings.buffered_max &&
-           !list_empty(&dispatcher->stalled)) {
-        struct flow *flow = CONTAINER_OF(dispatcher->stalled.next, struct flow, stalled);
+    dispatcher_buffers(dispatcher);
+    for (struct buffer_holder *victim;
+         (victim = buffer_account_victim(&dispatcher->output, dispatcher_shared_ms(dispatcher)));) {
+        struct flow *flow = CONTAINER_OF(victim, struct flow, holder);
         metric_add(&over_buffered, 1);
         log_warning(
             LOG_CONN
@@ -77,14 +72,12 @@ void output_send(struct flow *flow, struct bytes records, bool more) {
     }
     if (records.len == 0)
         return;
-    if (buffer_len(&flow->output) + records.len > WINDOW + WINDOW_SLACK) {
+    if (buffer_len(&flow->output) + records.len > MAX((size_t)flow->window.peak, WINDOW) + WINDOW_SLACK) {
         flow_cut(flow, "its agent overran the window");
     } else if (!buffer_append(&flow->output, records)) {
         flow_cut(flow, "out of memory");
     } else {
-        account(flow, (int64_t)records.len);
-        if (!list_linked(&flow->stalled))
-            list_append(&flow->dispatcher->stalled, &flow->stalled);
+        account(flow);
         evict_longest_stalled(flow->dispatcher);
     }
 }
@@ -96,8 +89,11 @@ void flow_on_writable(struct flow *flow) {
 }
 
 void output_resume(struct flow *flow) {
-    if (buffer_len(&flow->output) == 0)
-        return;
-    account(flow, (int64_t)buffer_len(&flow->output));
-    list_append(&flow->dispatcher->stalled, &flow->stalled);
+    account(flow);
+}
+
+void output_review(struct dispatcher *dispatcher) {
+    evict_longest_stalled(dispatcher);
+    LIST_EACH (node, &dispatcher->windows.grown)
+        update_window(CONTAINER_OF(node, struct flow, window.grown));
 }

@@ -74,6 +74,8 @@ struct peer_link *peer_link_choose(struct flow *flow, enum role role, enum fitne
     LIST_EACH (node, links) {
         struct peer_link *link = CONTAINER_OF(node, struct peer_link, node);
         enum fitness fitness = peer_link_fitness(link);
+        if (flow->lacking & link->bit) /* it may have copied the session from another DAgent since */
+            fitness = MAX(fitness, FIT_SUSPECT);
         if (fitness > worst || !peer_link_can_take(link, flow))
             continue;
         uint64_t cost = cost_of(link, flow);
@@ -110,6 +112,45 @@ uint64_t peer_link_successor(const struct dispatcher *dispatcher, const struct p
     return 0;
 }
 
+uint64_t peer_links_lacking(const struct dispatcher *dispatcher, struct bytes pushed_to) {
+    uint64_t lacking = 0;
+    LIST_EACH (node, &dispatcher->links[ROLE_DAGENT]) {
+        const struct peer_link *link = CONTAINER_OF(node, struct peer_link, node);
+        lacking |= replicas_include(pushed_to, link->channel->peer.name_hash) ? 0 : link->bit;
+    }
+    return lacking;
+}
+
+void peer_link_note_loss(struct dispatcher *dispatcher, const struct channel *channel) {
+    if (channel->peer.role != ROLE_DAGENT || channel->retired ||
+        channel->peer.duty & (DUTY_DRAINING | DUTY_REPLACED))
+        return;
+    struct lost_dagent *slot = dispatcher->lost; /* its own, or else the oldest */
+    for (struct lost_dagent *lost = slot; lost < dispatcher->lost + LOST_DAGENTS_MAX; lost++)
+        if (lost->name_hash == channel->peer.name_hash ||
+            (slot->name_hash != channel->peer.name_hash && lost->until_ms < slot->until_ms))
+            slot = lost;
+    *slot = (struct lost_dagent){ channel->peer.name_hash,
+                                  dispatcher->scheduler->now_ms + dispatcher->settings.session_lease };
+}
+
+static bool is_linked(const struct dispatcher *dispatcher, uint64_t name_hash) {
+    LIST_EACH (node, &dispatcher->links[ROLE_DAGENT])
+        if (CONTAINER_OF(node, struct peer_link, node)->channel->peer.name_hash == name_hash)
+            return true;
+    return false;
+}
+
+bool peer_link_may_return(const struct flow *flow) {
+    const struct dispatcher *dispatcher = flow->dispatcher;
+    for (const struct lost_dagent *lost = dispatcher->lost; lost < dispatcher->lost + LOST_DAGENTS_MAX;
+         lost++)
+        if (lost->until_ms > flow_now_ms(flow) && !is_linked(dispatcher, lost->name_hash) &&
+            replicas_include(buffer_bytes(&flow->replicas), lost->name_hash))
+            return true;
+    return false;
+}
+
 void peer_link_take(struct peer_link *link, struct flow *flow) {
     flow->link = link;
     list_append(&link->flows, &flow->on_link);
@@ -122,6 +163,8 @@ void peer_link_leave(struct flow *flow) {
     flow->link = NULL;
     list_remove(&flow->on_link);
     list_remove(&flow->blocked);
+    window_stop(&flow->window, &flow->dispatcher->windows);
+    flow->path = (struct stream_path){ 0 };
 }
 
 struct flow *peer_link_flow(const struct dispatcher *dispatcher, const struct peer_link *link,

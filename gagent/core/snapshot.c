@@ -137,7 +137,12 @@ void flow_save(const struct flow *flow, struct msg_upgrade_flow *message,
         .seen_until = flow->seen_until,
         .kept_sent = flow->kept_sent,
         .credit = (uint32_t)flow->credit,
-        .credit_owed = flow->credit_owed,
+        /* A successor of release 0.1.0 assumes a window of WINDOW, and so owes the difference too. */
+        .credit_owed = (uint32_t)MAX(flow->window.owed + (int32_t)WINDOW - (int32_t)flow->window.size, 0),
+        .window = flow->window.adaptive ? flow->window.size : 0,
+        .window_peak = flow->window.peak,
+        .window_owed = (uint32_t)flow->window.owed,
+        .last_batch = flow->path.last_batch,
         .successor = flow->successor,
         .silent_ms = flow_now_ms(flow) - flow->active_ms,
         .http2 = flow->protocol == PROTOCOL_HTTP2,
@@ -150,6 +155,16 @@ void flow_save(const struct flow *flow, struct msg_upgrade_flow *message,
     parts[1] = buffer_bytes(&flow->kept);
     parts[2] = buffer_bytes(&flow->output);
     parts[3] = buffer_bytes(&flow->replicas);
+}
+
+static void restore_window(struct flow *flow, const struct msg_upgrade_flow *message) {
+    if (message->window == 0) {
+        flow->window = (struct window){ .size = WINDOW, .owed = (int32_t)message->credit_owed };
+        flow->window.peak = MIN(message->window_peak, WINDOW_MAX) & INT32_MAX;
+        return;
+    }
+    window_resume(&flow->window, &flow->dispatcher->windows, message->window, message->window_peak);
+    flow->window.owed = (int32_t)message->window_owed;
 }
 
 bool flow_restore(struct flow *flow, const struct msg_upgrade_flow *message,
@@ -168,7 +183,8 @@ bool flow_restore(struct flow *flow, const struct msg_upgrade_flow *message,
     flow->seen_until = message->seen_until;
     flow->kept_sent = message->kept_sent;
     flow->credit = (int32_t)message->credit;
-    flow->credit_owed = message->credit_owed;
+    flow->path.last_batch = message->last_batch;
+    restore_window(flow, message);
     flow->successor = message->successor;
     flow->failovers = message->failovers;
     flow->active_ms = flow_now_ms(flow) - message->silent_ms; /* it may wrap; differences do not */

@@ -6,10 +6,10 @@
 #define KEPT_DURING_RESPONSE_MAX (4 * KIB)
 /* An HTTP/2 connection must outlive a crash in the midst of an upload too, so all that is in flight is kept.
  */
-#define KEPT_HTTP2_MAX (WINDOW + WINDOW_SLACK)
+#define KEPT_HTTP2_MAX (WINDOW_MAX + WINDOW_SLACK)
 
 void stream_request(struct flow *flow, enum request_kind kind) {
-    msg_request_send(flow->link->channel,
+    msg_request_send(flow_channel(flow, 0),
                      &(struct msg_request){ .stream = flow_number(flow), .kind = (uint8_t)kind }, NO_PAYLOAD);
 }
 
@@ -20,9 +20,13 @@ void stream_ask_to_close(struct flow *flow) {
     stream_request(flow, REQUEST_CLOSE);
 }
 
+static bool is_congested(const struct flow *flow) {
+    return stream_path_congested(&flow->path, flow->link->channel, flow_now_ms(flow));
+}
+
 bool stream_may_send(const struct flow *flow) {
     return flow->credit > 0 && flow->detach != DETACH_PENDING && flow->attach_kind != ATTACH_INPUT_LOST &&
-           !channel_congested(flow->link->channel);
+           !is_congested(flow);
 }
 
 /* Until the DAgent has confirmed the session all must be kept, and the first window bounds that. */
@@ -45,11 +49,14 @@ static void forget_sent(struct flow *flow) {
 static void count_sent(struct flow *flow, struct run run) {
     flow->credit -= (int32_t)run.records.len;
     flow->sent_until += run.count;
+    /* After a miss the flow may attach on this link again, so until then nothing of it takes the bulk link.
+     */
+    if (flow->state == FLOW_ATTACHED)
+        stream_path_count(&flow->path, run.records.len, flow_now_ms(flow));
 }
 
-void stream_sent_directly(struct flow *flow, struct run run) {
-    msg_records_up_commit(flow->link->channel, &(struct msg_records_up){ flow_number(flow) },
-                          run.records.len);
+void stream_sent_directly(struct flow *flow, struct channel *channel, struct run run) {
+    msg_records_up_commit(channel, &(struct msg_records_up){ flow_number(flow) }, run.records.len);
     count_sent(flow, run);
     if (!worth_keeping(flow, flow->kept_sent + run.records.len))
         forget_sent(flow);
@@ -59,26 +66,32 @@ void stream_sent_directly(struct flow *flow, struct run run) {
         flow_cut(flow, "out of memory");
 }
 
-static void send_unsent(struct flow *flow) {
-    struct run run = dispatch_run(flow, flow_unsent(flow), TO_DAGENT, (size_t)flow->credit);
+/* False if it sent nothing. */
+static bool send_unsent(struct flow *flow) {
+    struct run run =
+        dispatch_run(flow, flow_unsent(flow), TO_DAGENT, MIN((size_t)flow->credit, CLIENT_READ_MAX));
     if (run.count > 0)
-        msg_records_up_send(flow->link->channel, &(struct msg_records_up){ flow_number(flow) }, run.records);
+        msg_records_up_send(flow_channel(flow, 1), &(struct msg_records_up){ flow_number(flow) },
+                            run.records);
     count_sent(flow, run);
     flow->kept_sent += (uint32_t)run.records.len;
     if (run.refused) {
         flow->kept.end -= (uint32_t)flow_unsent(flow).len;
         flow_reject_input(flow, "a ChangeCipherSpec after the handshake");
     }
+    return run.count > 0;
 }
 
 void stream_forward(struct flow *flow) {
-    if (flow_unsent(flow).len > 0 && stream_may_send(flow))
-        send_unsent(flow);
+    while (flow_unsent(flow).len > 0 && stream_may_send(flow) && send_unsent(flow))
+        ;
     if (flow->kept_sent > 0 && !worth_keeping(flow, flow->kept_sent))
         forget_sent(flow);
     checkpoint_account(flow);
-    if (channel_congested(flow->link->channel) && !list_linked(&flow->blocked))
-        list_append(&flow->link->blocked, &flow->blocked);
+    if (is_congested(flow))
+        blocked_streams_add(&flow->link->blocked, &flow->blocked, &flow->path);
+    else if (flow->credit <= 0)
+        flow->path.waiting = true;
     if (flow->input == flow->input_reported || flow_unsent(flow).len > 0 || flow->detach == DETACH_PENDING)
         return;
     flow->input_reported = flow->input;
@@ -95,6 +108,7 @@ static void on_cursor(struct flow *flow, const struct tls_cursor *cursor, bool a
                       const struct bytes *base, struct bytes state) {
     if (!checkpoint_take(flow, cursor, at_rest ? CURSOR_AT_REST : CURSOR_CHECKPOINT, base, state) || !at_rest)
         return;
+    stream_path_rest(&flow->path);
     if (flow->detach == DETACH_DECLINED)
         flow->detach = DETACH_NONE;
     move_if_unfit(flow);
@@ -140,12 +154,13 @@ bool stream_on_frame(struct dispatcher *dispatcher, struct peer_link *link, cons
             return false;
         confirm(flow);
         on_cursor(flow, &checkpoint.cursor, checkpoint.at_rest, &frame->payload, checkpoint.state);
-    } else if (frame->type == MSG_CREDIT) {
-        struct msg_credit credit;
+    } else if (frame->type == MSG_CREDIT || frame->type == MSG_REVOKE_CREDIT) {
+        struct msg_credit credit; /* a revocation has the same shape */
         if (!msg_credit_decode(frame->fields, &credit))
             return false;
         confirm(flow);
-        flow->credit = (int32_t)MIN((int64_t)flow->credit + credit.bytes, (int64_t)WINDOW);
+        flow->credit =
+            credit_add(flow->credit, frame->type == MSG_CREDIT ? credit.bytes : -(int64_t)credit.bytes);
     } else if (frame->type == MSG_ANSWER) {
         struct msg_answer answer;
         if (!msg_answer_decode(frame->fields, &answer))

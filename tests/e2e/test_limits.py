@@ -119,17 +119,17 @@ def test_clients_that_never_read_cost_a_window_each_and_delay_nobody(lab):
     site = lab.run(lab.origin())
     for _ in range(8):
         site.connect().send(format_request("GET", f"/bytes/{1 << 30}"))
-    wait_until(lambda: site.metrics()("cssl_buffered_bytes") > 8 * 384 * 1024, "all eight to stall")
+    wait_until(lambda: site.metrics()("cssl_buffered_bytes") > 8 * 32 * 1024, "all eight to stall")
     assert site.get("/bytes/5000000").body == pattern(5000000)
-    assert site.metrics()("cssl_buffered_bytes") <= 8 * 576 * 1024
+    assert site.metrics()("cssl_buffered_bytes") <= 8 * 128 * 1024
 
 
 def test_max_buffered_cuts_those_that_do_not_read(lab):
-    site = lab.run(lab.origin(), cluster={"max_buffered": "1m"})
-    for _ in range(8):
+    site = lab.run(lab.origin(), cluster={"max_buffered": "1m"}, workers=4)
+    for _ in range(32):
         site.connect().send(format_request("GET", f"/bytes/{1 << 30}"))
     wait_until(lambda: refusals(site, "max_buffered") >= 2, "the stalled to be cut")
-    assert site.metrics()("cssl_buffered_bytes") <= 1 << 20
+    wait_until(lambda: site.metrics()("cssl_buffered_bytes") <= 1 << 20, "every worker to have cut its own")
     assert served(site)
 
 

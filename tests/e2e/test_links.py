@@ -1,12 +1,13 @@
 """What happens on the links when an agent dies, stalls or pauses."""
 
 import re
+import time
 from pathlib import Path
 
 import pytest
 
 from harness import format_request, pattern, wait_until
-from traffic import attached, carrier
+from traffic import attached, carrier, held
 
 
 @pytest.mark.parametrize("upgraded", [False, True], ids=["accepted", "inherited"])
@@ -56,3 +57,16 @@ def test_the_rings_of_a_burst_are_given_back(lab):
     for _ in range(2):  # the rings work again afterwards
         wait_until(burst, "the rings to be used")
         wait_until(lambda: shared_kib() <= 16, "all but the four rings' headers to be given back")
+
+
+@pytest.mark.plain_only
+def test_standby_copies_outlast_a_gagents_pause(lab):
+    cluster = lab.cluster(lab.origin(), dagents=2, cluster={"session_lease": "2s"})
+    clients = [cluster.connect() for _ in range(10)]
+    wait_until(lambda: set(held(cluster).values()) == {10}, "every DAgent to hold every session")
+    cluster["g1"].freeze()
+    time.sleep(2.8)  # the length of the pause, which is longer than the lease
+    cluster["g1"].thaw()
+    cluster["d1"].kill()
+    assert all(client.get().status == 200 for client in clients)
+    assert cluster.metrics("dagent")("cssl_sessions_expired_total") == 0

@@ -76,7 +76,8 @@ def strike(cluster, choices, until):
 
 
 def descriptors(agent):
-    return len(os.listdir(f"/proc/{agent.pid}/fd"))
+    """Without bulk links, which open on demand and then stay."""
+    return len(os.listdir(f"/proc/{agent.pid}/fd")) - int(agent.metrics()("cssl_bulk_links"))
 
 
 def resident_kib(agent):

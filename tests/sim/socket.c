@@ -43,6 +43,10 @@ size_t client_unacknowledged(struct flow *flow UNUSED) {
     return 0;
 }
 
+size_t client_unsent(struct flow *flow UNUSED) {
+    return 0;
+}
+
 bool client_admit(struct flow *flow UNUSED) {
     return true;
 }
