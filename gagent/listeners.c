@@ -109,11 +109,20 @@ static bool bind_address(const struct listeners *listeners, struct listener_addr
     return true;
 }
 
+/* IPV6_V6ONLY cannot change once a socket is bound, so a change needs new sockets. Those of systemd stay. */
+static bool can_keep(const struct listeners *listeners, const struct listener_address *bound) {
+    int v6_only = 0;
+    return !address_is_wildcard(&bound->address) || listening_is_activated(bound->fds[0]) ||
+           getsockopt(bound->fds[0], IPPROTO_IPV6, IPV6_V6ONLY, &v6_only, &(socklen_t){ sizeof v6_only }) !=
+               0 ||
+           v6_only == must_be_v6_only(listeners, &bound->address);
+}
+
 bool listeners_bind(struct listeners *listeners, const struct listeners *old, struct error *error) {
     for (struct listener_address *planned = listeners->addresses;
          planned < listeners->addresses + listeners->count; planned++) {
         const struct listener_address *bound = find(old, &planned->address);
-        if (bound)
+        if (bound && can_keep(listeners, bound))
             memcpy(planned->fds, bound->fds, listeners->workers * sizeof(int));
         else if (!bind_address(listeners, planned, old, error))
             return config_error_at(planned->place, error);
@@ -139,10 +148,13 @@ void listeners_refuse(const struct listeners *listeners) {
 }
 
 void listeners_unshare(struct listeners *listeners, const struct listeners *keeper) {
-    for (size_t i = 0; listeners && i < listeners->count; i++)
-        for (unsigned worker = 0;
-             worker < listeners->workers && find(keeper, &listeners->addresses[i].address); worker++)
-            listeners->addresses[i].fds[worker] = -1;
+    for (size_t i = 0; listeners && i < listeners->count; i++) {
+        int *fds = listeners->addresses[i].fds;
+        const struct listener_address *kept = find(keeper, &listeners->addresses[i].address);
+        for (unsigned worker = 0; kept && worker < listeners->workers; worker++)
+            if (fds[worker] == kept->fds[worker])
+                fds[worker] = -1;
+    }
 }
 
 void listeners_free(struct listeners *listeners) {
