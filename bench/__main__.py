@@ -11,13 +11,13 @@ from pathlib import Path
 
 from harness import BUILD
 
-from . import compare, machine, paper, report, scale
+from . import compare, machine, network, paper, report, scale
 from .report import Table
 from .rig import Rig
 
 Scenario = Callable[[Rig], Iterator[Table]]
 
-GROUPS = {"compare": compare.SCENARIOS, "scale": [*scale.SCENARIOS, paper.paper]}
+GROUPS = {"compare": compare.SCENARIOS, "scale": [*scale.SCENARIOS, network.network, paper.paper]}
 SCENARIOS: dict[str, Scenario] = {each.__name__: each for group in GROUPS.values() for each in group}
 
 
