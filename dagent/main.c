@@ -3,7 +3,8 @@
 
 #include "common/base/clock.h"
 #include "common/base/metrics.h"
-#include "dagent/backend/backends.h"
+#include "dagent/backend/report.h"
+#include "dagent/health/health_check.h"
 #include "dagent/log/access_log.h"
 #include "dagent/session/replication.h"
 #include "dagent/upgrade.h"
@@ -15,9 +16,9 @@ struct dagent {
     struct agent *agent;
     struct table *table;
     struct backends *backends;
+    struct health_checks *health_checks;
     struct access_log *access_log;
     struct relay_upgrade relays;
-    struct buffer_total windows; /* what the upload windows of all workers may grow by */
     _Atomic bool copy_wanted;
     bool giving_sessions; /* to its successor */
     bool has_copied;      /* the tables of the peers that were up at the start */
@@ -91,6 +92,7 @@ static void stop(struct agent *agent) {
     replication_stop(&dagent->replication);
     relay_upgrade_free(&dagent->relays);
     access_log_close(dagent->access_log);
+    health_checks_free(dagent->health_checks);
     backends_free(dagent->backends);
     table_free(dagent->table);
     free(dagent);
@@ -107,12 +109,19 @@ static bool start(struct agent *agent, void *prepared UNUSED, struct error *erro
                      dagent);
     if ((!dagent->table && !error_set(error, "out of memory")) ||
         !(dagent->backends = backends_new(agent->loop, agent->config, error)) ||
+        (!(dagent->health_checks = health_checks_new(agent->loop, dagent->backends)) &&
+         !error_set(error, "out of memory")) ||
         !(dagent->access_log = access_log_open(agent->config, error))) {
         stop(agent);
         return false;
     }
     table_configure(dagent->table, agent->config->cluster.session_lease, agent->config->cluster.max_sessions);
     return true;
+}
+
+static bool can_reload(struct agent *agent, const struct config *config, struct error *error) {
+    return access_log_check(config, error) &&
+           backends_check(((struct dagent *)agent->state)->backends, config, error);
 }
 
 static bool reload(struct agent *agent, const struct config *config, void *prepared UNUSED,
@@ -162,7 +171,7 @@ static bool worker_start(struct worker *worker) {
         free(self);
         return false;
     }
-    self->core->windows.total = &dagent->windows;
+    self->core->windows.total = backends_buffer_total(dagent->backends);
     worker->state = self;
     worker->links.context = self->core;
     worker_refresh(worker);
@@ -206,6 +215,10 @@ static void describe(struct agent *agent, json_t *status) {
     json_object_set_new(status, "backends", backends_describe(dagent->backends));
 }
 
+static void warn(struct agent *agent, struct warnings *warnings) {
+    backends_warn(((struct dagent *)agent->state)->backends, warnings);
+}
+
 static bool render_metrics(struct agent *agent, struct buffer *out) {
     return backends_render_metrics(((struct dagent *)agent->state)->backends, out);
 }
@@ -217,6 +230,7 @@ int main(int argc, char **argv) {
         .worker_links = &dagent_worker_channels,
         .control_links = &replication_channels,
         .start = start,
+        .can_reload = can_reload,
         .reload = reload,
         .tick = tick,
         .stop = stop,
@@ -227,6 +241,7 @@ int main(int argc, char **argv) {
         .can_serve = can_serve,
         .carrying = carrying,
         .describe = describe,
+        .warn = warn,
         .render_metrics = render_metrics,
         .on_upgrade_message = on_upgrade_message,
         .has_inherited = has_inherited,

@@ -100,9 +100,18 @@ static void lint_backend(struct parse_state *state, const struct parsed_section 
     warn_if(backend->check == CHECK_NONE, state, section,
             KEYS("check_interval", "check_timeout", "check_rise", "check_fall"),
             "without a check; add check = tcp or http, or remove it");
-    warn_if(backend->check == CHECK_NONE || backend->check == CHECK_TCP, state, section,
-            KEYS("check_path", "check_host"), "without an HTTP check; write check = http, or remove it");
-    warn_if(!backend->tls, state, section, KEYS("tls_ca", "tls_name"),
+    warn_if(backend->check == CHECK_NONE || backend->check == CHECK_TCP, state, section, KEYS("check_host"),
+            "without an HTTP check; write check = http, or remove it");
+    warn_if(backend->check != CHECK_HTTP, state, section, KEYS("check_path", "check_status"),
+            "without an HTTP check; write check = http, or remove it");
+    warn_if(backend->check != CHECK_GRPC, state, section, KEYS("check_service"),
+            "without check = grpc; write that, or remove it");
+    warn_if(backend->max_connections == 0, state, section, KEYS("max_queue", "queue_timeout"),
+            "with max_connections = 0; remove it");
+    warn_if(modes == 1U << MODE_TCP && backend->balance == SERVERS_COOKIE, state, section, KEYS("balance"),
+            "as cookie in tcp mode, where servers take turns; write balance = source");
+    warn_if(!backend->tls, state, section,
+            KEYS("tls_ca", "tls_name", "tls_certificate", "tls_key", "require_close_notify"),
             "with tls = no; write tls = yes, or remove it");
     warn_if(backend->eject_after == 0, state, section, KEYS("eject_for"), "with eject_after = 0; remove it");
 }

@@ -19,9 +19,12 @@ struct config_texts {
     size_t count;
 };
 
+enum server_role { SERVER_PRIMARY, SERVER_BACKUP, SERVER_DRAIN }; /* given two, the later counts */
+
 struct config_endpoint {
     struct endpoint endpoint;
-    uint32_t weight; /* `server = ADDR weight=N`; 1 elsewhere */
+    uint32_t weight;       /* `server = ADDR weight=N`; 1 elsewhere */
+    enum server_role role; /* `server = ADDR backup` */
     struct config_place place;
 };
 

@@ -282,12 +282,25 @@ static bool parse_weight(const struct setting *setting, struct bytes *rest) {
     return true;
 }
 
+static bool parse_role(const struct setting *setting, const char *word, enum server_role role) {
+    struct config_endpoints *servers = setting->field;
+    struct config_endpoint *server = servers->count > 0 ? &servers->items[servers->count - 1] : NULL;
+    if (!server || server->place.line != setting->place.line)
+        return error_set(setting->error, "%s follows its server, as in 10.0.0.1:80 %s", word, word);
+    server->role = MAX(server->role, role);
+    return true;
+}
+
 static bool parse_item(const struct setting *setting, char *text, struct bytes *rest) {
     if (!*text)
         return error_set(setting->error, "%s is empty; give it a value, or remove the line",
                          setting->key->name);
     if (setting->key->type == KEY_SERVERS && strcasecmp(text, "weight") == 0)
         return parse_weight(setting, rest);
+    if (setting->key->type == KEY_SERVERS && strcasecmp(text, "backup") == 0)
+        return parse_role(setting, text, SERVER_BACKUP);
+    if (setting->key->type == KEY_SERVERS && strcasecmp(text, "drain") == 0)
+        return parse_role(setting, text, SERVER_DRAIN);
     return types[setting->key->type].parse(setting, text);
 }
 

@@ -1,47 +1,52 @@
-/* The control thread's side: publishes a server set after each change, and keeps a health check on each
- * server. */
+/* The control thread's side: publishes a new server set after each change. */
 #include <stdlib.h>
 
-#include "dagent/backend/health_check.h"
-#include "dagent/backend/internal.h"
+#include "dagent/backend/context.h"
 
-enum { RETRY_MS = 1000 };
+enum { RETRY_MS = 1000, SERVERS_PER_MS = 50 };
 
-/* False without memory. */
-static bool attend_members(struct backends *backends) {
-    const struct server_set *set = backends->set;
-    bool complete = true;
-    for (const struct pool *pool = set->pools; pool < set->pools + set->config->backend_count; pool++) {
-        for (size_t i = pool->first; i < pool->first + pool->count; i++) {
-            set->members[i].server->generation = set->generation;
-            complete = health_check_follow(backends->loop, pool, set->members[i].server) && complete;
-        }
+static void mark_drained(const struct backends *backends, struct server_set *set) {
+    struct bytes rest = buffer_bytes(&backends->drained);
+    for (; rest.len > 0; rest = bytes_after(rest, strlen((const char *)rest.at) + 1)) {
+        struct endpoint endpoint;
+        const struct pool *pool = server_set_parse_server(set, (const char *)rest.at, &endpoint);
+        for (size_t i = 0; pool && i < pool->count; i++)
+            pool->members[i].drained |= pool_server_is(&pool->members[i], &endpoint);
     }
-    return complete;
 }
 
-/* Takes the reference. */
-static void dismiss_members(struct server_set *old, uint64_t generation) {
-    for (size_t i = 0; old && i < old->member_count; i++) {
-        struct server *server = old->members[i].server;
-        if (server->generation != generation) {
-            server->listed = false;
-            health_check_stop(server);
+static void unlist_departed(const struct server_set *old, const struct server_set *set) {
+    for (const struct pool *pool = set->pools; pool < set->pools + set->pool_count; pool++) {
+        for (size_t i = 0; i < pool->count; i++)
+            pool->members[i].server->generation = set->generation;
+    }
+    for (size_t i = 0; old && i < old->pool_count; i++) {
+        for (size_t j = 0; j < old->pools[i].count; j++) {
+            struct server *server = old->pools[i].members[j].server;
+            server->listed = server->generation == set->generation;
         }
     }
-    server_set_unref(old);
+}
+
+bool backends_check(const struct backends *backends, const struct config *config, struct error *error) {
+    struct server_set *set = server_set_new(config, backends->resolver, backends->set, error);
+    server_set_unref(set);
+    return set != NULL;
 }
 
 bool backends_reload(struct backends *backends, const struct config *config, struct error *error) {
     struct server_set *old = backends->set, *set = server_set_new(config, backends->resolver, old, error);
     if (!set)
         return false;
+    mark_drained(backends, set);
+    backends->unsent.max = config->cluster.max_buffered;
     pthread_mutex_lock(&backends->lock);
     backends->set = set;
     pthread_mutex_unlock(&backends->lock);
     backends->generation = set->generation;
-    bool complete = attend_members(backends);
-    dismiss_members(old, set->generation);
+    unlist_departed(old, set);
+    server_set_unref(old);
+    bool complete = !backends->observer || backends->observer(backends->observer_context, set);
     for (size_t i = 0; i < config->backend_count; i++)
         complete = resolver_follow(backends->resolver, &config->backends[i].servers) && complete;
     resolver_commit(backends->resolver, &config->cluster);
@@ -58,12 +63,35 @@ static void rebuild(struct backends *backends) {
     timer_set(&backends->loop->scheduler, &backends->retry, RETRY_MS);
 }
 
-static void on_rebuild(struct deferred *deferred) {
-    rebuild(CONTAINER_OF(deferred, struct backends, rebuild));
+static void on_names_changed(struct deferred *deferred) {
+    struct backends *backends = CONTAINER_OF(deferred, struct backends, rebuild);
+    size_t count = 0;
+    for (size_t i = 0; i < backends->set->pool_count; i++)
+        count += backends->set->pools[i].backend->servers.count;
+    if (count <= POOL_SMALL_MAX)
+        rebuild(backends);
+    else if (!timer_armed(&backends->retry)) /* one rebuild serves the many names that resolve together */
+        timer_set(&backends->loop->scheduler, &backends->retry, count / SERVERS_PER_MS);
 }
 
 static void on_retry(struct timer *timer) {
     rebuild(CONTAINER_OF(timer, struct backends, retry));
+}
+
+void backends_observe(struct backends *backends, backends_observer *observer, void *context) {
+    backends->observer = observer;
+    backends->observer_context = context;
+    if (!observer(context, backends->set))
+        timer_set(&backends->loop->scheduler, &backends->retry, RETRY_MS);
+}
+
+void backends_set_drained(struct backends *backends, struct buffer *servers) {
+    bool same = bytes_equal(buffer_bytes(servers), buffer_bytes(&backends->drained));
+    buffer_free(&backends->drained);
+    backends->drained = *servers;
+    *servers = (struct buffer){ 0 };
+    if (!same)
+        rebuild(backends);
 }
 
 struct backends *backends_new(struct loop *loop, const struct config *config, struct error *error) {
@@ -73,7 +101,7 @@ struct backends *backends_new(struct loop *loop, const struct config *config, st
         return NULL;
     }
     backends->loop = loop;
-    backends->rebuild.run = on_rebuild;
+    backends->rebuild.run = on_names_changed;
     backends->retry.fire = on_retry;
     pthread_mutex_init(&backends->lock, NULL);
     backends->resolver = resolver_new(loop, &backends->rebuild);
@@ -88,14 +116,19 @@ struct backends *backends_new(struct loop *loop, const struct config *config, st
 void backends_free(struct backends *backends) {
     if (!backends)
         return;
-    dismiss_members(backends->set, 0);
+    server_set_unref(backends->set);
     resolver_free(backends->resolver);
     deferred_cancel(&backends->rebuild);
     timer_cancel(&backends->retry);
+    buffer_free(&backends->drained);
     pthread_mutex_destroy(&backends->lock);
     free(backends);
 }
 
+struct buffer_total *backends_buffer_total(struct backends *backends) {
+    return &backends->unsent;
+}
+
 uint32_t backends_delivering(const struct backends *backends) {
-    return backends->delivering;
+    return backends->closing_count;
 }

@@ -1,62 +1,107 @@
 #include "dagent/backend/balance.h"
 
+#include <stdlib.h>
+
+#include "common/base/clock.h"
 #include "common/base/hash.h"
 
-enum { FRACTION_BITS = 16 };
-
-struct selection {
-    struct candidate *const *candidates;
-    size_t count;
-    const struct balance_query *query;
-    bool with_ejected, with_avoided;
+enum {
+    FRACTION_BITS = 16,
+    TURNS_TRIED = 8,      /* before round robin searches instead */
+    LOADS_COMPARED = 64,  /* by least_connections */
+    BUCKETS_COMPARED = 4, /* by source, in a large pool */
+    LARGE_RELIST_MS = 50, /* how often, at most, a large pool's list of the best is made again */
+    SCORE_NEVER = 2 * RANK_NEVER,
 };
 
-static bool eligible(const struct selection *selection, const struct candidate *candidate) {
-    const struct server *server = candidate->server;
-    for (size_t i = 0; i < selection->query->tried_count; i++) {
-        if (selection->query->tried[i] == server->id)
-            return false;
+struct weight_class { /* the servers of one weight in `best`, which simply take turns */
+    uint32_t weight;
+    size_t first, count, turn;
+    int64_t credit;
+};
+
+struct selection {
+    struct balancer *balancer;
+    const struct balance_query *query;
+    uint64_t client_hash;
+    const struct pool_server *best;   /* of those that are below max_connections */
+    unsigned best_score, least_score; /* the second includes those that are not */
+    uint64_t best_cost;
+};
+
+bool balancer_init(struct balancer *balancer, const struct pool *pool) {
+    *balancer = (struct balancer){ .pool = pool,
+                                   .best = calloc(pool->count + 1, sizeof(struct pool_server *)),
+                                   .classes = calloc(pool->distinct_weights + 1, sizeof *balancer->classes) };
+    return balancer->best && balancer->classes;
+}
+
+void balancer_free(struct balancer *balancer) {
+    free(balancer->best);
+    free(balancer->classes);
+}
+
+static void expire_by(struct balancer *balancer, uint64_t time_ms) {
+    if (time_ms > balancer->listed_ms && (balancer->expires_ms == 0 || time_ms < balancer->expires_ms))
+        balancer->expires_ms = time_ms;
+}
+
+static void list_best(struct balancer *balancer) {
+    const struct pool *pool = balancer->pool;
+    balancer->listed = true;
+    balancer->health_version = servers_health_version();
+    balancer->listed_ms = clock_monotonic_ms();
+    balancer->expires_ms = balancer->best_count = 0;
+    balancer->rank = RANK_NEVER;
+    for (const struct pool_server *member = pool->members; member < pool->members + pool->count; member++) {
+        enum server_rank rank = pool_server_rank(member);
+        balancer->rank = MIN(balancer->rank, rank);
+        expire_by(balancer, member->server->ejected_until_ms);
+        expire_by(balancer, member->server->no_route_until_ms);
     }
-    if (server->hash == selection->query->avoided && !selection->with_avoided)
-        return false;
-    return candidate->weight > 0 && !server->down && (selection->with_ejected || !server_ejected(server));
-}
-
-static uint64_t load_of(const struct candidate *candidate) {
-    return ((uint64_t)candidate->server->active << FRACTION_BITS) / candidate->weight;
-}
-
-/* Smooth weighted round robin: each gains its weight, and the richest pays for all. */
-static struct candidate *pick_in_turn(const struct selection *selection, uint64_t load_max) {
-    struct candidate *best = NULL;
-    int64_t total = 0;
-    for (size_t i = 0; i < selection->count; i++) {
-        struct candidate *candidate = selection->candidates[i];
-        if (!eligible(selection, candidate) || (load_max != UINT64_MAX && load_of(candidate) > load_max))
-            continue;
-        candidate->credit += candidate->weight;
-        total += candidate->weight;
-        if (!best || candidate->credit > best->credit)
-            best = candidate;
-    }
-    if (best)
-        best->credit -= total;
-    return best;
-}
-
-static struct candidate *pick_least_loaded(const struct selection *selection) {
-    struct candidate *best = NULL;
-    uint64_t min = UINT64_MAX;
-    for (size_t i = 0; i < selection->count; i++) {
-        uint64_t load =
-            eligible(selection, selection->candidates[i]) ? load_of(selection->candidates[i]) : UINT64_MAX;
-        if (load < min) {
-            min = load;
-            best = selection->candidates[i];
+    struct weight_class *class = NULL;
+    for (size_t i = 0; i < pool->count; i++) {
+        const struct pool_server *member = pool->by_weight[i];
+        if (!class || class->weight != member->weight) {
+            class = class ? class + 1 : balancer->classes;
+            *class =
+                (struct weight_class){ member->weight, balancer->best_count, 0, class->turn, class->credit };
+        }
+        if (balancer->rank != RANK_NEVER && pool_server_rank(member) == balancer->rank) {
+            balancer->best[balancer->best_count++] = member;
+            class->count++;
         }
     }
-    struct candidate *tied = pick_in_turn(selection, min); /* none, if another worker has just added load */
-    return tied ? tied : best;
+}
+
+/* A long list may stay out of date for a moment. Every pick checks its server, so that costs only evenness.
+ */
+static bool needs_listing(const struct balancer *balancer) {
+    if (!balancer->listed)
+        return true;
+    if (balancer->health_version == servers_health_version() &&
+        (balancer->expires_ms == 0 || clock_monotonic_ms() < balancer->expires_ms))
+        return false;
+    return balancer->best_count <= POOL_SMALL_MAX ||
+           clock_monotonic_ms() >= balancer->listed_ms + LARGE_RELIST_MS;
+}
+
+/* Smooth weighted round robin, as in nginx, but among the classes: each gains its weight as credit, and the
+ * one with the most is chosen and loses the sum of all weights. */
+static const struct pool_server *next_in_turn(struct balancer *balancer) {
+    struct weight_class *chosen = NULL;
+    int64_t total = 0;
+    for (size_t i = 0; i < balancer->pool->distinct_weights; i++) {
+        struct weight_class *class = &balancer->classes[i];
+        class->credit += (int64_t)(class->weight * class->count);
+        total += (int64_t)(class->weight * class->count);
+        if (class->count > 0 && (!chosen || class->credit > chosen->credit))
+            chosen = class;
+    }
+    if (!chosen)
+        return NULL;
+    chosen->credit -= total;
+    return balancer->best[chosen->first + chosen->turn++ % chosen->count];
 }
 
 /* -log2(draw / 2^32) in fixed point, by repeated squaring: integers give every machine the same result. */
@@ -72,46 +117,124 @@ static uint64_t negative_log2(uint32_t draw) {
     return ((uint64_t)(zeroes + 1) << FRACTION_BITS) - fraction;
 }
 
-/* Weighted rendezvous hashing: when a server leaves, only its own clients move. */
-static struct candidate *pick_by_source(const struct selection *selection) {
-    uint64_t client = hash_bytes(ip_bytes(selection->query->client), 0), nearest = UINT64_MAX;
-    struct candidate *best = NULL;
-    for (size_t i = 0; i < selection->count; i++) {
-        struct candidate *candidate = selection->candidates[i];
-        if (!eligible(selection, candidate))
-            continue;
-        uint32_t draw = (uint32_t)hash_mix(client ^ candidate->server->hash);
-        uint64_t distance = (negative_log2(draw) << 32) / candidate->weight;
-        if (distance < nearest) {
-            nearest = distance;
-            best = candidate;
+/* Among servers of one score, the cheapest is chosen, and of those the first that was considered. */
+static uint64_t cost_of(const struct selection *selection, const struct pool_server *member) {
+    enum server_balance balance = selection->balancer->pool->backend->balance;
+    if (balance == SERVERS_LEAST_CONNECTIONS)
+        return ((uint64_t)member->server->active << FRACTION_BITS) / member->weight;
+    if (balance != SERVERS_SOURCE)
+        return 0;
+    /* Weighted rendezvous hashing: when a server leaves, only its own clients move. */
+    uint32_t draw = (uint32_t)hash_mix(selection->client_hash ^ member->server->hash);
+    return (negative_log2(draw) << 32) / member->weight;
+}
+
+static bool was_tried(const struct balance_query *query, const struct server *server) {
+    for (size_t i = 0; i < query->tried_count; i++) {
+        if (query->tried[i] == server->id)
+            return true;
+    }
+    return false;
+}
+
+/* The rank, doubled so that an avoided server comes after the others of its rank. */
+static unsigned score_of(const struct balance_query *query, const struct pool_server *member) {
+    if (was_tried(query, member->server) || (query->only_backups && member->role != SERVER_BACKUP))
+        return SCORE_NEVER;
+    return 2 * pool_server_rank(member) + (member->server->hash == query->avoided);
+}
+
+static void consider(struct selection *selection, const struct pool_server *member) {
+    unsigned score = member ? score_of(selection->query, member) : SCORE_NEVER;
+    uint32_t max = selection->balancer->pool->backend->max_connections;
+    if (score >= SCORE_NEVER || score > selection->least_score)
+        return;
+    selection->least_score = score;
+    if (max > 0 && member->server->active >= max)
+        return;
+    uint64_t cost = cost_of(selection, member);
+    if (score < selection->best_score || cost < selection->best_cost) {
+        selection->best = member;
+        selection->best_score = score;
+        selection->best_cost = cost;
+    }
+}
+
+static bool has_best_possible(const struct selection *selection) {
+    return selection->best && selection->best_score <= 2 * selection->balancer->rank;
+}
+
+static void consider_a_few(struct selection *selection) {
+    struct balancer *balancer = selection->balancer;
+    const struct pool *pool = balancer->pool;
+    if (pool->backend->balance == SERVERS_SOURCE) {
+        for (uint64_t i = 0; i < (pool->bucket_bits > 0 ? BUCKETS_COMPARED : 1); i++) {
+            const struct pool_server *member = pool_bucket(pool, hash_mix(selection->client_hash + i));
+            for (; member; member = member->next_in_bucket)
+                consider(selection, member);
         }
+        return;
     }
-    return best;
+    for (size_t i = 0; i < TURNS_TRIED && !has_best_possible(selection); i++)
+        consider(selection, next_in_turn(balancer));
+    if (pool->backend->balance != SERVERS_LEAST_CONNECTIONS)
+        return;
+    size_t count = MIN(balancer->best_count, LOADS_COMPARED);
+    for (size_t i = 0; i < count; i++)
+        consider(selection, balancer->best[(balancer->cursor + i) % balancer->best_count]);
+    balancer->cursor += count + 1;
 }
 
-static struct candidate *pick(const struct selection *selection) {
-    switch (selection->query->balance) {
-    case SERVERS_LEAST_CONNECTIONS:
-        return pick_least_loaded(selection);
-    case SERVERS_SOURCE:
-        return pick_by_source(selection);
-    case SERVERS_ROUND_ROBIN:
-        break;
-    }
-    return pick_in_turn(selection, UINT64_MAX);
+/* For a retry, or when servers are full or have just changed. */
+static void search(struct selection *selection) {
+    struct balancer *balancer = selection->balancer;
+    const struct pool *pool = balancer->pool;
+    size_t start = balancer->cursor++;
+    for (size_t i = 0;
+         i < balancer->best_count && (!has_best_possible(selection) || selection->best_cost > 0); i++)
+        consider(selection, balancer->best[(start + i) % balancer->best_count]);
+    if (selection->least_score <= 2 * balancer->rank)
+        return;
+    for (size_t i = 0; i < pool->count; i++)
+        consider(selection, &pool->members[(start + i) % pool->count]);
 }
 
-struct candidate *balance_pick(struct candidate *const *candidates, size_t count,
-                               const struct balance_query *query) {
-    struct selection selection = { .candidates = candidates, .count = count, .query = query };
-    for (size_t i = 0; query->preferred && i < count; i++) {
-        if (candidates[i]->server->hash == query->preferred && eligible(&selection, candidates[i]))
-            return candidates[i];
+/* A server marked `drain` keeps the clients that ask for it. A backup gives them up once a primary is back.
+ */
+static const struct pool_server *find_preferred(const struct balancer *balancer,
+                                                const struct balance_query *query) {
+    const struct pool_server *member = query->preferred ? pool_find(balancer->pool, query->preferred) : NULL;
+    if (!member || query->preferred == query->avoided || was_tried(query, member->server))
+        return NULL;
+    struct pool_server as_listed = *member;
+    if (member->role == SERVER_DRAIN)
+        as_listed.role = SERVER_PRIMARY;
+    enum server_rank rank = pool_server_rank(&as_listed);
+    return rank != RANK_NEVER && rank <= balancer->rank ? member : NULL;
+}
+
+struct balance_choice balancer_pick(struct balancer *balancer, const struct balance_query *query) {
+    const struct config_backend *backend = balancer->pool->backend;
+    if (needs_listing(balancer))
+        list_best(balancer);
+    const struct pool_server *preferred = find_preferred(balancer, query);
+    if (preferred && server_acquire(preferred->server, backend->max_connections))
+        return (struct balance_choice){ .member = preferred };
+    if (preferred)
+        return (struct balance_choice){ .full = true, .only = query->preferred };
+    while (balancer->best_count > 0) { /* again only if another worker took a server's last place meanwhile */
+        struct selection selection = { balancer, query, .best_score = SCORE_NEVER,
+                                       .least_score = SCORE_NEVER };
+        if (backend->balance == SERVERS_SOURCE)
+            selection.client_hash = hash_bytes(ip_bytes(query->client), 0);
+        consider_a_few(&selection);
+        if (!has_best_possible(&selection))
+            search(&selection);
+        if (!selection.best || selection.best_score > selection.least_score)
+            return (struct balance_choice){ .full = selection.least_score < SCORE_NEVER,
+                                            .rank = (enum server_rank)(selection.least_score / 2) };
+        if (server_acquire(selection.best->server, backend->max_connections))
+            return (struct balance_choice){ .member = selection.best };
     }
-    struct candidate *best = pick(&selection);
-    selection.with_avoided = true;
-    best = best ? best : pick(&selection);
-    selection.with_ejected = true;
-    return best ? best : pick(&selection);
+    return (struct balance_choice){ 0 };
 }

@@ -1,6 +1,7 @@
-/* The servers' health and load, for `cssl status` and for Prometheus. */
+#include "dagent/backend/report.h"
+
 #include "common/base/metrics.h"
-#include "dagent/backend/internal.h"
+#include "dagent/backend/context.h"
 
 enum figure { FIGURE_UP, FIGURE_ACTIVE, FIGURE_CONNECTIONS, FIGURE_FAILURES, FIGURE_EJECTIONS, FIGURE_COUNT };
 
@@ -21,7 +22,7 @@ static const struct {
 
 static uint64_t figure_of(const struct server *server, enum figure figure) {
     const uint64_t values[FIGURE_COUNT] = {
-        [FIGURE_UP] = !server->down && !server_ejected(server),
+        [FIGURE_UP] = !server->down && !server_ejected(server) && !server_lacks_route(server),
         [FIGURE_ACTIVE] = server->active,
         [FIGURE_CONNECTIONS] = server->connections,
         [FIGURE_FAILURES] = server->failures,
@@ -30,10 +31,9 @@ static uint64_t figure_of(const struct server *server, enum figure figure) {
     return values[figure];
 }
 
-static bool render_servers(const struct server_set *set, const struct pool *pool, enum figure figure,
-                           struct buffer *out) {
-    for (size_t i = pool->first; i < pool->first + pool->count; i++) {
-        const struct server *server = set->members[i].server;
+static bool render_servers(const struct pool *pool, enum figure figure, struct buffer *out) {
+    for (size_t i = 0; i < pool->count; i++) {
+        const struct server *server = pool->members[i].server;
         if (!buffer_printf(out, "%s{backend=\"", figures[figure].name) ||
             !metrics_render_label(out, pool->backend->name) || !buffer_printf(out, "\",server=\"") ||
             !metrics_render_label(out, server->name) ||
@@ -43,45 +43,94 @@ static bool render_servers(const struct server_set *set, const struct pool *pool
     return true;
 }
 
-/* Unlike the servers' own series, this one is still there when DNS leaves a backend with none. */
-static bool render_servers_up(const struct server_set *set, const struct pool *pool, struct buffer *out) {
+static uint64_t servers_up(const struct pool *pool) {
     uint64_t up = 0;
-    for (size_t i = pool->first; i < pool->first + pool->count; i++)
-        up += figure_of(set->members[i].server, FIGURE_UP);
-    return buffer_printf(out, "cssl_backend_servers_up{backend=\"") &&
-           metrics_render_label(out, pool->backend->name) && buffer_printf(out, "\"} %" PRIu64 "\n", up);
+    for (size_t i = 0; i < pool->count; i++)
+        up += pool_server_rank(&pool->members[i]) <= RANK_BACKUP;
+    return up;
+}
+
+static uint64_t requests_queued(const struct pool *pool) {
+    return wait_queue_length(pool->queue);
+}
+
+/* Unlike the servers' own series, these are still there when DNS leaves a backend with no server. */
+static bool render_pools(const struct server_set *set, const char *name, const char *help,
+                         uint64_t (*value)(const struct pool *), struct buffer *out) {
+    bool good = metrics_render_heading(out, METRIC_GAUGE, name, help);
+    for (const struct pool *pool = set->pools; good && pool < set->pools + set->pool_count; pool++)
+        good = buffer_printf(out, "%s{backend=\"", name) && metrics_render_label(out, pool->backend->name) &&
+               buffer_printf(out, "\"} %" PRIu64 "\n", value(pool));
+    return good;
 }
 
 bool backends_render_metrics(const struct backends *backends, struct buffer *out) {
     const struct server_set *set = backends->set;
-    bool good = metrics_render_heading(out, METRIC_GAUGE, "cssl_backend_servers_up",
-                                       "The backend's servers that are neither down nor ejected.");
-    for (size_t i = 0; good && i < set->config->backend_count; i++)
-        good = render_servers_up(set, &set->pools[i], out);
+    bool good =
+        render_pools(set, "cssl_backend_servers_up",
+                     "The backend's servers that are neither down, ejected nor drained.", servers_up, out) &&
+        render_pools(set, "cssl_backend_queued", "Requests that wait for a server below max_connections.",
+                     requests_queued, out);
     for (enum figure figure = 0; good && figure < FIGURE_COUNT; figure++) {
         good = metrics_render_heading(out, figures[figure].kind, figures[figure].name, figures[figure].help);
-        for (size_t i = 0; good && i < set->config->backend_count; i++)
-            good = render_servers(set, &set->pools[i], figure, out);
+        for (size_t i = 0; good && i < set->pool_count; i++)
+            good = render_servers(&set->pools[i], figure, out);
     }
     return good;
 }
 
-static json_t *describe_member(const struct pool_server *member) {
-    const struct server *server = member->server;
-    const char *state = server->down ? "down" : server_ejected(server) ? "ejected" : "up";
-    return json_pack("{ss ss sI sI sI sI}", "address", server->name, "state", state, "weight",
+static const char *state_of(const struct server *server) {
+    return server->down ? "down" : figure_of(server, FIGURE_UP) ? "up" : "ejected";
+}
+
+static json_t *describe_server(const struct pool_server *member) {
+    static const char *const roles[] = {
+        [SERVER_PRIMARY] = "primary", [SERVER_BACKUP] = "backup", [SERVER_DRAIN] = "drain"
+    };
+    struct server *server = member->server;
+    struct server_error error = server_last_error(server);
+    return json_pack("{ss ss ss sb sI sI sI sI sI ss* so*}", "address", server->name, "state",
+                     state_of(server), "role", roles[member->role], "drained", member->drained, "weight",
                      (json_int_t)member->weight, "active", (json_int_t)server->active, "connections",
-                     (json_int_t)server->connections, "failures", (json_int_t)server->failures);
+                     (json_int_t)server->connections, "failures", (json_int_t)server->failures, "ejections",
+                     (json_int_t)server->ejections, "host",
+                     *server->host && !strstr(server->name, server->host) ? server->host : NULL, "last_error",
+                     *error.text ? json_string(error.text) : NULL);
 }
 
 json_t *backends_describe(const struct backends *backends) {
     const struct server_set *set = backends->set;
     json_t *pools = json_array();
-    for (const struct pool *pool = set->pools; pool < set->pools + set->config->backend_count; pool++) {
+    for (const struct pool *pool = set->pools; pool < set->pools + set->pool_count; pool++) {
         json_t *servers = json_array();
-        for (size_t i = pool->first; i < pool->first + pool->count; i++)
-            json_array_append_new(servers, describe_member(&set->members[i]));
-        json_array_append_new(pools, json_pack("{ss so}", "name", pool->backend->name, "servers", servers));
+        for (size_t i = 0; i < pool->count; i++)
+            json_array_append_new(servers, describe_server(&pool->members[i]));
+        json_array_append_new(pools,
+                              json_pack("{ss sI sI sI so}", "name", pool->backend->name, "up",
+                                        (json_int_t)servers_up(pool), "queued",
+                                        (json_int_t)requests_queued(pool), "max_connections",
+                                        (json_int_t)pool->backend->max_connections, "servers", servers));
     }
     return pools;
+}
+
+void backends_warn(const struct backends *backends, struct warnings *warnings) {
+    const struct server_set *set = backends->set;
+    for (const struct pool *pool = set->pools; pool < set->pools + set->pool_count; pool++) {
+        const char *name = pool->backend->name;
+        if (!pool->resolving && servers_up(pool) == 0)
+            warnings_add(warnings, WARNING_BACKEND_DOWN,
+                         "start or undrain its servers, and check the way to them",
+                         "backend %s has no server up", name);
+        for (const struct pool_server *member = pool->members; member < pool->members + pool->count;
+             member++) {
+            struct server *server = member->server;
+            /* An address without a route is normal for a name with both families. */
+            if ((server->down || server_ejected(server)) && !member->drained && member->role != SERVER_DRAIN)
+                warnings_add(warnings, WARNING_SERVER_DOWN,
+                             "start it, or take it out with `cssl drain --server`", "server %s/%s is %s: %s",
+                             name, server->name, state_of(server), server_last_error(server).text);
+        }
+    }
+    resolver_warn(backends->resolver, "server", warnings);
 }

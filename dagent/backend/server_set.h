@@ -1,33 +1,19 @@
-/* Which servers each backend has: an immutable snapshot, made anew after a reload or a change in DNS. */
+/* The pools of all backends: an immutable snapshot, made anew after a reload, a drain or a change in DNS. */
 #pragma once
 
-#include <openssl/types.h>
-
 #include "common/dns/resolver.h"
-#include "dagent/backend/server.h"
-
-struct pool_server {
-    struct server *server;
-    uint32_t weight;
-};
-
-struct pool {
-    const struct config_backend *backend;
-    SSL_CTX *tls;        /* NULL for plain connections */
-    bool resolving;      /* a name has had no outcome yet, so servers may be about to appear */
-    size_t first, count; /* its part of the server set's members */
-};
+#include "dagent/backend/pool.h"
 
 struct server_set {
     _Atomic uint32_t references;
     uint64_t generation;
     const struct config *config;
-    struct pool_server *members;
-    size_t member_count;
+    struct idmap by_name;
+    size_t pool_count;
     struct pool pools[]; /* in the order of the config's backends */
 };
 
-/* Takes over each server of `previous`, which may be NULL, whose connections are still good. It reads CA
+/* Takes over each server of `previous`, which may be NULL, whose connections are still good. It reads TLS
  * files only for a new config. NULL on failure. */
 struct server_set *server_set_new(const struct config *config, const struct resolver *resolver,
                                   const struct server_set *previous, struct error *error);
@@ -37,3 +23,6 @@ void server_set_unref(struct server_set *set); /* accepts NULL */
 /* Each is NULL if there is none. A backend of another config is matched by its name. */
 const struct pool *server_set_pool_named(const struct server_set *set, const char *name);
 const struct pool *server_set_pool(const struct server_set *set, const struct config_backend *backend);
+/* Reads "BACKEND/ADDRESS". */
+const struct pool *server_set_parse_server(const struct server_set *set, const char *text,
+                                           struct endpoint *endpoint);

@@ -36,6 +36,33 @@ static bool context_trust(SSL_CTX *context, const struct config_backend *backend
     return config_error_at(path ? backend->tls_ca.place : backend->place, error);
 }
 
+static int refuse_passphrase(char *room UNUSED, int size UNUSED, int writing UNUSED, void *context UNUSED) {
+    return -1; /* libssl would otherwise ask at the terminal */
+}
+
+static bool context_identify(SSL_CTX *context, const struct config_backend *backend, struct error *error) {
+    struct config_text chain = backend->tls_certificate,
+                       key = backend->tls_key.text ? backend->tls_key : chain;
+    if (!chain.text)
+        return true;
+    SSL_CTX_set_default_passwd_cb(context, refuse_passphrase);
+    if (!SSL_CTX_use_certificate_chain_file(context, chain.text)) {
+        error_set(
+            error,
+            "backend %s: cannot load %s: %s; set tls_certificate to a PEM file that the DAgent may read",
+            backend->name, chain.text, error_openssl_reason());
+        return config_error_at(chain.place, error);
+    }
+    if (SSL_CTX_use_PrivateKey_file(context, key.text, SSL_FILETYPE_PEM) &&
+        SSL_CTX_check_private_key(context))
+        return true;
+    error_set(
+        error,
+        "backend %s: cannot use a key from %s: %s; set tls_key to the certificate's unencrypted PEM key",
+        backend->name, key.text, error_openssl_reason());
+    return config_error_at(key.place, error);
+}
+
 SSL_CTX *tls_client_context(const struct config_backend *backend, struct error *error) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, queue_method_make);
@@ -56,7 +83,7 @@ SSL_CTX *tls_client_context(const struct config_backend *backend, struct error *
     if (!SSL_CTX_set1_groups_list(context, "X25519MLKEM768:" CLASSIC_GROUPS))
         SSL_CTX_set1_groups_list(context, CLASSIC_GROUPS);
     ERR_clear_error();
-    if (context_trust(context, backend, error))
+    if (context_trust(context, backend, error) && context_identify(context, backend, error))
         return context;
     SSL_CTX_free(context);
     return NULL;
@@ -86,6 +113,8 @@ SSL *tls_client_new(SSL_CTX *context, const struct config_backend *backend, cons
         BIO_set_init(sink, 1);
         SSL_set_bio(ssl, source, sink); /* which it now owns */
         SSL_set_connect_state(ssl);
+        if (!backend->require_close_notify)
+            SSL_set_options(ssl, SSL_OP_IGNORE_UNEXPECTED_EOF);
         return ssl;
     }
     BIO_free(source);
@@ -93,6 +122,10 @@ SSL *tls_client_new(SSL_CTX *context, const struct config_backend *backend, cons
     SSL_free(ssl);
     ERR_clear_error();
     return NULL;
+}
+
+void tls_client_set_output(SSL *ssl, struct buffer *out) {
+    BIO_set_data(SSL_get_wbio(ssl), out);
 }
 
 bool tls_client_speaks_h2(const SSL *ssl) {

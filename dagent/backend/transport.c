@@ -32,11 +32,13 @@ void transport_break(struct transport *transport) {
 
 bool transport_start(struct transport *transport, const struct pool *pool, const struct server *server,
                      struct bytes preface) {
-    *transport = (struct transport){ .fd = socket_connect(&server->address),
-                                     .needs_h2 = pool->backend->protocol == BACKEND_HTTP2 };
+    *transport = (struct transport){ .fd = socket_connect_sparingly(&server->address),
+                                     .needs_h2 = pool->backend->protocol == BACKEND_HTTP2,
+                                     .fin_is_clean = !pool->backend->require_close_notify };
     if (transport->fd < 0)
         return false;
     reset_on_close(transport->fd, true); /* or the kernel would turn a crash of ours into a clean end */
+    socket_keepalive(transport->fd, pool->backend->tcp_keepalive);
     if (pool->tls)
         transport->ssl =
             tls_client_new(pool->tls, pool->backend, server->host, transport->fd, &transport->out);
@@ -47,11 +49,14 @@ bool transport_start(struct transport *transport, const struct pool *pool, const
     return false;
 }
 
-bool transport_lacks_resources(int code) {
-    return code == EMFILE || code == ENFILE || code == ENOMEM || code == ENOBUFS;
+void transport_move(struct transport *to, struct transport *from) {
+    *to = *from;
+    *from = (struct transport){ .fd = -1 };
+    if (to->ssl)
+        tls_client_set_output(to->ssl, &to->out);
 }
 
-/* How much a send took. A reset behind the peer's FIN is EPIPE, and then what the peer sent is whole. */
+/* How much a send took. A reset after the peer's FIN is EPIPE, and then what the peer sent is whole. */
 static size_t transport_sent(struct transport *transport, ssize_t result) {
     if (result >= 0)
         return (size_t)result;
@@ -123,7 +128,7 @@ static void transport_note_tls_end(struct transport *transport, int code) {
     bool eof =
         code == SSL_ERROR_SSL && ERR_GET_REASON(ERR_peek_error()) == SSL_R_UNEXPECTED_EOF_WHILE_READING;
     ERR_clear_error();
-    if (code == SSL_ERROR_ZERO_RETURN) {
+    if (code == SSL_ERROR_ZERO_RETURN && !(transport->fin_is_clean && transport->was_reset)) {
         transport_end(transport, UPSTREAM_CLOSED);
         return;
     }

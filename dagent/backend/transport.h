@@ -2,14 +2,15 @@
  */
 #pragma once
 
-#include "dagent/backend/server_set.h"
+#include "dagent/backend/pool.h"
 #include "dagent/backend/upstream.h"
 
-struct transport { /* it may not move while it is open */
+struct transport { /* only transport_move may move one that is open */
     int fd;        /* -1 while closed */
     SSL *ssl;
     struct buffer out; /* as it goes on the wire */
     bool needs_h2;
+    bool fin_is_clean;   /* under TLS, even without close_notify */
     bool shutting, shut; /* a FIN is asked for, and has been given to the kernel */
     bool write_failed;
     bool was_reset; /* a write took the socket's error, so that a read would see a clean end */
@@ -23,8 +24,7 @@ enum transport_progress { TRANSPORT_READY, TRANSPORT_WANTS_READ, TRANSPORT_WANTS
 /* Starts to connect. `preface` goes first, outside TLS. False and errno on failure. */
 bool transport_start(struct transport *transport, const struct pool *pool, const struct server *server,
                      struct bytes preface);
-/* Whether such an errno is our own want of descriptors or memory, and no fault of the server's. */
-bool transport_lacks_resources(int code);
+void transport_move(struct transport *to, struct transport *from); /* leaves `from` closed */
 /* Takes the connect and any handshake as far as they go now. */
 enum transport_progress transport_establish(struct transport *transport, struct error *error);
 

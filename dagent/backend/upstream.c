@@ -1,206 +1,75 @@
-/* An established connection's events. Each makes at most one callback, last, since that may free it. */
-#include <stdlib.h>
+#include "dagent/backend/upstream.h"
 
-#include "common/net/socket.h"
-#include "dagent/backend/internal.h"
+#include "common/base/check.h"
+#include "dagent/backend/connector.h"
+#include "dagent/backend/idle_pool.h"
+#include "dagent/backend/lingering_close.h"
+#include "dagent/backend/pick.h"
 
-static void upstream_list_offer(struct upstream *upstream) {
-    list_remove(&upstream->offer);
-    if (upstream->takes_more && upstream->state)
-        list_append(&upstream->state->open, &upstream->offer);
+/* NULL if none has room now; then the connector finds out why. */
+static struct worker_server *first_choice(struct backend_worker *worker,
+                                          const struct upstream_options *options) {
+    pick_follow_set(worker);
+    const struct pool *pool = server_set_pool(worker->set, options->backend);
+    struct balance_query query = { .client = &options->client,
+                                   .preferred = options->preferred,
+                                   .avoided = options->avoided };
+    return pool ? pick_server(worker, pool, &query).server : NULL;
 }
 
-void upstream_set_server(struct upstream *upstream, struct server_state *state) {
-    list_remove(&upstream->offer);
-    if (state) {
-        state->references++;
-        state->candidate.server->active += upstream->load;
-    }
-    if (upstream->state) {
-        upstream->state->candidate.server->active -= upstream->load;
-        server_state_unref(upstream->state);
-    }
-    upstream->state = state;
-    upstream_list_offer(upstream);
-}
-
-void upstream_set_load(struct upstream *upstream, uint32_t load) {
-    if (upstream->state && load != upstream->load)
-        upstream->state->candidate.server->active += load - upstream->load;
-    upstream->load = load;
-}
-
-static bool event_want(struct event *event, bool *added, bool wanted) {
-    if (*added == wanted)
-        return true;
-    if (wanted && event_add(event, NULL) != 0)
-        return false;
-    if (!wanted)
-        event_del(event);
-    *added = wanted;
-    return true;
-}
-
-bool upstream_wait_for(struct upstream *upstream, bool reading, bool writing) {
-    return event_want(&upstream->readable, &upstream->reading, reading) &&
-           event_want(&upstream->writable, &upstream->writing, writing);
-}
-
-static bool upstream_listens(const struct upstream *upstream) {
-    return !upstream->paused && !upstream->end_told;
-}
-
-void upstream_update_events(struct upstream *upstream) {
-    struct transport *transport = &upstream->transport;
-    bool backlog = buffer_len(&transport->out) > 0;
-    upstream->drained_owed |= upstream->writing && !backlog;
-    /* A pause leaves the event alone until it fires: most pauses are over by then. */
-    if (!upstream_wait_for(upstream, upstream->reading || upstream_listens(upstream), backlog)) {
-        upstream->drained_owed |= backlog;
-        transport_break(transport);
-        upstream_wait_for(upstream, false, false);
-    }
-    if (upstream->drained_owed || (upstream_listens(upstream) && transport_has_news(transport)))
-        deferred_schedule(upstream_scheduler(upstream), &upstream->resume);
-}
-
-static void upstream_receive(struct upstream *upstream) {
-    const struct upstream_handler *handler = upstream->handler;
-    size_t room = UPSTREAM_READ_MAX;
-    if (upstream_listens(upstream) && handler->room) {
-        room = handler->room(upstream->owner);
-        upstream->paused = room == 0;
-    }
-    if (!upstream_listens(upstream)) {
-        upstream_wait_for(upstream, false, upstream->writing);
-        return;
-    }
-    uint8_t *scratch = upstream->backend_worker->scratch;
-    size_t len = transport_read(&upstream->transport, scratch, MIN(room, UPSTREAM_READ_MAX));
-    upstream->end_told = len == 0 && upstream->transport.ended;
-    upstream_update_events(upstream);
-    if (len > 0)
-        handler->on_data(upstream->owner, bytes_of(scratch, len));
-    else if (upstream->end_told)
-        handler->on_end(upstream->owner, upstream->transport.end);
-}
-
-static void on_resume(struct deferred *deferred) {
-    struct upstream *upstream = CONTAINER_OF(deferred, struct upstream, resume);
-    if (upstream->connector) {
-        connector_continue(upstream);
-    } else if (upstream->drained_owed) {
-        upstream->drained_owed = false;
-        upstream_update_events(upstream);
-        if (upstream->handler->on_drained && upstream_backlog(upstream) == 0)
-            upstream->handler->on_drained(upstream->owner);
-    } else if (transport_has_news(&upstream->transport)) {
-        upstream_receive(upstream);
-    }
-}
-
-static void on_ready(evutil_socket_t fd UNUSED, short what, void *argument) {
-    struct upstream *upstream = argument;
-    if (upstream->connector) {
-        connector_continue(upstream);
-    } else if (what & EV_READ) {
-        upstream_receive(upstream);
-    } else {
-        transport_flush(&upstream->transport);
-        upstream_update_events(upstream);
-    }
-}
-
-void upstream_attach_events(struct upstream *upstream) {
-    struct event_base *base = upstream->backend_worker->loop->base;
-    event_assign(&upstream->readable, base, upstream->transport.fd, EV_READ | EV_PERSIST, on_ready, upstream);
-    event_assign(&upstream->writable, base, upstream->transport.fd, EV_WRITE | EV_PERSIST, on_ready,
-                 upstream);
-}
-
-static struct upstream *upstream_new(struct backend_worker *backend_worker) {
-    struct upstream *upstream = calloc(1, sizeof *upstream);
-    if (!upstream)
+/* It takes over the place on `server`, which may be NULL. */
+static struct upstream *open_new(struct backend_worker *worker, const struct upstream_options *options,
+                                 struct worker_server *server) {
+    struct upstream *upstream = connection_new(worker);
+    if (!upstream) {
+        if (server)
+            worker_server_release(server, 1);
         return NULL;
-    upstream->backend_worker = backend_worker;
-    upstream->transport.fd = -1;
-    upstream->load = 1;
-    upstream->resume.run = on_resume;
+    }
+    connection_set_server(upstream, server);
+    upstream->reused = server && options->reuse != REUSE_NEVER &&
+                       idle_pool_take_common(server, options->reuse, &upstream->transport);
+    if (upstream->reused) {
+        connection_establish(upstream);
+    } else if (!connector_start(upstream, options)) {
+        connection_free(upstream, false);
+        return NULL;
+    }
     return upstream;
 }
 
-void upstream_destroy(struct upstream *upstream, bool clean) {
-    idle_pool_forget(upstream);
-    closing_forget(upstream);
-    upstream_unshare(upstream);
-    deferred_cancel(&upstream->resume);
-    upstream_wait_for(upstream, false, false);
-    transport_close(&upstream->transport, clean);
-    connector_free(upstream->connector);
-    upstream_set_server(upstream, NULL);
-    free(upstream);
-}
-
-static struct server_state *pick_server(struct backend_worker *backend_worker,
-                                        const struct upstream_options *request) {
-    backend_worker_refresh(backend_worker);
-    const struct pool *pool = server_set_pool(backend_worker->set, request->backend);
-    if (!pool)
-        return NULL;
-    return backend_worker_pick(backend_worker, pool,
-                               &(struct balance_query){ .balance = pool->backend->balance,
-                                                        .client = &request->client,
-                                                        .preferred = request->preferred,
-                                                        .avoided = request->avoided });
-}
-
-static struct upstream *upstream_connect(struct backend_worker *backend_worker,
-                                         const struct upstream_options *request, struct server_state *state) {
-    struct upstream *upstream = upstream_new(backend_worker);
-    if (upstream && connector_begin(upstream, request, state))
-        return upstream;
-    upstream_abort(upstream);
-    return NULL;
-}
-
-struct upstream *upstream_open(struct backend_worker *backend_worker, const struct upstream_options *request,
+struct upstream *upstream_open(struct backend_worker *backend_worker, const struct upstream_options *options,
                                const struct upstream_handler *handler, void *owner) {
-    struct server_state *state = pick_server(backend_worker, request);
-    struct upstream *upstream = state ? idle_pool_take(state, request->reuse) : NULL;
+    struct worker_server *server = first_choice(backend_worker, options);
+    struct upstream *upstream = server ? idle_pool_take(server, options->reuse) : NULL;
     if (!upstream)
-        upstream = upstream_connect(backend_worker, request, state);
+        upstream = open_new(backend_worker, options, server);
     if (upstream)
         upstream_set_owner(upstream, handler, owner);
     return upstream;
 }
 
 struct upstream *upstream_open_shared(struct backend_worker *backend_worker,
-                                      const struct upstream_options *request) {
-    struct server_state *state = pick_server(backend_worker, request);
-    if (state) {
-        LIST_EACH (node, &state->open) {
-            struct upstream *upstream = CONTAINER_OF(node, struct upstream, offer);
-            if (!upstream_write_failed(upstream) && !upstream->transport.ended)
-                return upstream;
+                                      const struct upstream_options *options) {
+    struct worker_server *server = first_choice(backend_worker, options);
+    if (!server)
+        return open_new(backend_worker, options, NULL);
+    LIST_EACH (node, &server->offered) {
+        struct upstream *upstream = CONTAINER_OF(node, struct upstream, sharing.offer);
+        if (!upstream_write_failed(upstream) && !upstream->transport.ended &&
+            (!options->fits || options->fits(upstream->owner, options->fits_context))) {
+            upstream->load++; /* the place that was counted; the owner's next upstream_share confirms it */
+            return upstream;
         }
     }
-    return upstream_connect(backend_worker, request, state);
+    return open_new(backend_worker, options, server);
 }
 
 void upstream_share(struct upstream *upstream, uint32_t streams, bool takes_more) {
-    if (!list_linked(&upstream->node))
-        list_append(&upstream->backend_worker->shared, &upstream->node);
-    upstream_set_load(upstream, streams);
-    if (takes_more != upstream->takes_more) {
-        upstream->takes_more = takes_more;
-        upstream_list_offer(upstream);
-    }
-}
-
-void upstream_unshare(struct upstream *upstream) {
-    upstream->takes_more = false;
-    list_remove(&upstream->offer);
-    list_remove(&upstream->node);
+    if (!list_linked(&upstream->sharing.node))
+        list_append(&upstream->worker->shared, &upstream->sharing.node);
+    connection_set_load(upstream, streams);
+    connection_offer(upstream, takes_more);
 }
 
 void *upstream_owner(const struct upstream *upstream) {
@@ -217,110 +86,141 @@ bool upstream_reused(const struct upstream *upstream) {
 }
 
 const char *upstream_server(const struct upstream *upstream) {
-    return upstream->state ? upstream->state->candidate.server->name : "";
+    return upstream->server ? upstream->server->server->name : "";
 }
 
 uint64_t upstream_server_hash(const struct upstream *upstream) {
-    return upstream->state ? upstream->state->candidate.server->hash : 0;
+    return upstream->server ? upstream->server->server->hash : 0;
 }
 
 bool upstream_wanted(const struct upstream *upstream) {
-    const struct server *server = upstream->state ? upstream->state->candidate.server : NULL;
-    return upstream->connector || (server && server->listed && !server->down);
+    const struct worker_server *server = upstream->server;
+    return connection_is_connecting(upstream) ||
+           (server && server->member && !server->member->drained && server->server->listed &&
+            !server->server->down && !upstream->sharing.surplus);
 }
 
 void upstream_write(struct upstream *upstream, const struct bytes *parts, size_t part_count) {
-    if (upstream->connector) {
-        connector_hold(upstream->connector, parts, part_count);
-    } else if (upstream->transport.fd >= 0) {
+    if (connection_is_connecting(upstream)) {
+        for (size_t i = 0; i < part_count && !upstream->held.shut && !upstream->held.lost; i++)
+            upstream->held.lost = !buffer_append(&upstream->held.bytes, parts[i]);
+    } else {
         transport_write(&upstream->transport, parts, part_count);
-        upstream_update_events(upstream);
     }
+    connection_update(upstream);
+    if (upstream->backlog.held > 0)
+        connections_cut_stalled(upstream->worker);
 }
 
 size_t upstream_backlog(const struct upstream *upstream) {
-    return upstream->connector ? connector_backlog(upstream->connector)
-                               : buffer_len(&upstream->transport.out);
+    return connection_backlog(upstream);
 }
 
 bool upstream_write_failed(const struct upstream *upstream) {
-    return !upstream->connector && upstream->transport.write_failed;
+    return !connection_is_connecting(upstream) && upstream->transport.write_failed;
 }
 
 void upstream_shut(struct upstream *upstream) {
-    if (upstream->connector) {
-        connector_shut(upstream->connector);
-    } else if (upstream->transport.fd >= 0) {
-        transport_shut(&upstream->transport);
-        upstream_update_events(upstream);
-    }
+    connection_shut(upstream);
 }
 
 void upstream_pause(struct upstream *upstream, bool paused) {
     bool resumed = upstream->paused && !paused;
     upstream->paused = paused;
-    if (resumed && !upstream->connector)
-        upstream_update_events(upstream);
+    if (resumed)
+        connection_update(upstream);
+}
+
+/* NULL if nothing is to be recorded: the connector has already counted a failed connect. */
+static const struct pool *pool_to_report_to(const struct upstream *upstream) {
+    return upstream->server && upstream->transport.fd >= 0 ? upstream->server->pool : NULL;
 }
 
 void upstream_report(struct upstream *upstream, bool success) {
-    const struct server_state *state = upstream->state;
-    if (!state || !state->pool || upstream->transport.fd < 0) /* a failed connect has been counted */
-        return;
-    if (success)
-        server_succeeded(state->candidate.server, state->pool->backend);
-    else
-        server_failed(state->candidate.server, state->pool->backend);
+    const struct pool *pool = pool_to_report_to(upstream);
+    if (pool && success) {
+        server_succeeded(upstream->server->server, pool->backend);
+    } else if (pool) {
+        server_note_error(upstream->server->server, "it gave no valid response");
+        server_failed(upstream->server->server, pool->backend, true);
+    }
 }
 
-void upstream_report_timeout(struct upstream *upstream) {
-    const struct server_state *state = upstream->state;
-    if (!state || !state->pool || upstream->transport.fd < 0)
+void upstream_report_suspect(struct upstream *upstream) {
+    const struct pool *pool = pool_to_report_to(upstream);
+    if (!pool)
         return;
-    const struct pool *pool = state->pool;
-    size_t others_up = 0;
-    for (size_t i = pool->first; i < pool->first + pool->count; i++) {
-        const struct server *other = upstream->backend_worker->set->members[i].server;
-        others_up += other != state->candidate.server && !other->down && !server_ejected(other);
-    }
-    if (pool->backend->check != CHECK_HTTP && 2 * others_up >= pool->count)
-        server_failed(state->candidate.server, pool->backend);
-    else
-        state->candidate.server->failures++;
+    struct server *server = upstream->server->server;
+    server_note_error(server, "a response was late or broken off");
+    server_failed(server, pool->backend, pool_has_working_server_besides(pool, server));
+}
+
+static bool fit_for_reuse(const struct upstream *upstream) {
+    const struct transport *transport = &upstream->transport;
+    return upstream->state == CONNECTION_OPEN && !list_linked(&upstream->sharing.node) &&
+           upstream_wanted(upstream) && buffer_len(&transport->out) == 0 && !transport->shutting &&
+           !transport->write_failed && !transport_has_news(transport);
+}
+
+void upstream_release(struct upstream *upstream) {
+    if (!fit_for_reuse(upstream) || !idle_pool_put(upstream))
+        upstream_close(upstream, true);
+}
+
+void upstream_close(struct upstream *upstream, bool clean) {
+    if (CHECK(upstream->state == CONNECTION_CONNECTING || upstream->state == CONNECTION_OPEN ||
+              upstream->state == CONNECTION_FAILED))
+        lingering_close(upstream, clean);
 }
 
 void upstream_abort(struct upstream *upstream) {
-    if (upstream)
-        upstream_destroy(upstream, false);
+    if (!upstream)
+        return;
+    connector_cancel(upstream);
+    connection_free(upstream, false);
 }
 
 bool upstream_export(struct upstream *upstream, int *fd, struct buffer *backlog) {
-    struct transport *transport = &upstream->transport;
-    if (upstream->connector || transport->ssl || transport->write_failed)
+    if (upstream->state != CONNECTION_OPEN || upstream->transport.ssl || upstream->transport.write_failed)
         return false;
-    upstream_wait_for(upstream, false, false);
-    *fd = transport->fd;
-    *backlog = transport->out;
-    *transport = (struct transport){ .fd = -1 };
-    upstream_destroy(upstream, false);
+    struct transport transport;
+    connection_take_transport(upstream, &transport);
+    *fd = transport.fd;
+    *backlog = transport.out;
+    connection_free(upstream, false);
     return true;
+}
+
+static void find_imported_server(struct upstream *upstream) {
+    struct backend_worker *worker = upstream->worker;
+    struct address peer = { .len = sizeof peer.local };
+    if (getpeername(upstream->transport.fd, &peer.any, &peer.len) != 0)
+        return;
+    uint64_t hash = server_hash_of(&peer);
+    for (const struct pool *pool = worker->set->pools; pool < worker->set->pools + worker->set->pool_count;
+         pool++) {
+        const struct pool_server *member = pool_find(pool, hash);
+        struct worker_server *server = member ? pick_entry(worker, pool, member) : NULL;
+        if (server) {
+            server->server->active++;
+            connection_set_server(upstream, server);
+            return;
+        }
+    }
 }
 
 struct upstream *upstream_import(struct backend_worker *backend_worker, int fd, struct buffer *backlog,
                                  const struct upstream_handler *handler, void *owner) {
     struct transport transport = { .fd = fd, .out = *backlog };
     *backlog = (struct buffer){ 0 };
-    struct upstream *upstream = upstream_new(backend_worker);
+    struct upstream *upstream = connection_new(backend_worker);
     if (!upstream) {
         transport_close(&transport, false);
         return NULL;
     }
     upstream->transport = transport;
     upstream_set_owner(upstream, handler, owner);
-    struct address peer = { .len = sizeof peer.local };
-    if (getpeername(fd, &peer.any, &peer.len) == 0)
-        upstream_set_server(upstream, backend_worker_server_at(backend_worker, &peer));
-    upstream_attach_events(upstream);
-    upstream_update_events(upstream);
+    find_imported_server(upstream);
+    connection_establish(upstream);
     return upstream;
 }

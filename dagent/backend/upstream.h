@@ -18,10 +18,11 @@ enum upstream_end {
     UPSTREAM_CLOSED,    /* by a FIN, or under TLS by close_notify: the only clean end. Writes still go out */
     UPSTREAM_TRUNCATED, /* under TLS, by a FIN without close_notify */
     UPSTREAM_RESET,     /* by a reset or any other fault */
-    /* With these three, no byte that was written has reached any server. */
+    /* With the rest, no byte that was written has reached any server. */
     UPSTREAM_NO_SERVER,       /* none is up: 503 */
     UPSTREAM_CONNECT_FAILED,  /* the last one tried refused, or failed the TLS handshake: 502 */
     UPSTREAM_CONNECT_TIMEOUT, /* the last one tried did not answer in connect_timeout: 504 */
+    UPSTREAM_BUSY,            /* all are at max_connections, and the queue is full or too slow: 503 */
 };
 
 static inline bool upstream_never_connected(enum upstream_end end) {
@@ -29,7 +30,7 @@ static inline bool upstream_never_connected(enum upstream_end end) {
 }
 
 struct upstream_handler {
-    /* Optional: a new connection is established. It does not come for a reused one. */
+    /* Optional: a new connection is established. It does not come if upstream_open returned a reused one. */
     void (*on_connected)(void *owner);
     /* Optional: the most that the next on_data may bring; it may not call an upstream_ function. 0 acts as
      * upstream_pause(true), so the owner must resume. */
@@ -39,7 +40,7 @@ struct upstream_handler {
     void (*on_data)(void *owner, struct bytes data);
     /* Optional: the backlog was not 0 and now is, because it was sent or because writing has failed. */
     void (*on_drained)(void *owner);
-    /* At most once, behind the last data. A pause holds it back too, unless it never connected. */
+    /* At most once, after the last data. A pause holds it back too, unless it never connected. */
     void (*on_end)(void *owner, enum upstream_end end);
 };
 
@@ -55,17 +56,19 @@ struct upstream_options { /* nothing in it needs to outlast upstream_open */
     const struct config_backend *backend;
     struct ip_port client; /* for balance = source */
     /* Servers, by upstream_server_hash, or 0. The preferred one is taken if it is up, whatever `balance`
-     * says. The avoided one has just failed this request, and is taken only if every other is down or
-     * ejected. */
+     * says. The avoided one has just failed this request, and is taken only if no other is as healthy. */
     uint64_t preferred, avoided;
     enum upstream_reuse reuse;
     struct bytes preface; /* a PROXY header: sent first, and outside TLS. It needs REUSE_NEVER */
+    /* Optional, for upstream_open_shared: whether this owner's connection may take the request. */
+    bool (*fits)(void *owner, const void *context);
+    const void *fits_context;
 };
 
 /* Picks a server, and takes a pooled connection or starts a new one, which offers ALPN h2 under TLS if the
  * backend's protocol is h2. A failed connect is retried on other servers, and counted against its own. The
  * owner may write at once. NULL without memory; every other failure comes through on_end. */
-struct upstream *upstream_open(struct backend_worker *backend_worker, const struct upstream_options *request,
+struct upstream *upstream_open(struct backend_worker *backend_worker, const struct upstream_options *options,
                                const struct upstream_handler *handler, void *owner);
 /* Says who gets the callbacks from now on. A pause stays as it is. */
 void upstream_set_owner(struct upstream *upstream, const struct upstream_handler *handler, void *owner);
@@ -74,7 +77,7 @@ void upstream_set_owner(struct upstream *upstream, const struct upstream_handler
  * returns a wanted connection to it, perhaps still connecting, that takes more. Failing that it starts one
  * with no owner, and the caller sets one at once. NULL without memory. */
 struct upstream *upstream_open_shared(struct backend_worker *backend_worker,
-                                      const struct upstream_options *request);
+                                      const struct upstream_options *options);
 void *upstream_owner(const struct upstream *upstream);
 /* `streams` is the connection's load, for least_connections. If one that has been shared is left when its
  * worker stops, its owner gets on_end, and must give it up there. */
@@ -86,7 +89,8 @@ bool upstream_reused(const struct upstream *upstream);
 const char *upstream_server(const struct upstream *upstream);
 /* Names that server alike on every DAgent and in every release. 0 if there is none. */
 uint64_t upstream_server_hash(const struct upstream *upstream);
-/* For a long-lived connection: false once its server has left the pool or is down, so start no more on it. */
+/* For a long-lived connection: false once its server has left the pool, is down or is drained, so start no
+ * more on it. */
 bool upstream_wanted(const struct upstream *upstream);
 
 /* Sends the parts, joined, and queues what the socket does not take; the owner bounds that by the backlog. If
@@ -95,7 +99,7 @@ bool upstream_wanted(const struct upstream *upstream);
 void upstream_write(struct upstream *upstream, const struct bytes *parts, size_t part_count);
 size_t upstream_backlog(const struct upstream *upstream);
 bool upstream_write_failed(const struct upstream *upstream);
-/* Half-close: a FIN, under TLS behind close_notify, follows the backlog. Later writes are dropped. */
+/* Half-close: a FIN, under TLS after close_notify, follows the backlog. Later writes are dropped. */
 void upstream_shut(struct upstream *upstream);
 
 /* Stops or resumes on_data and on_end. It costs no system call unless data does arrive meanwhile. */
@@ -104,9 +108,9 @@ void upstream_pause(struct upstream *upstream, bool paused);
 /* For passive ejection: the server has answered, or has failed to. Do not report a reused connection that
  * ended before the first byte of a response, which is no fault of the server's. */
 void upstream_report(struct upstream *upstream, bool success);
-/* Instead, when response_timeout has passed. The URL may be what is slow, so this ejects no server whose HTTP
- * check passes, and never leaves less than half of a pool in use. */
-void upstream_report_timeout(struct upstream *upstream);
+/* Instead, for a failure that one URL can cause on a healthy server, such as a timeout. It ejects the server
+ * only while another one works, so it never empties a pool. */
+void upstream_report_suspect(struct upstream *upstream);
 
 /* The exchange is complete both ways: pools the connection. If it is unfit (it has a backlog, has ended, or
  * is not wanted) or the pool is full, this is a clean upstream_close. */

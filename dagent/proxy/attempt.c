@@ -171,7 +171,7 @@ void exchange_attempt_failed(struct exchange *exchange, struct upstream *upstrea
     if (upstream && verdict.blame == BLAME_SERVER)
         upstream_report(upstream, false);
     else if (upstream && verdict.blame == BLAME_PERHAPS)
-        upstream_report_timeout(upstream);
+        upstream_report_suspect(upstream);
     if (upstream)
         request_log_note_server(exchange, server);
     if (verdict.retry) {

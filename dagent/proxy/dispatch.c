@@ -2,6 +2,7 @@
 #include "common/base/clock.h"
 #include "dagent/proxy/forwarding.h"
 #include "dagent/proxy/internal.h"
+#include "dagent/proxy/sticky.h"
 #include "dagent/proxy/syntax.h"
 
 static bool has_field(const void *context, const struct config_field *wanted) {
@@ -75,6 +76,8 @@ enum outcome exchange_dispatch(struct exchange *exchange, struct request *reques
         return outcome;
     if (!exchange_describe_client(exchange, request, &peer, trusted))
         return OUTCOME_NO_MEMORY;
+    if (exchange->backend && exchange->backend->balance == SERVERS_COOKIE)
+        exchange->upstream.preferred = sticky_server(exchange->backend, request->fields);
     return has_rules ? exchange_apply_rules(exchange, &context) : OUTCOME_OK;
 }
 
@@ -85,5 +88,9 @@ bool exchange_amend_response(struct exchange *exchange, struct response *head) {
         return true;
     if (!match->listener)
         routing_match_listener(exchange->listener, match);
+    bool server_is_new = exchange->server != 0 && exchange->server != exchange->upstream.preferred;
+    if (server_is_new && exchange->backend->balance == SERVERS_COOKIE &&
+        !sticky_tie(exchange->backend, exchange->server, head->fields))
+        return false;
     return (!match->has_rules && outcome == OUTCOME_OK) || rules_on_response(&exchange->rules, outcome, head);
 }

@@ -39,6 +39,7 @@ const struct outcome_info outcomes[OUTCOME_COUNT] = {
     [OUTCOME_NO_ROUTE]         = { "no_route",         503, false, "No backend is configured for this host." },
     [OUTCOME_NO_MEMORY]        = { "no_memory",        503, true,  "The proxy is out of memory." },
     [OUTCOME_NO_SERVER]        = { "no_server",        503, false, "No server of the backend is up." },
+    [OUTCOME_BACKEND_BUSY]     = { "backend_busy",     503, false, "The backend is at max_connections, and its queue passed max_queue or queue_timeout." },
     [OUTCOME_CONNECT_FAILED]   = { "connect_failed",   502, false, "The backend could not be reached." },
     [OUTCOME_CONNECT_TIMEOUT]  = { "connect_timeout",  504, false, "The backend accepted no connection within connect_timeout." },
     [OUTCOME_RESPONSE_TIMEOUT] = { "response_timeout", 504, false, "The backend did not answer within response_timeout." },

@@ -18,6 +18,7 @@ static const struct row table[] = {
     { FAULT_NO_SERVER,       ANY, ANY,  ANY,  ANY,  1, false, BLAME_NOBODY,  OUTCOME_NO_SERVER },
     { FAULT_CONNECT_FAILED,  ANY, ANY,  ANY,  ANY,  1, false, BLAME_NOBODY,  OUTCOME_CONNECT_FAILED },
     { FAULT_CONNECT_TIMEOUT, ANY, ANY,  ANY,  ANY,  1, false, BLAME_NOBODY,  OUTCOME_CONNECT_TIMEOUT },
+    { FAULT_BUSY,            ANY, ANY,  ANY,  ANY,  1, false, BLAME_NOBODY,  OUTCOME_BACKEND_BUSY },
     /* A server that retires each connection after a few requests can turn one request away many times. */
     { FAULT_GOING_AWAY,      ANY, NO,   YES,  ANY, 32, true,  BLAME_NOBODY,  OUTCOME_BACKEND_REFUSED },
     { FAULT_GOING_AWAY,      ANY, NO,   NO,   ANY,  4, true,  BLAME_SERVER,  OUTCOME_BACKEND_REFUSED },
@@ -87,6 +88,8 @@ enum fault fault_of_end(enum upstream_end end) {
         return FAULT_CONNECT_FAILED;
     case UPSTREAM_CONNECT_TIMEOUT:
         return FAULT_CONNECT_TIMEOUT;
+    case UPSTREAM_BUSY:
+        return FAULT_BUSY;
     default:
         return FAULT_CLOSED;
     }

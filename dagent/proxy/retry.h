@@ -9,6 +9,7 @@ enum fault {
     FAULT_NO_SERVER,
     FAULT_CONNECT_FAILED,
     FAULT_CONNECT_TIMEOUT,
+    FAULT_BUSY,
     /* The server says that it did not process the request (RFC 9113, 8.7). */
     FAULT_REFUSED,    /* by REFUSED_STREAM */
     FAULT_GOING_AWAY, /* by a GOAWAY whose last stream is an earlier one */

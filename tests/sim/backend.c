@@ -259,7 +259,7 @@ const char *upstream_server(const struct upstream *upstream UNUSED) {
 void upstream_report(struct upstream *upstream UNUSED, bool success UNUSED) {
 }
 
-void upstream_report_timeout(struct upstream *upstream UNUSED) {
+void upstream_report_suspect(struct upstream *upstream UNUSED) {
 }
 
 uint64_t upstream_server_hash(const struct upstream *upstream UNUSED) {

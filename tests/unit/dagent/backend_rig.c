@@ -28,6 +28,7 @@ int rig_set_up(void **state UNUSED) {
 
 int rig_tear_down(void **state UNUSED) {
     backend_worker_free(rig.backend_worker);
+    health_checks_free(rig.health_checks);
     backends_free(rig.backends);
     config_unref(rig.config);
     loop_free(rig.loop);
@@ -54,6 +55,7 @@ void rig_configure(size_t server_count, const char *listener_keys, const char *b
         backend_worker_refresh(rig.backend_worker);
     } else {
         rig.backends = backends_new(rig.loop, rig.config, &error);
+        rig.health_checks = health_checks_new(rig.loop, rig.backends);
         rig.backend_worker = backend_worker_new(rig.backends, rig.loop);
     }
 }

@@ -5,7 +5,7 @@
 #include "tests/unit/support/unit.h"
 
 #include "common/base/clock.h"
-#include "dagent/backend/backends.h"
+#include "dagent/health/health_check.h"
 
 enum { RIG_SERVERS = 2 };
 
@@ -13,6 +13,7 @@ extern struct backend_rig {
     struct loop *loop;
     const struct config *config;
     struct backends *backends;
+    struct health_checks *health_checks;
     struct backend_worker *backend_worker;
     int listeners[RIG_SERVERS]; /* bound; each refuses until rig_listen */
     struct address addresses[RIG_SERVERS];

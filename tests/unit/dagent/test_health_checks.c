@@ -1,7 +1,8 @@
 #include "tests/unit/dagent/backend_rig.h"
 
 #include "common/net/socket.h"
-#include "dagent/backend/check_protocol.h"
+#include "dagent/backend/report.h"
+#include "dagent/health/check_protocol.h"
 
 #define ROW(text) \
     { (const uint8_t *)(text), sizeof(text) - 1 }
@@ -13,34 +14,37 @@ static void judges_answers_that_come_a_byte_at_a_time(void **state UNUSED) {
         enum backend_protocol protocol;
         enum check_kind check;
         struct bytes answer;
-        enum check_protocol_verdict verdict;
+        enum check_verdict verdict;
     } rows[] = {
-        { BACKEND_HTTP1, CHECK_TCP, ROW(""), CHECK_PROTOCOL_PASSED },
-        { BACKEND_HTTP1, CHECK_HTTP, ROW("HTTP/1.1 200 Everything is in order\r\n"), CHECK_PROTOCOL_PASSED },
-        { BACKEND_HTTP1, CHECK_HTTP, ROW("HTTP/1.0 302\n"), CHECK_PROTOCOL_PASSED },
-        { BACKEND_HTTP1, CHECK_HTTP, ROW("HTTP/1.1 103 Hints\r\nLink: x\r\n\r\nHTTP/1.1 204 \r\n"),
-          CHECK_PROTOCOL_PASSED },
-        { BACKEND_HTTP1, CHECK_HTTP, ROW("HTTP/1.1 200"), CHECK_PROTOCOL_PENDING },
-        { BACKEND_HTTP1, CHECK_HTTP, ROW("HTTP/1.1 2000 OK\r\n"), CHECK_PROTOCOL_FAILED },
-        { BACKEND_HTTP1, CHECK_HTTP, ROW("HTTP/1.1 503 Busy\r\n"), CHECK_PROTOCOL_FAILED },
-        { BACKEND_HTTP1, CHECK_HTTP, ROW("220 mail ready\r\n"), CHECK_PROTOCOL_FAILED },
-        { BACKEND_HTTP2, CHECK_TCP, ROW(SETTINGS), CHECK_PROTOCOL_PASSED },
-        { BACKEND_HTTP2, CHECK_TCP, ROW("HTTP/1.1 400 Bad Request\r\n"), CHECK_PROTOCOL_FAILED },
-        { BACKEND_HTTP2, CHECK_HTTP, ROW(SETTINGS), CHECK_PROTOCOL_PENDING },
-        { BACKEND_HTTP2, CHECK_HTTP, ROW(SETTINGS HEADERS("\x88")),
-          CHECK_PROTOCOL_PASSED }, /* 200: RFC 7541, A */
-        { BACKEND_HTTP2, CHECK_HTTP, ROW(SETTINGS HEADERS("\x8e")), CHECK_PROTOCOL_FAILED }, /* 500 */
-        { BACKEND_HTTP2, CHECK_HTTP, ROW(SETTINGS "\0\0\4\3\0\0\0\0\1\0\0\0\2"), CHECK_PROTOCOL_FAILED },
+        { BACKEND_HTTP1, CHECK_TCP, ROW(""), VERDICT_PASSED },
+        { BACKEND_HTTP1, CHECK_HTTP, ROW("HTTP/1.1 200 Everything is in order\r\n\r\n"), VERDICT_PASSED },
+        { BACKEND_HTTP1, CHECK_HTTP, ROW("HTTP/1.0 302\n\n"), VERDICT_PASSED },
+        { BACKEND_HTTP1, CHECK_HTTP, ROW("HTTP/1.1 103 Hints\r\nLink: x\r\n\r\nHTTP/1.1 204 \r\n\r\n"),
+          VERDICT_PASSED },
+        { BACKEND_HTTP1, CHECK_HTTP, ROW("HTTP/1.1 200"), VERDICT_PENDING },
+        { BACKEND_HTTP1, CHECK_HTTP, ROW("HTTP/1.1 2000 OK\r\n\r\n"), VERDICT_FAILED },
+        { BACKEND_HTTP1, CHECK_HTTP, ROW("HTTP/1.1 503 Busy\r\n\r\n"), VERDICT_FAILED },
+        { BACKEND_HTTP1, CHECK_HTTP, ROW("220 mail ready\r\n\r\n"), VERDICT_FAILED },
+        { BACKEND_HTTP2, CHECK_TCP, ROW(SETTINGS), VERDICT_PASSED },
+        { BACKEND_HTTP2, CHECK_TCP, ROW("HTTP/1.1 400 Bad Request\r\n"), VERDICT_FAILED },
+        { BACKEND_HTTP2, CHECK_HTTP, ROW(SETTINGS), VERDICT_PENDING },
+        { BACKEND_HTTP2, CHECK_HTTP, ROW(SETTINGS HEADERS("\x88")), VERDICT_PASSED }, /* 200: RFC 7541, A */
+        { BACKEND_HTTP2, CHECK_HTTP, ROW(SETTINGS HEADERS("\x8e")), VERDICT_FAILED }, /* 500 */
+        { BACKEND_HTTP2, CHECK_HTTP, ROW(SETTINGS "\0\0\4\3\0\0\0\0\1\0\0\0\2"), VERDICT_FAILED },
     };
+    rig_configure(1, "", "");
     for (size_t i = 0; i < ARRAY_LEN(rows); i++) {
-        struct config_backend backend = { .protocol = rows[i].protocol, .check = rows[i].check };
+        struct config_backend backend = rig.config->backends[0];
+        backend.protocol = rows[i].protocol;
+        backend.check = rows[i].check;
         struct check_protocol *check = check_protocol_new(&backend, &(struct server){ 0 });
         struct buffer reply = { 0 };
         struct error error;
-        enum check_protocol_verdict verdict =
-            check_protocol_advance(check, (struct bytes){ 0 }, &reply, &error);
-        for (size_t at = 0; verdict == CHECK_PROTOCOL_PENDING && at < rows[i].answer.len; at++)
-            verdict = check_protocol_advance(check, bytes_of(rows[i].answer.at + at, 1), &reply, &error);
+        enum check_verdict verdict =
+            check_protocol_advance(check, (struct bytes){ 0 }, false, &reply, &error);
+        for (size_t at = 0; verdict == VERDICT_PENDING && at < rows[i].answer.len; at++)
+            verdict =
+                check_protocol_advance(check, bytes_of(rows[i].answer.at + at, 1), false, &reply, &error);
         if (verdict != rows[i].verdict)
             fail_msg("row %zu: got %d", i, verdict);
         buffer_free(&reply);
@@ -96,7 +100,7 @@ static void rises_and_falls_by_streaks_across_reloads(void **state UNUSED) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(judges_answers_that_come_a_byte_at_a_time),
+        RIG_TEST(judges_answers_that_come_a_byte_at_a_time),
         RIG_TEST(rises_and_falls_by_streaks_across_reloads),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

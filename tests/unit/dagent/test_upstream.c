@@ -1,5 +1,6 @@
 #include "tests/unit/dagent/backend_rig.h"
 
+#include <netinet/tcp.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -240,7 +241,8 @@ static void idle_connections_make_way_when_descriptors_run_out(void **state UNUS
     getrlimit(RLIMIT_NOFILE, &before);
     int lowest_free = dup(0);
     close(lowest_free);
-    setrlimit(RLIMIT_NOFILE, &(struct rlimit){ (rlim_t)lowest_free, before.rlim_max });
+    setrlimit(RLIMIT_NOFILE,
+              &(struct rlimit){ (rlim_t)lowest_free + DESCRIPTORS_FOR_OPERATORS, before.rlim_max });
     struct upstream *lucky = open_app(REUSE_NEVER);
     RIG_RUN_UNTIL(owner.connects == 1);
     struct upstream *unlucky = open_app(REUSE_NEVER);
@@ -275,6 +277,74 @@ static void shared_connections_are_balanced_by_request(void **state UNUSED) {
     assert_true(third != first && third != second);
 }
 
+static bool fits_nothing(void *upstream UNUSED, const void *context UNUSED) {
+    return false;
+}
+
+static void a_request_may_refuse_a_shared_connection(void **state UNUSED) {
+    rig_configure(1, "", "protocol = h2");
+    struct upstream *first = share_one(true);
+    struct upstream_options options = { .backend = rig.config->backends, .fits = fits_nothing };
+    struct upstream *own = upstream_open_shared(rig.backend_worker, &options);
+    assert_ptr_not_equal(own, first);
+    upstream_abort(own);
+}
+
+static void a_freed_place_goes_to_the_longest_waiting(void **state UNUSED) {
+    int server;
+    struct upstream *first = connect_one("max_connections = 1\nmax_queue = 2\nqueue_timeout = 1s", &server);
+    struct upstream *second = open_app(REUSE_ANY), *third = open_app(REUSE_ANY);
+    expect_end(open_app(REUSE_ANY), UPSTREAM_BUSY);
+    owner.ended = false;
+    write_text(third, "third");
+    write_text(second, "second");
+    upstream_release(first);
+    rig_expect(server, "second"); /* on the same connection */
+    rig_pass_time(900);
+    assert_false(owner.ended);
+    rig_pass_time(500);
+    expect_end(third, UPSTREAM_BUSY);
+    upstream_release(second);
+    struct upstream *relay = open_app(REUSE_NEVER);
+    rig_read_to_end(server, true); /* the idle one makes way */
+    upstream_abort(relay);
+}
+
+static void a_place_that_its_waiter_never_takes_is_passed_on(void **state UNUSED) {
+    int server;
+    struct upstream *first = connect_one("max_connections = 1", &server);
+    struct upstream *leaves = open_app(REUSE_ANY), *stays = open_app(REUSE_ANY);
+    rig_turn();
+    upstream_release(first);
+    upstream_abort(leaves);
+    write_text(stays, "served");
+    rig_expect(server, "served");
+    upstream_abort(stays);
+    close(server);
+}
+
+static void a_reload_that_lifts_the_limit_empties_the_queue(void **state UNUSED) {
+    int server;
+    struct upstream *first = connect_one("max_connections = 1", &server), *second = open_app(REUSE_ANY);
+    rig_turn();
+    rig_configure(1, "", "");
+    rig_pass_time(400);
+    close(rig_accept(0));
+    upstream_abort(first);
+    upstream_abort(second);
+    close(server);
+}
+
+static void tcp_keepalive_reaches_the_socket(void **state UNUSED) {
+    int server, fd, on = 0, seconds = 0;
+    assert_true(upstream_export(connect_one("tcp_keepalive = 90s", &server), &fd, &(struct buffer){ 0 }));
+    getsockopt(fd, SOL_SOCKET, SO_KEEPALIVE, &on, &(socklen_t){ sizeof on });
+    getsockopt(fd, IPPROTO_TCP, TCP_KEEPIDLE, &seconds, &(socklen_t){ sizeof seconds });
+    assert_true(on && seconds == 90);
+    close(fd);
+    close(server);
+}
+
 static void survives_each_failed_allocation(void **state UNUSED) {
     rig_configure(2, "", "check = http");
     rig_listen(1);
@@ -282,6 +352,7 @@ static void survives_each_failed_allocation(void **state UNUSED) {
     for (unsigned successes = 0; struck; successes++) {
         allocation_fail_after(successes);
         struct backends *backends = backends_new(rig.loop, rig.config, &(struct error){ 0 });
+        struct health_checks *checks = backends ? health_checks_new(rig.loop, backends) : NULL;
         struct backend_worker *backend_worker = backends ? backend_worker_new(backends, rig.loop) : NULL;
         struct upstream_options request = { .backend = rig.config->backends, .preface = BYTES_LITERAL("hi") };
         owner = (struct owner){ .room = 1 };
@@ -293,6 +364,7 @@ static void survives_each_failed_allocation(void **state UNUSED) {
             upstream_close(upstream, true);
         }
         backend_worker_free(backend_worker);
+        health_checks_free(checks);
         backends_free(backends);
         struck = allocation_fail_stop();
     }
@@ -313,6 +385,11 @@ int main(void) {
         RIG_TEST(closing_gives_up_on_a_server_that_does_not_read),
         RIG_TEST(idle_connections_make_way_when_descriptors_run_out),
         RIG_TEST(shared_connections_are_balanced_by_request),
+        RIG_TEST(a_request_may_refuse_a_shared_connection),
+        RIG_TEST(a_freed_place_goes_to_the_longest_waiting),
+        RIG_TEST(a_place_that_its_waiter_never_takes_is_passed_on),
+        RIG_TEST(a_reload_that_lifts_the_limit_empties_the_queue),
+        RIG_TEST(tcp_keepalive_reaches_the_socket),
         RIG_TEST(survives_each_failed_allocation),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

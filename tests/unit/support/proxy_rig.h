@@ -258,7 +258,7 @@ void upstream_report(struct upstream *upstream, bool success) {
     rig_owned(upstream)->failures += !success;
 }
 
-void upstream_report_timeout(struct upstream *upstream) {
+void upstream_report_suspect(struct upstream *upstream) {
     rig_owned(upstream)->failures++;
     upstream->suspicions++;
 }
