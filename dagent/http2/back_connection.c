@@ -197,8 +197,14 @@ static struct back_connection *connection_new(struct upstream *upstream,
     return connection;
 }
 
+static bool is_unused(void *owner, const void *context UNUSED) {
+    const struct back_connection *connection = owner;
+    return connection->stream_count == 0;
+}
+
 bool back_connection_add(struct back_stream *stream, const struct attempt_options *options, bool exclusive) {
     struct upstream_options wanted = options->upstream;
+    wanted.fits = exclusive ? is_unused : NULL;
     struct upstream *upstream = upstream_open_shared(options->worker_context->backend_worker, &wanted);
     struct back_connection *connection = upstream ? upstream_owner(upstream) : NULL;
     if (upstream && !connection)

@@ -3,6 +3,7 @@
 import base64
 import threading
 
+import hpack
 import pytest
 
 from harness import curl, format_head, pattern, pattern_hash, run, tool, wait_until
@@ -93,6 +94,24 @@ def test_a_field_of_100_kb_passes(site, origin):
     value = base64.b64encode(pattern(75_000)).decode()  # 80 KB in Huffman's code
     assert Client(site).get("/large", fields=[("large", value)])[0] == 200
     assert origin.wait_for("/large").header("large") == value
+
+
+def test_a_head_that_ends_a_backend_connection_fails_alone(site):
+    """nginx answers a field of over 8 KiB by closing the connection."""
+    others = [Client(site) for _ in range(5)]
+    downloads = [client.request("/1m", host="new.test") for client in others]
+    for client, download in zip(others, downloads, strict=True):
+        client.read_until(lambda: download in client.statuses)  # noqa: B023
+    sender = Client(site)
+    cookie = hpack.NeverIndexedHeaderTuple("cookie", base64.b64encode(pattern(9000)).decode())
+    for _ in range(5):
+        assert sender.get("/1k", fields=[cookie], host="new.test")[0] == 502
+    upload = sender.request("/1m", end=False, host="new.test")
+    sender.read_until(lambda: upload in sender.statuses)
+    sender.h2.send_headers(upload, [("sum", "1")], end_stream=True)  # nginx takes no trailers either
+    assert sender.finish(upload) == (200, pattern(1 << 20))
+    for client, download in zip(others, downloads, strict=True):
+        assert client.finish(download) == (200, pattern(1 << 20))
 
 
 @pytest.mark.parametrize("upload", [["--data-binary", "@-"], ["-T", "-"]])
