@@ -31,7 +31,7 @@ struct front_connection {
     /* Offsets in the client's plaintext: of what has arrived, of the GAgent's base, and of the saved state.
      */
     uint64_t input_offset, base_offset, resume_offset;
-    size_t base_len;
+    size_t heads_size; /* of the requests that were open at the last base */
 };
 
 struct front_stream {

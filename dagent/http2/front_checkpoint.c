@@ -7,6 +7,7 @@
  * earlier offset, and the GAgent keeps the input from there on. The next DAgent skims that input up to the
  * state's offset, which brings the table and the heads up to date. What follows is ordinary input. */
 #include "common/base/check.h"
+#include "common/base/metrics.h"
 #include "dagent/http2/front.h"
 #include "dagent/http2/varint.h"
 
@@ -14,9 +15,12 @@ enum {
     FORMAT_VERSION = 1,
     REBASE_MIN = 16 * 1024,
     REBASE_MAX = 128 * 1024,
+    HEADS_MAX = 1024 * 1024, /* before compression; it bounds the work that a base takes */
     STREAM_STATE_MAX = HTTP2_SAVED_STREAM_MAX + 1,
     DOWNLOAD_STATE_MAX = VARINT_MAX + 1 + DOWNLOAD_SAVED_MAX,
 };
+
+DEFINE_LIMIT_COUNTER(too_large, "http2_checkpoint_size")
 
 enum stream_flag { HAD_CONTENT = 1, HAS_EXCHANGE = 2, HAS_DOWNLOAD = 4 };
 
@@ -60,6 +64,8 @@ static bool save_state(struct front_connection *connection, struct writer *out) 
     connection->downloads_unsaved = false;
     for (size_t i = 0; i < connection->http2.stream_count && !out->overrun; i++)
         save_stream(connection, i, out);
+    if (out->overrun || connection->downloads_unsaved)
+        metric_add(&too_large, 1);
     return !out->overrun;
 }
 
@@ -89,26 +95,36 @@ static bool append_varint(struct buffer *buffer, uint64_t value) {
     return buffer_append(buffer, bytes_of(room, out.len));
 }
 
+/* False without memory. */
+static bool save_head(struct front_stream *stream, struct hpack_encoder *encoder, struct buffer *base) {
+    struct buffer block = { 0 };
+    bool saved = hpack_encode(encoder, &stream->head, &block);
+    stream->head_unsaved = buffer_len(base) + buffer_len(&block) + 3 * VARINT_MAX > CHECKPOINT_BASE_MAX;
+    if (saved && !stream->head_unsaved)
+        saved = append_varint(base, stream->http2.id) && append_varint(base, buffer_len(&block)) &&
+                buffer_append(base, buffer_bytes(&block));
+    buffer_free(&block);
+    return saved;
+}
+
 /* The heads of one client are much alike, so they are compressed with a table of their own. They go on for as
  * long as they fit, and the stream ID 0 ends them. False without memory. */
 static bool save_heads(struct front_connection *connection, struct buffer *base) {
     struct hpack_encoder encoder = { .table_size = HPACK_TABLE_SIZE };
-    struct buffer block = { 0 };
-    bool saved = true, fits = true;
+    bool saved = true, full = false;
+    connection->heads_size = 0;
     LIST_EACH (node, &connection->streams) {
         struct front_stream *stream = CONTAINER_OF(node, struct front_stream, node);
         if (header_list_empty(&stream->head))
             continue;
-        saved = saved && (!fits || hpack_encode(&encoder, &stream->head, &block));
-        fits = fits && buffer_len(base) + buffer_len(&block) + 3 * VARINT_MAX <= CHECKPOINT_BASE_MAX;
-        stream->head_unsaved = !fits;
-        saved = saved &&
-                (!fits || (append_varint(base, stream->http2.id) && append_varint(base, buffer_len(&block)) &&
-                           buffer_append(base, buffer_bytes(&block))));
-        buffer_consume(&block, buffer_len(&block));
+        connection->heads_size += stream->head.size;
+        stream->head_unsaved = full || connection->heads_size > HEADS_MAX;
+        saved = saved && (stream->head_unsaved || save_head(stream, &encoder, base));
+        full = stream->head_unsaved;
     }
     hpack_encoder_free(&encoder);
-    buffer_free(&block);
+    if (full)
+        metric_add(&too_large, 1);
     return saved && append_varint(base, 0);
 }
 
@@ -158,7 +174,7 @@ static bool load_base(struct front_connection *connection, struct reader in) {
 
 bool front_rebase_due(const struct front_connection *connection) {
     return connection->input_offset - connection->base_offset >=
-           MIN(MAX(REBASE_MIN, 2 * connection->base_len), REBASE_MAX);
+           MIN(MAX(REBASE_MIN, connection->heads_size), REBASE_MAX);
 }
 
 bool front_rebase(struct front_connection *connection, bool idle) {
@@ -170,10 +186,8 @@ bool front_rebase(struct front_connection *connection, bool idle) {
     struct buffer base = { 0 };
     bool done = save_state(connection, &out) && save_base(connection, &base) &&
                 client_stream_rebase(connection->client, buffer_bytes(&base), bytes_of(state, out.len), idle);
-    if (done) {
+    if (done)
         connection->base_offset = connection->input_offset;
-        connection->base_len = buffer_len(&base);
-    }
     buffer_free(&base);
     return done;
 }

@@ -207,6 +207,7 @@ static bool suspend(void *state, enum move_reason reason) {
     if (connection->state != FRONT_SERVING || connection->goaway.stage > GOAWAY_FINAL)
         return false;
     http2_flush(&connection->http2);
+    front_schedule_flush(connection);
     bool idle = connection->http2.stream_count == 0;
     if (!idle && (reason != MOVE_DRAIN || !has_only_movable_downloads(connection)))
         return false;

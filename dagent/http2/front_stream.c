@@ -283,6 +283,7 @@ static void resume_request(struct front_stream *stream) {
 
 void front_stream_resume(struct front_stream *stream) {
     enum message_phase sending = stream->http2.sending;
+    http2_consume(&stream->connection->http2, &stream->http2, 0); /* what the last owner withheld is gone */
     if (sending == MESSAGE_ENDED && !stream->upload_lost)
         note_progress(stream);
     else if ((sending == MESSAGE_HEAD || (sending == MESSAGE_BODY && stream->download_saved)) &&
