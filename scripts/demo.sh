@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# A small cluster on this machine: a page through it, load on it, and a DAgent killed under that load.
+# A small cluster on this machine: a page through it, load on it, and DAgents killed under HTTP/1.1, under
+# HTTP/2 and under a download.
 # Usage: demo.sh FOLDER_OF_PROGRAMS
 set -euo pipefail
 PATH=$(realpath "$1"):$PATH:/usr/sbin
@@ -40,9 +41,13 @@ events { }
 http {
     $(for kind in client_body proxy fastcgi uwsgi scgi; do echo "${kind}_temp_path $work/$kind;"; done)
     access_log off; keepalive_requests 1000000;
+    log_format ranges '\$request, Range: \$http_range, status \$status';
     server {
         listen unix:$work/backend.sock;
-        return 200 "Hello from the backend, to \$http_x_forwarded_for over \$http_x_forwarded_proto.\n";
+        location / {
+            return 200 "Hello from the backend, to \$http_x_forwarded_for over \$http_x_forwarded_proto.\n";
+        }
+        location /file { root $work; limit_rate 8m; access_log $work/requests.txt ranges; }
     }
 }
 END
@@ -58,6 +63,24 @@ check_report() {
         return 1
     fi
 }
+
+check_h2load_report() {
+    grep -E '^(finished in|requests:|status codes:)' "$work/h2load.txt"
+    if ! grep -qE ' [1-9][0-9]* succeeded, 0 failed, 0 errored' "$work/h2load.txt"; then
+        echo "demo: requests failed" >&2
+        return 1
+    fi
+}
+
+kill_dagent() {
+    local pid
+    pid=$(<"$work/run/$1.pid")
+    kill -9 "$pid"
+    await grep -vx "$pid" "$work/run/$1.pid"
+    await "${status[@]}"
+}
+
+has_downloaded() { (($(stat -c %s "$work/download") >= $1 << 20)); }
 
 port=8443
 while [[ -n $(ss -Htan "sport = :$port") ]]; do port=$((port + 1)); done
@@ -88,12 +111,35 @@ say "The same load again; one second in, DAgent d1 gets kill -9"
 "${load[@]}" >"$work/wrk.txt" &
 wrk=$!
 sleep 1
-kill -9 "$(<"$work/run/d1.pid")"
+kill_dagent d1
 wait $wrk
 check_report
 
 say "Zero errors: d1's connections went on at d2, and d1 has been started again"
-await "${status[@]}"
 show "${status[@]}"
+
+say "HTTP/2, with ten requests open on each connection; one second in, d2 gets kill -9"
+load=(h2load -c16 -m10 -D3 "$url")
+echo "\$ ${load[*]}"
+"${load[@]}" >"$work/h2load.txt" &
+h2load=$!
+sleep 1
+kill_dagent d2
+wait $h2load
+check_h2load_report
+
+say "A download of 48 MiB, during which first d1 and then d2 gets kill -9"
+head -c 48M /dev/urandom >"$work/file"
+show curl -fsSk -o "$work/download" "${url}file" &
+curl=$!
+await has_downloaded 1
+kill_dagent d1
+await has_downloaded 24
+kill_dagent d2
+wait $curl
+(cd "$work" && show sha256sum file download && cmp file download)
+
+say "curl made one request; the backend was asked for the rest after each crash that hit the download"
+cat "$work/requests.txt"
 
 say "Stopping everything"

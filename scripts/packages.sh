@@ -4,14 +4,14 @@
 
 BUILD_PACKAGES=(gcc libc6-dev cmake ninja-build 'pkgconf|pkg-config'
     libssl-dev libevent-dev libjansson-dev libnghttp2-dev)
-DEMO_PACKAGES=(curl wrk nginx iproute2)
+DEMO_PACKAGES=(curl wrk nghttp2-client nginx iproute2)
 UNIT_PACKAGES=(libcmocka-dev spin)
 FUZZ_PACKAGES=(libcmocka-dev clang 'libclang-rt-dev|clang' llvm)
 TEST_PACKAGES=(libcmocka-dev curl openssl gnutls-bin wrk httperf nginx haproxy nghttp2-client chromium
     'promtool|prometheus' iproute2 nftables libfaketime libnginx-mod-stream systemd man-db)
 # Older distributions lack the first, and there the tests of keys in an HSM are skipped.
 HSM_PACKAGES=(pkcs11-provider softhsm2)
-CLIENT_PACKAGES=(golang-go nodejs libnss3-tools gnutls-bin libwolfssl-dev chromium testssl.sh
+CLIENT_PACKAGES=(golang-go nodejs libnss3-tools gnutls-bin libwolfssl-dev chromium firefox-esr testssl.sh
     postgresql redis-server mosquitto mosquitto-clients)
 # Other versions of these two disagree on small things, so the one that most distributions have comes first.
 LINT_PACKAGES=(libcmocka-dev 'clang-format-14|clang-format' 'clang-tidy-14|clang-tidy' shellcheck)
@@ -78,11 +78,11 @@ install_packages() {
     fi
     local wanted missing=() names=()
     for wanted; do
-        # Ubuntu has Chromium only as a snap, which would bring a service with it.
-        if [[ $wanted == chromium ]] && grep -qs ubuntu /etc/os-release; then
-            command -v chromium >/dev/null && continue
-            say "Ubuntu has no chromium package, so the browser tests will be skipped"
-            export CSSL_UNPACKAGED=chromium
+        # Ubuntu has the browsers only as snaps, which would bring a service with it.
+        if [[ $wanted == chromium || $wanted == firefox-esr ]] && grep -qs ubuntu /etc/os-release; then
+            command -v "$wanted" >/dev/null && continue
+            say "Ubuntu has no $wanted package, so the tests with that browser will be skipped"
+            export CSSL_UNPACKAGED="${CSSL_UNPACKAGED:-} $wanted"
         elif ! is_installed "$wanted"; then
             missing+=("$wanted")
         fi
