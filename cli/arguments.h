@@ -26,6 +26,7 @@ enum flag {
     FLAG_JSON,
     FLAG_WATCH,
     FLAG_CHECK,
+    FLAG_SHARED,
     FLAG_TIMEOUT,
     FLAG_FORCE,
     FLAG_HELP,

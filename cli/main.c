@@ -57,7 +57,7 @@ static const struct command {
       "Replace the ticket keys, so that no earlier session resumes", rekey_command, 0, FLAG(CONFIG) },
     { "revoke", "-c FILE NAME",
       "Shut a node out, and close the sessions whose keys it held", revoke_command, 1,
-      FLAG(CONFIG) | FLAG(FORCE) },
+      FLAG(CONFIG) | FLAG(FORCE) | FLAG(SHARED) },
 };
 /* clang-format on */
 

@@ -6,6 +6,7 @@
 #include "gagent/core/dispatcher.h"
 #include "gagent/listeners.h"
 #include "gagent/old_supervisor.h"
+#include "gagent/status_page.h"
 
 struct gagent { /* the control thread's */
     struct listeners *listeners;
@@ -15,6 +16,7 @@ struct gagent { /* the control thread's */
     bool accepting;
     size_t revocations_known;
     struct auto_role auto_role;
+    struct status_page status_page;
     struct old_supervisor old_supervisor;
 };
 

@@ -5,8 +5,8 @@
 #include "common/base/metrics.h"
 #include "gagent/admission.h"
 #include "gagent/gagent.h"
+#include "gagent/link_upgrade.h"
 #include "gagent/plain_client.h"
-#include "gagent/status_page.h"
 
 static struct dispatcher *dispatcher_of(const struct worker *worker) {
     return ((struct gagent_worker *)worker->state)->dispatcher;
@@ -67,6 +67,7 @@ static void stop(struct agent *agent) {
     struct gagent *gagent = agent->state;
     listeners_free(gagent->listeners);
     admission_free(gagent->admission);
+    status_page_free(&gagent->status_page);
     old_supervisor_stop(&gagent->old_supervisor);
     free(gagent);
 }
@@ -123,12 +124,16 @@ static void tick(struct agent *agent) {
         configure_admission(agent, agent->config);
     update_accepting(agent);
     auto_role_tick(&gagent->auto_role, agent);
+    status_page_tick(agent);
     old_supervisor_tick(&gagent->old_supervisor);
 }
 
 static void revoke_in_worker(struct worker *worker, void *context) {
     const struct revoked_node *node = context;
-    dispatcher_revoke(dispatcher_of(worker), node->name_hash, node->roles);
+    if (!node->shared)
+        dispatcher_revoke(dispatcher_of(worker), node->name_hash, node->roles);
+    else if (node->roles & DAGENTS) /* its holder could have copied any session */
+        dispatcher_cut_all(dispatcher_of(worker), "a shared credential of the DAgents is revoked");
 }
 
 static void refresh(struct agent *agent) {
@@ -193,15 +198,27 @@ static uint32_t carrying(struct agent *agent) {
 
 static void describe(struct agent *agent, json_t *status) {
     static const struct {
-        const char *key, *metric;
+        const char *key, *metric, *label;
     } figures[] = {
-        { "accepted", "cssl_connections_accepted_total" },
-        { "moves", "cssl_moves_total" },
-        { "failovers", "cssl_failovers_total" },
+        { "accepted", "cssl_connections_accepted_total", "" },
+        { "moves", "cssl_moves_total", "" },
+        { "failovers", "cssl_failovers_total", "" },
+        { "failovers_saved", "cssl_failovers_total", "outcome=\"resumed\"" },
+        { "failovers_lost", "cssl_failovers_total", "outcome=\"reset\"" },
     };
     json_object_set_new(status, "connections", json_integer(carrying(agent)));
     for (size_t i = 0; i < ARRAY_LEN(figures); i++)
-        json_object_set_new(status, figures[i].key, json_integer(metrics_total(figures[i].metric)));
+        json_object_set_new(status, figures[i].key,
+                            json_integer(metrics_total_with(figures[i].metric, figures[i].label)));
+}
+
+static bool worker_pass(struct worker *worker, int socket_fd) {
+    return link_upgrade_pass(worker, socket_fd) && upgrade_pass_flows(worker, socket_fd);
+}
+
+static bool worker_adopt(struct worker *worker, struct upgrade_message *received) {
+    return link_upgrade_wants(received) ? link_upgrade_adopt(worker, received)
+                                        : upgrade_adopt_flow(worker, received);
 }
 
 int main(int argc, char **argv) {
@@ -210,6 +227,7 @@ int main(int argc, char **argv) {
         .workers_dial = HAGENTS | DAGENTS,
         .control_dials = AGENTS,
         .worker_links = &dispatcher_channels,
+        .control_links = &status_page_links,
         .prepare = prepare,
         .discard = discard,
         .start = start,
@@ -226,8 +244,8 @@ int main(int argc, char **argv) {
         .carrying = carrying,
         .describe = describe,
         .serve_page = status_page_serve,
-        .worker_pass = upgrade_pass_flows,
-        .worker_adopt = upgrade_adopt_flow,
+        .worker_pass = worker_pass,
+        .worker_adopt = worker_adopt,
     };
     return agent_main(&role, argc, argv);
 }

@@ -111,7 +111,13 @@ static bool on_frame(void *context UNUSED, struct channel *channel, const struct
         return frame->type != MSG_REPLY;
     if (!member || !member->awaited || reply.number != member->question)
         return true;
-    member->reply = json_frame_parse(frame->payload);
+    if (buffer_len(&member->reply_text) > CHANNEL_QUEUE_MAX ||
+        !buffer_append(&member->reply_text, frame->payload))
+        return false;
+    if (reply.more)
+        return true;
+    member->reply = json_frame_parse(buffer_bytes(&member->reply_text));
+    buffer_free(&member->reply_text);
     if (member->reply)
         set_awaited(member, false);
     return member->reply;
@@ -258,6 +264,7 @@ static void member_free(struct member *member) {
     lose(member, "");
     list_remove(&member->node);
     json_decref(member->reply);
+    buffer_free(&member->reply_text);
     free(member);
 }
 

@@ -20,8 +20,9 @@ struct member {
     struct error problem; /* why it was lost */
     bool open, awaited;
     uint32_t question;
-    json_t *reply;  /* to the last command; NULL if none came */
-    json_t *status; /* from the last cluster_survey; NULL if it is lost */
+    struct buffer reply_text; /* the parts that have come so far */
+    json_t *reply;            /* to the last command; NULL if none came */
+    json_t *status;           /* from the last cluster_survey; NULL if it is lost */
 };
 
 struct cluster {

@@ -3,6 +3,8 @@
 #include "cli/commands.h"
 #include "common/base/clock.h"
 
+enum { RENEWED_WITHIN_SECONDS = 24 * 3600 };
+
 /* Numbers follow the clock, so that a statement made without sight of an earlier one still outranks it. */
 static bool supersede(struct cluster *cluster, enum statement_kind kind, const char *subject, uint32_t value,
                       struct error *error) {
@@ -68,12 +70,11 @@ static bool revoke_node(struct cluster *cluster, const struct arguments *argumen
         if (strcmp(member->name, name) != 0)
             continue;
         if (!member->certified.node[0] && !force)
-            return error_set(
-                error,
-                "%s runs on the shared credential %s.pem, which cannot be revoked for one node. "
-                "To shut it out, restart the others under a new CA from `cssl init`; then give each node "
-                "its own credential with `cssl issue DIR NAME ROLE`",
-                member_label(member).text, role_name(member->role));
+            return error_set(error,
+                             "%s runs on the shared credential %s.pem, which cannot be revoked for one node. "
+                             "Give the other nodes a new one, from `cssl init --renew` or "
+                             "`cssl issue`, reload them, and then run `cssl revoke --shared` with that role",
+                             member_label(member).text, role_name(member->role));
         cover(&revocation, &member->certified);
     }
     cover_issued_files(&revocation, folder, name);
@@ -87,6 +88,64 @@ static bool revoke_node(struct cluster *cluster, const struct arguments *argumen
         !supersede(cluster, STATEMENT_EPOCH, "", 0, error) || !publish(cluster, error))
         return false;
     printf("Every credential issued to %s so far is revoked, and the ticket keys are replaced.\n", name);
+    return true;
+}
+
+/* It spares the credential that is in the folder now, so that one must be the replacement. */
+static bool choose_shared(const struct cluster *cluster, enum role role, bool force,
+                          struct statement_body *revocation, struct error *error) {
+    struct path path;
+    if (!certificate_path(&path, cluster->config->cluster.credentials.text, role, NULL, error))
+        return false;
+    if (!file_exists(path.text))
+        return true;
+    struct certified spared;
+    X509 *certificate = certificate_load_own(path.text, error);
+    bool read = certificate && certificate_read(certificate, &spared, error);
+    X509_free(certificate);
+    if (!read)
+        return false;
+    if (!force && spared.issued < time(NULL) - RENEWED_WITHIN_SECONDS)
+        return error_set(error,
+                         "%s is over a day old, and would go on working. If that is the lost one, first run "
+                         "`cssl init --renew`; "
+                         "if it is its replacement, add --force",
+                         path.text);
+    revocation->number = MAX(spared.issued_us, 1) - 1;
+    return true;
+}
+
+static bool revoke_shared(struct cluster *cluster, const struct arguments *arguments, struct error *error) {
+    enum role role;
+    if (!role_parse(arguments->operands[0], &role))
+        return error_set(error, "\"%s\" is not a role; with --shared, name the lost file without its .pem",
+                         arguments->operands[0]);
+    const char *name = role_name(role);
+    bool force = arguments->text[FLAG_FORCE];
+    struct statement_body revocation = { STATEMENT_SHARED_REVOCATION, bytes_of_text(name),
+                                         clock_read_us(CLOCK_REALTIME), 1U << role };
+    if (!choose_shared(cluster, role, force, &revocation, error))
+        return false;
+    EACH_MEMBER (member, cluster) {
+        const struct certified *certified = &member->certified;
+        if (!force && member->status && certified->role == role && !certified->node[0] &&
+            certified->issued_us <= revocation.number)
+            return error_set(error,
+                             "%s still runs on an earlier %s.pem. Give it the new one and run `cssl reload`, "
+                             "or add --force to shut it out",
+                             member_label(member).text, name);
+        if (!force && member_says(member, "version", "0.1.0"))
+            return error_set(
+                error,
+                "%s runs release 0.1.0, which would still accept the credential; upgrade it, or add --force",
+                member_label(member).text);
+    }
+    if (!ledger_sign(cluster->ledger, cluster->credential, &revocation, error) ||
+        !supersede(cluster, STATEMENT_EPOCH, "", 0, error) || !publish(cluster, error))
+        return false;
+    printf("Every earlier %s.pem is revoked, and the ticket keys are replaced.\nThe one that is in %s now, "
+           "if any, still works.\n",
+           name, cluster->config->cluster.credentials.text);
     return true;
 }
 
@@ -142,5 +201,5 @@ bool rekey_command(const struct arguments *arguments, struct error *error) {
 }
 
 bool revoke_command(const struct arguments *arguments, struct error *error) {
-    return cluster_command(arguments, revoke_node, error);
+    return cluster_command(arguments, arguments->text[FLAG_SHARED] ? revoke_shared : revoke_node, error);
 }

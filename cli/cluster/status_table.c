@@ -67,8 +67,8 @@ static const struct column {
     { "PEERS", "peers", peers_well, true }, { "EXPIRES", "credential", days_left, true },
 };
 
-static const char *const work_keys[] = { "accepted",   "moves",    "failovers",
-                                         "handshakes", "sessions", "requests" };
+static const char *const work_keys[] = { "accepted",       "moves",      "failovers", "failovers_saved",
+                                         "failovers_lost", "handshakes", "sessions",  "requests" };
 
 /* Without an agent, it yields the column's title. */
 static struct cell cell_of(const json_t *agent, const struct column *column) {

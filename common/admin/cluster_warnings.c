@@ -71,11 +71,13 @@ static void warn_of_state(json_t *warnings, const json_t *agent) {
 
 /* That each peer misses an agent which is down adds nothing to the warning that it is down. */
 static bool is_about_a_dead_agent(const json_t *warning, const json_t *agents) {
-    for (size_t i = 0; says(warning, "kind", "peer_unreachable") && i < json_array_size(agents); i++) {
+    bool about_a_link = says(warning, "kind", "peer_unreachable") || says(warning, "kind", "pair_broken");
+    for (size_t i = 0; about_a_link && i < json_array_size(agents); i++) {
         const json_t *agent = json_array_get(agents, i);
         struct agent_label place;
-        (void)snprintf(place.text, sizeof place.text, " at %.300s: ", json_frame_string(agent, "address"));
-        if (!answers(agent) && strstr(json_frame_string(warning, "text"), place.text))
+        int len = snprintf(place.text, sizeof place.text, " at %.300s", json_frame_string(agent, "address"));
+        const char *found = answers(agent) ? NULL : strstr(json_frame_string(warning, "text"), place.text);
+        if (found && (found[len] == ':' || found[len] == ','))
             return true;
     }
     return false;

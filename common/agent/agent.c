@@ -1,5 +1,6 @@
 /* An agent's start and end, in order. */
 #include <openssl/rand.h>
+#include <pwd.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -76,6 +77,11 @@ static bool open_resources(struct runtime *runtime, struct error *error) {
         return false;
     agent->credential = agent_load_credential(agent, agent->config, error);
     control_follow_config(agent);
+    for (enum role role = 0; role < (enum role)AGENT_ROLE_COUNT; role++) {
+        const char *name = agent->config->cluster.users[role].text;
+        const struct passwd *entry = name ? getpwnam(name) : NULL;
+        agent->self.agent_users[role] = entry ? entry->pw_uid : 0;
+    }
     if (!agent->credential || !open_ledger(agent, error) ||
         (runtime->link_fd = listening_open(&runtime->options.bind, error)) < 0)
         return false;

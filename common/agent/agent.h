@@ -69,7 +69,7 @@ struct agent_role {
     bool (*render_metrics)(struct agent *agent, struct buffer *out);
 
     /* Optional, for an upgrade in place. A role with the first two hands over everything at once and exits:
-     * each worker's links are passed, and then these run, on the control thread while the workers stand
+     * these run for each worker, on the control thread while the workers stand
      * still. Any other role finishes its work in the old process, which may pass upgrade messages to its
      * successor meanwhile. */
     bool (*worker_pass)(struct worker *worker, int socket_fd);
@@ -97,6 +97,8 @@ struct agent { /* the control thread's; others may read what is atomic or never 
     bool stopping;
     int metrics_fd; /* the socket of --metrics, or -1; the role's `start` may put another in its place */
 };
+
+struct mesh *worker_mesh(struct worker *worker); /* which keeps its links dialled */
 
 /* The whole of a program's main. */
 int agent_main(const struct agent_role *role, int argc, char **argv);

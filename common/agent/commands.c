@@ -10,10 +10,13 @@ DEFINE_LIMIT_COUNTER(too_many_reloads, "waiting_reloads")
 
 static void reply(struct requester requester, json_t *answer) {
     struct buffer text = { 0 };
-    if (json_frame_render(answer, &text))
-        msg_reply_send(requester.channel, &(struct msg_reply){ requester.number }, buffer_bytes(&text));
-    else
+    if (!json_frame_render(answer, &text))
         channel_fail(requester.channel, "there is no memory for a reply");
+    for (struct bytes rest = buffer_bytes(&text); rest.len > 0;) {
+        struct bytes part = bytes_first(rest, FRAME_PAYLOAD_MAX);
+        rest = bytes_after(rest, part.len);
+        msg_reply_send(requester.channel, &(struct msg_reply){ requester.number, rest.len > 0 }, part);
+    }
     buffer_free(&text);
 }
 

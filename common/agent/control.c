@@ -4,6 +4,7 @@
 
 #include "common/admin/gossip.h"
 #include "common/agent/runtime.h"
+#include "common/agent/summary.h"
 #include "common/net/socket.h"
 #include "common/wire/messages.h"
 
@@ -41,6 +42,8 @@ static bool on_frame(void *context, struct channel *channel, const struct frame 
         return on_ledger(agent, channel, frame);
     case MSG_COMMAND:
         return commands_on_frame(runtime_of(agent), channel, frame);
+    case MSG_SUMMARY_REQUEST:
+        return summary_on_request(agent, channel, frame);
     case MSG_NODE_ROLE:
         return node_role_on_order(runtime_of(agent), channel, frame);
     default:

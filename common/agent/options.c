@@ -19,18 +19,19 @@ enum {
 };
 
 static const struct flag_rule rules[OPTION_COUNT] = {
-    [OPTION_CONFIG] = { "config", "FILE", "the cluster's config file; `cssl check -c FILE` tests it",
+    [OPTION_CONFIG] = { "config", "FILE", .help = "the cluster's config file; `cssl check -c FILE` tests it",
                         .letter = 'c' },
-    [OPTION_NAME] = { "name", "NAME", "this node's name (default: the host name)" },
+    [OPTION_NAME] = { "name", "NAME", .help = "this node's name (default: the host name)" },
     [OPTION_BIND] = { "bind", "ADDR",
-                      "where other agents and `cssl` reach this one (default: all addresses)" },
-    [OPTION_WORKERS] = { "workers", "N", "threads that carry traffic (default: the usable cores)", .min = 1,
-                         .max = WORKERS_MAX },
-    [OPTION_METRICS] = { "metrics", "ADDR", "serve /metrics and /healthz there (default: off)" },
-    [OPTION_RELOAD] = { "reload", "PID", "reload that agent instead, and fail if it refuses; for systemd",
-                        .min = 1, .max = INT32_MAX },
-    [OPTION_HELP] = { "help", NULL, "print this help", .letter = 'h' },
-    [OPTION_VERSION] = { "version", NULL, "print the version" },
+                      .help = "where other agents and `cssl` reach this one (default: all addresses)" },
+    [OPTION_WORKERS] = { "workers", "N", .help = "threads that carry traffic (default: the usable cores)",
+                         .min = 1, .max = WORKERS_MAX },
+    [OPTION_METRICS] = { "metrics", "ADDR", .help = "serve /metrics and /healthz there (default: off)" },
+    [OPTION_RELOAD] = { "reload", "PID",
+                        .help = "reload that agent instead, and fail if it refuses; for systemd", .min = 1,
+                        .max = INT32_MAX },
+    [OPTION_HELP] = { "help", NULL, .help = "print this help", .letter = 'h' },
+    [OPTION_VERSION] = { "version", NULL, .help = "print the version" },
 };
 
 static const struct flag_table table = { rules, OPTION_COUNT, UINT64_MAX, .lenient = true };

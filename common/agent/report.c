@@ -59,6 +59,13 @@ static void describe_down(const struct member_down *member, void *peers) {
                                     "health", "unreachable", "error", json_frame_text(member->why)));
 }
 
+json_t *report_peers(struct agent *agent) {
+    json_t *peers = json_array();
+    members_each_down(runtime_of(agent), describe_down, peers);
+    link_host_each(&agent->control, describe_peer, peers);
+    return peers;
+}
+
 static void warn_of_down(const struct member_down *member, void *warnings) {
     warnings_add(warnings, WARNING_PEER_UNREACHABLE,
                  "start that agent, or check the firewall between the two", "no link to the %s at %s: %s",
@@ -95,11 +102,8 @@ json_t *report_status(struct agent *agent, enum audience audience) {
     struct warnings warnings = { .audience = audience, .list = json_array() };
     gather_warnings(agent, &warnings);
     const struct certified *certified = credential_certified(agent->credential);
-    json_t *peers = json_array();
-    members_each_down(runtime_of(agent), describe_down, peers);
-    link_host_each(&agent->control, describe_peer, peers);
     /* clang-format off */
-    json_t *status = json_pack("{ss ss si ss ss ss ss so sI si sI s{sb sI sI} sI sb so so}",
+    json_t *status = json_pack("{ss ss si ss ss ss ss so sI si sI s{sb sI sI} sI sb ss so so}",
         "name", agent->self.name,
         "role", role_name(agent->self.role),
         "pid", (int)getpid(),
@@ -115,7 +119,8 @@ json_t *report_status(struct agent *agent, enum audience audience) {
             "ca", (json_int_t)certified->issuer,
         "ticket_epoch", (json_int_t)ledger_ticket_epoch(agent->ledger),
         "ledger_saved", ledger_saved(agent->ledger),
-        "peers", peers,
+        "config_digest", agent->config->digest,
+        "peers", report_peers(agent),
         "warnings", warnings_finish(&warnings));
     /* clang-format on */
     if (status)
@@ -151,6 +156,9 @@ bool report_metrics(struct agent *agent, struct buffer *out) {
     return metrics_render_heading(out, METRIC_GAUGE, "cssl_agent_info", "Who this agent is; always 1.") &&
            buffer_printf(out, "cssl_agent_info{name=\"%s\",role=\"%s\",version=\"%s\"} 1\n", self->name,
                          role_name(self->role), CSSL_VERSION) &&
+           metrics_render_heading(out, METRIC_GAUGE, "cssl_config_info",
+                                  "Which config it runs on; always 1.") &&
+           buffer_printf(out, "cssl_config_info{digest=\"%s\"} 1\n", agent->config->digest) &&
            render_gauge(out, "cssl_agent_ready", "1 if it can serve.", agent->role->can_serve(agent)) &&
            render_gauge(out, "cssl_agent_draining", "1 while it is drained or stopping.",
                         (self->duty & DUTY_DRAINING) != 0) &&

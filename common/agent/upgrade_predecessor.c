@@ -45,14 +45,8 @@ struct worker_sender {
     bool ok;
 };
 
-static void pass_link(struct channel *channel, void *context) {
-    struct worker_sender *passing = context;
-    passing->ok = passing->ok && link_pass(link_of(channel), passing->fd);
-}
-
 static void pass_worker(struct worker *worker, void *context) {
     struct worker_sender *passing = context;
-    link_host_each(&worker->links, pass_link, passing);
     passing->ok = passing->ok && worker->agent->role->worker_pass(worker, passing->fd) &&
                   upgrade_send_step(passing->fd, STEP_WORKER_END);
 }

@@ -65,22 +65,9 @@ void successor_link(struct runtime *runtime) {
 
 static bool adopt_worker(struct worker *worker, int socket_fd) {
     struct upgrade_message received = NO_UPGRADE_MESSAGE;
-    struct link *link = NULL;
     bool ok = true;
-    while (ok && (ok = upgrade_message_receive(socket_fd, &received)) &&
-           !is_step(&received, STEP_WORKER_END)) {
-        if (received.type == MSG_UPGRADE_LINK) {
-            ok = (link = link_receive(&worker->links, &received)) != NULL;
-            if (ok)
-                mesh_adopt(&thread_of(worker)->mesh, link);
-        } else if (received.type == MSG_UPGRADE_RING) {
-            ok = link && link_receive_ring(link, &received);
-        } else if (received.type == MSG_UPGRADE_BULK) {
-            ok = link && link_receive_bulk(link, &received);
-        } else {
-            ok = worker->agent->role->worker_adopt(worker, &received);
-        }
-    }
+    while (ok && (ok = upgrade_message_receive(socket_fd, &received)) && !is_step(&received, STEP_WORKER_END))
+        ok = worker->agent->role->worker_adopt(worker, &received);
     upgrade_message_free(&received);
     return ok;
 }

@@ -146,3 +146,7 @@ void workers_free(struct agent *agent) {
     free(agent->workers);
     agent->workers = NULL;
 }
+
+struct mesh *worker_mesh(struct worker *worker) {
+    return &thread_of(worker)->mesh;
+}

@@ -62,12 +62,16 @@ int64_t metric_value(const struct metric *metric) {
     return cell_sum(metric->cell);
 }
 
-int64_t metrics_total(const char *name) {
+int64_t metrics_total_with(const char *name, const char *label) {
     int64_t total = 0;
     for (const struct metric *metric = metrics; metric; metric = metric->next)
-        if (strcmp(metric->name, name) == 0)
-            total += metric_value(metric);
+        if (strcmp(metric->name, name) == 0 && strstr(metric->labels, label))
+            total += cell_sum(metric->cell + (metric->kind == METRIC_HISTOGRAM ? HISTOGRAM_SUM_CELL : 0));
     return total;
+}
+
+int64_t metrics_total(const char *name) {
+    return metrics_total_with(name, "");
 }
 
 bool metrics_render_heading(struct buffer *out, enum metric_kind kind, const char *name, const char *help) {

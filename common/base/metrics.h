@@ -35,8 +35,10 @@ void metric_add(const struct metric *metric, int64_t amount);
 /* For histograms, which are exposed in seconds. */
 void metric_observe(const struct metric *metric, uint64_t microseconds);
 int64_t metric_value(const struct metric *metric);
-/* The sum of all counters or gauges of that name. */
+/* The sum of all metrics of that name. A histogram counts as the sum of what it has observed. */
 int64_t metrics_total(const char *name);
+/* The same, of those that have the label, such as `outcome="ok"`. */
+int64_t metrics_total_with(const char *name, const char *label);
 
 /* Appends every defined metric in the text exposition format. */
 MUST_CHECK bool metrics_render(struct buffer *out);

@@ -1,12 +1,11 @@
 /* The start of a link: mutual TLS, then a hello each way that settles who is there and how frames travel. */
 #include <libgen.h>
-#include <limits.h>
 #include <openssl/err.h>
 #include <openssl/sha.h>
-#include <sys/stat.h>
 
 #include "common/base/log.h"
 #include "common/link/internal.h"
+#include "common/trust/private_path.h"
 
 const char *authentication_alert_meaning(uint8_t alert) {
     switch (alert) {
@@ -42,21 +41,14 @@ bool authentication_refuse_revoked(struct link *link) {
 }
 
 /* Whoever can replace a socket, or a folder above it, could relay the handshake and read all that follows. */
-static bool in_private_folder(const struct address *address) {
-    char socket_path[sizeof address->local.sun_path + 1] = { 0 }, path[PATH_MAX];
-    memcpy(socket_path, address->local.sun_path, sizeof address->local.sun_path);
-    if (!realpath(dirname(socket_path), path))
-        return false;
-    for (bool innermost = true;; innermost = false) {
-        struct stat folder;
-        if (stat(path, &folder) != 0 ||
-            (folder.st_mode & (S_IWGRP | S_IWOTH) && (innermost || !(folder.st_mode & S_ISVTX))))
-            return false;
-        if (strcmp(path, "/") == 0)
-            return true;
-        char *slash = strrchr(path, '/');
-        slash[slash == path] = '\0';
-    }
+static bool in_private_folder(const struct link *link) {
+    char path[sizeof link->address.local.sun_path + 1] = { 0 };
+    memcpy(path, link->address.local.sun_path, sizeof link->address.local.sun_path);
+    const struct link_self *self = link->host->self;
+    struct error fault;
+    return path_is_private(dirname(path),
+                           &(struct path_owners){ self->agent_users, ARRAY_LEN(self->agent_users), false },
+                           &fault);
 }
 
 static bool may_split(const struct link *link) {
@@ -66,8 +58,7 @@ static bool may_split(const struct link *link) {
 
 static bool may_use(const struct link *link, enum framing_kind kind) {
     if (kind == FRAMING_PLAIN)
-        return link->address.any.sa_family == AF_UNIX &&
-               (!link->channel.dialled || in_private_folder(&link->address));
+        return link->address.any.sa_family == AF_UNIX && (!link->channel.dialled || in_private_folder(link));
     return kind == FRAMING_SEALED || (kind == FRAMING_SPLIT && may_split(link));
 }
 
@@ -91,6 +82,7 @@ static void send_hello(struct link *link, enum framing_kind kind) {
 }
 
 static bool start_tls(struct link *link) {
+    link->renewal.shown_us = credential_certified(link->host->credential)->issued_us;
     link->ssl = SSL_new(credential_context(link->host->credential));
     if (!link->ssl || !SSL_set_fd(link->ssl, link->fd) || !tls_export_begin(link->ssl, &link->export))
         return false;
@@ -101,6 +93,7 @@ static bool start_tls(struct link *link) {
 static bool finish_tls(struct link *link, struct error *error) {
     enum tls_side side = link->channel.dialled ? TLS_CLIENT : TLS_SERVER;
     bool ok = credential_read_peer(link->ssl, &link->certified, error) &&
+              (renewal_bind(link) || error_set(error, "cannot export a key: %s", error_openssl_reason())) &&
               tls_export_finish(link->ssl, &link->export, error) &&
               (record_layer_init(&link->framing.layer, &link->export.secrets, side, &link->export.cursor) ||
                error_set(error, "the link's cipher suite is unknown"));

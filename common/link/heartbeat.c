@@ -115,6 +115,7 @@ void heartbeat_on_timer(struct timer *timer) {
     struct channel *channel = &link->channel;
     struct scheduler *scheduler = &link->host->loop->scheduler;
     timer_repeat(scheduler, timer, BEAT_MS);
+    renewal_check(link);
     link->silent_beats++;
     if (channel->indispensable)
         link->excused_beats = link->silent_beats;

@@ -26,6 +26,11 @@ struct link {
     struct address address;
     uint16_t link_index;
     struct certified certified;
+    struct {
+        uint8_t binding[32]; /* from the TLS exporter, if `bound` */
+        bool bound, impossible;
+        uint64_t shown_us; /* the time of issue of the credential that the peer has last seen of us */
+    } renewal;
     struct framing framing;
     struct event readable, writable;
     struct deferred flush;
@@ -83,6 +88,12 @@ void bulk_link_open(struct link *bulk);
 void bulk_link_on_heartbeat(struct link *bulk);
 /* Either link of a pair is ending. */
 void bulk_link_part(struct link *link);
+
+/* renewal.c */
+MUST_CHECK bool renewal_bind(struct link *link); /* after the TLS handshake */
+/* Ends the link if the peer's credential is no longer good, and shows the peer ours if that is new. */
+void renewal_check(struct link *link);
+bool renewal_on_frame(struct link *link, const struct frame *frame);
 
 /* shared_ring.c */
 void shared_ring_begin(struct link *link);

@@ -206,6 +206,8 @@ static void wake(struct channel *channel) {
 static bool handle(struct link *link, const struct frame *frame) {
     if (frame->type == MSG_HEARTBEAT)
         return heartbeat_on_frame(link, frame);
+    if (frame->type == MSG_RENEWAL)
+        return renewal_on_frame(link, frame);
     struct channel *channel = served_channel(link);
     return bulk_take_frame(channel, frame) ||
            link->host->handler->on_frame(link->host->context, channel, frame);
@@ -492,6 +494,8 @@ static void refresh(struct channel *channel, void *context UNUSED) {
 
 void link_host_refresh(struct link_host *host) {
     link_host_each(host, refresh, NULL);
+    LIST_EACH (node, &host->links)
+        renewal_check(CONTAINER_OF(node, struct link, node));
 }
 
 bool link_host_flushed(const struct link_host *host) {

@@ -16,6 +16,8 @@ struct link_self { /* what this process tells its peers; all threads share it */
     enum role role;
     uint64_t instance, owner_seed;
     uint16_t workers;
+    uid_t agent_users[AGENT_ROLE_COUNT]; /* from the config at the start, or root; they may own the folders of
+                                            sockets */
     _Atomic uint8_t duty;
     _Atomic uint16_t busy_permille;
     _Atomic uint32_t carrying;
@@ -49,7 +51,7 @@ struct link;
 typedef void link_watcher(void *context, struct link *link, const char *why);
 
 void link_host_init(struct link_host *host);
-/* Sends every peer a heartbeat now, and cuts the links of peers that have been revoked. */
+/* Sends every peer a heartbeat now, and cuts the links of peers that are no longer trusted. */
 void link_host_refresh(struct link_host *host);
 /* Whether every peer that answers has received all that was sent to it. */
 bool link_host_flushed(const struct link_host *host);

@@ -184,7 +184,7 @@ static void on_link(void *context, struct link *link, const char *why) {
             set_state(slot, SLOT_UNUSED);
         else
             slot_failed(slot, why, link->state != LINK_CONNECTING);
-    } else if (link->channel.peer.duty & DUTY_REPLACED) {
+    } else if (link->channel.peer.duty & DUTY_REPLACED || link->renewal.impossible) {
         slot_retire_link(slot);
         slot_dial(&slot->retry);
     } else if (slot->state != SLOT_OPEN) {

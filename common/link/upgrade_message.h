@@ -25,7 +25,7 @@
     X(u16, suite) X(blob, client_secret) X(blob, server_secret) X(cursor, cursor) \
     X(u8, role) X(blob, name) X(u64, instance) X(u64, owner_id) X(u16, workers) X(u8, duty) \
     X(blob, certified_node) X(blob, serial) X(u64, issued) X(u64, issued_us) X(u64, expires) \
-    X(optional_u32, features)
+    X(optional_u32, features) X(optional_u32, issuer) X(optional_blob, binding) X(optional_u64, shown_us)
 /* Behind its link. Descriptor: the shared memory. */
 #define UPGRADE_RING_FIELDS(X) X(u64, written) X(u64, skipped_to)
 /* After its main link. If that has a bulk link, `link` holds the fields of an upgrade_link, whose descriptor and
@@ -97,13 +97,3 @@ void upgrade_message_free(struct upgrade_message *received);
     }
 /* clang-format on */
 UPGRADE_MESSAGES(DEFINE_UPGRADE_MESSAGE)
-
-struct link;
-struct link_host;
-
-/* Passes an open link that this process dialled, with its channel's address as the handle. */
-MUST_CHECK bool link_pass(struct link *link, int socket_fd);
-/* Opens the passed link in `host`. NULL on failure. */
-struct link *link_receive(struct link_host *host, struct upgrade_message *received);
-MUST_CHECK bool link_receive_bulk(struct link *main, struct upgrade_message *received);
-MUST_CHECK bool link_receive_ring(struct link *link, struct upgrade_message *received);

@@ -17,8 +17,10 @@ enum { PROTOCOL_VERSION = 1, PROTOCOL_VERSION_OLDEST = 1 };
  * its upgrade. */
 enum feature {
     FEATURE_CHECKPOINTS = 1 << 0, /* a GAgent keeps a protocol's sealed state, and a DAgent resumes from it */
+    FEATURE_SUMMARIES = 1 << 4,   /* it answers a summary_request */
+    FEATURE_RENEWAL = 1 << 5,     /* it sends and checks `renewal` messages */
     FEATURE_ADAPTIVE_WINDOWS = 1 << 8, /* credit may exceed WINDOW, and may be revoked */
-    FEATURES_OWN = FEATURE_CHECKPOINTS | FEATURE_ADAPTIVE_WINDOWS,
+    FEATURES_OWN = FEATURE_SUMMARIES | FEATURE_RENEWAL | FEATURE_CHECKPOINTS | FEATURE_ADAPTIVE_WINDOWS,
 };
 
 /* Credit, in bytes of records. A sender may pass its credit by one write, but never by WINDOW_SLACK. */
@@ -41,6 +43,9 @@ enum { CHECKPOINT_STATE_MAX = 12000, CHECKPOINT_BASE_MAX = 256 * 1024, CHECKPOIN
     X(command,           COMMAND,            4,      OPERATORS, AGENTS) \
     X(reply,             REPLY,              5,      AGENTS,    OPERATORS) \
     X(node_role,         NODE_ROLE,          6,      GAGENTS,   HAGENTS | DAGENTS) \
+    X(renewal,           RENEWAL,            7,      AGENTS,    AGENTS) \
+    X(summary_request,   SUMMARY_REQUEST,    8,      GAGENTS,   AGENTS) \
+    X(summary,           SUMMARY,            9,      AGENTS,    GAGENTS) \
     X(bulk_order,        BULK_ORDER,         12,     GAGENTS | DAGENTS, GAGENTS | DAGENTS) \
     X(bulk_wait,         BULK_WAIT,          13,     GAGENTS | DAGENTS, GAGENTS | DAGENTS) \
     X(bulk_batch,        BULK_BATCH,         14,     GAGENTS | DAGENTS, GAGENTS | DAGENTS) \
@@ -85,9 +90,14 @@ enum { CHECKPOINT_STATE_MAX = 12000, CHECKPOINT_BASE_MAX = 256 * 1024, CHECKPOIN
 #define BULK_BATCH_FIELDS(X) X(u64, number) X(flag, urgent)
 /* Payload: statements that the operator signed. */
 #define LEDGER_FIELDS(X) X(u8, format)
-/* Payload of both: a JSON object. */
+/* Payload of both: a JSON object. `more`: the next reply continues the payload. */
 #define COMMAND_FIELDS(X) X(u32, number)
-#define REPLY_FIELDS(X) X(u32, number)
+#define REPLY_FIELDS(X) X(u32, number) X(optional_flag, more)
+/* The sender has a new credential; see common/link/renewal.c. */
+#define RENEWAL_FIELDS(X) X(blob, certificate) X(blob, signature)
+/* For the status page. `counters`: only those for its charts. Payload of the answer: a JSON object. */
+#define SUMMARY_REQUEST_FIELDS(X) X(flag, counters)
+#define SUMMARY_FIELDS(X) X(flag, counters)
 /* The role that a node in `auto` is to play now; sent again every second. */
 #define NODE_ROLE_FIELDS(X) X(u8, role)
 

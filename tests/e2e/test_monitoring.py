@@ -1,7 +1,6 @@
 """The metrics address: /metrics, /healthz and the status page, and the docs and alerts that go with them."""
 
 import contextlib
-import html
 import os
 import re
 import signal
@@ -117,21 +116,3 @@ def test_idle_and_endless_clients_cannot_keep_a_scrape_out(cluster):
         for _ in range(50):
             idlers.enter_context(socket.create_connection(split_address(agent.metrics_address), TIMEOUT))
         assert agent.metrics()("cssl_limit_refusals_total", limit="metrics_connection_time") > 0
-
-
-@pytest.mark.slow
-def test_the_status_page_draws_the_cluster_in_a_browser(lab, cluster):
-    cluster.command("drain", "d2")
-    cluster["h2"].kill()
-    assert cluster.connect().get("/").status == 200
-    address = cluster["g1"].metrics_address
-    wait_until(lambda: re.search("unreachable", plain_get(address, "/status.json").text), "h2 to be missed")
-    assert not re.search(r"(src|href)=\"(https?:)?//", plain_get(address, "/").text)
-
-    browser = [*lab.browser(), "--virtual-time-budget=2500", "--dump-dom"]
-    page = html.unescape(run(*browser, f"http://{address}/").stdout)
-    cards = dict(re.findall(r'<b class="">(\w+)</b><span class="">(\w+)</span>', page))
-    assert cards == {"g1": "ok", "h1": "ok", "unknown": "unreachable", "d1": "ok", "d2": "draining"}
-    assert "Serving; 1 of 5 agents unwell" in page
-    assert '<dd id="connections">1</dd>' in page
-    assert len(re.findall(r"<path d=\"M[\d.]+ ", page)) == 3

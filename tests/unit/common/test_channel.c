@@ -24,7 +24,8 @@ static const struct {
     [MSG_RECORDS_DOWN] = { "d", "g" },    [MSG_ANSWER] = { "d", "g" },
     [MSG_CHECKPOINT] = { "d", "g" },      [MSG_BULK_ORDER] = { "gd", "gd" },
     [MSG_BULK_BATCH] = { "gd", "gd" },    [MSG_BULK_WAIT] = { "gd", "gd" },
-    [MSG_REVOKE_CREDIT] = { "gd", "gd" },
+    [MSG_RENEWAL] = { "ghd", "ghd" },     [MSG_SUMMARY_REQUEST] = { "g", "ghd" },
+    [MSG_SUMMARY] = { "ghd", "g" },       [MSG_REVOKE_CREDIT] = { "gd", "gd" },
 };
 
 static bool among(const char *letters, enum role role) {

@@ -1,6 +1,7 @@
-/* An open link passes whole to a successor, so that its peer and its streams notice nothing. */
+#include "gagent/link_upgrade.h"
+
 #include "common/link/internal.h"
-#include "common/link/upgrade_message.h"
+#include "common/link/mesh.h"
 
 /* The messages borrow from this. */
 struct saved_link {
@@ -33,6 +34,9 @@ static void save(const struct link *link, struct saved_link *saved) {
         .issued = (uint64_t)link->certified.issued,
         .issued_us = link->certified.issued_us,
         .expires = (uint64_t)link->certified.expires,
+        .issuer = link->certified.issuer,
+        .binding = bytes_of(link->renewal.binding, link->renewal.bound ? sizeof link->renewal.binding : 0),
+        .shown_us = link->renewal.shown_us,
     };
     struct tls_secrets *secrets = &saved->secrets;
     record_layer_snapshot(&framing->layer, TLS_CLIENT, secrets, &saved->message.cursor);
@@ -75,7 +79,7 @@ static bool pass_bulk(const struct link *main, int socket_fd) {
     return passed;
 }
 
-bool link_pass(struct link *link, int socket_fd) {
+static bool link_pass(struct link *link, int socket_fd) {
     struct saved_link saved;
     save(link, &saved);
     bool passed = msg_upgrade_link_pass(socket_fd, &saved.message, saved.parts, link->fd);
@@ -122,6 +126,16 @@ static bool restore_peer(struct link *link, const struct msg_upgrade_link *messa
     return bytes_to_text(message->certified_node, certified->node, sizeof certified->node);
 }
 
+/* Release 0.1.0 passes none of this. Its link is taken to be under our own CA, and to have seen our own
+ * credential. */
+static void restore_renewal(struct link *link, const struct msg_upgrade_link *message,
+                            const struct certified *own) {
+    link->certified.issuer = message->issuer ? message->issuer : own->issuer;
+    link->renewal.shown_us = message->shown_us ? message->shown_us : own->issued_us;
+    link->renewal.bound = message->binding.len == sizeof link->renewal.binding;
+    bytes_copy(link->renewal.binding, bytes_first(message->binding, sizeof link->renewal.binding));
+}
+
 /* The link is in the host, but not open yet. */
 static struct link *restore(struct link_host *host, struct bytes fields, struct upgrade_message *received) {
     struct msg_upgrade_link message;
@@ -140,6 +154,7 @@ static struct link *restore(struct link_host *host, struct bytes fields, struct 
         link_free(link);
         return NULL;
     }
+    restore_renewal(link, &message, credential_certified(host->credential));
     link->link_index = message.link_index;
     link->channel.handle = message.handle;
     link->channel.dialled = true;
@@ -149,14 +164,14 @@ static struct link *restore(struct link_host *host, struct bytes fields, struct 
     return link;
 }
 
-struct link *link_receive(struct link_host *host, struct upgrade_message *received) {
+static struct link *link_receive(struct link_host *host, struct upgrade_message *received) {
     struct link *link = restore(host, received->fields, received);
     if (link)
         link_open(link);
     return link;
 }
 
-bool link_receive_bulk(struct link *main, struct upgrade_message *received) {
+static bool link_receive_bulk(struct link *main, struct upgrade_message *received) {
     struct msg_upgrade_bulk message;
     if (main->bulk || !msg_upgrade_bulk_decode(received->fields, &message))
         return false;
@@ -180,7 +195,7 @@ bool link_receive_bulk(struct link *main, struct upgrade_message *received) {
     return true;
 }
 
-bool link_receive_ring(struct link *link, struct upgrade_message *received) {
+static bool link_receive_ring(struct link *link, struct upgrade_message *received) {
     struct msg_upgrade_ring message;
     int fd = received->fd;
     if (fd < 0 || link->shared || !msg_upgrade_ring_decode(received->fields, &message))
@@ -189,4 +204,37 @@ bool link_receive_ring(struct link *link, struct upgrade_message *received) {
     link->channel.ring.written = message.written;
     link->channel.ring.skipped_to = message.skipped_to;
     return shared_ring_map(link, fd);
+}
+
+struct link_sender {
+    int fd;
+    bool ok;
+};
+
+static void pass_channel(struct channel *channel, void *context) {
+    struct link_sender *sender = context;
+    sender->ok = sender->ok && link_pass(link_of(channel), sender->fd);
+}
+
+bool link_upgrade_pass(struct worker *worker, int socket_fd) {
+    struct link_sender sender = { socket_fd, true };
+    link_host_each(&worker->links, pass_channel, &sender);
+    return sender.ok;
+}
+
+bool link_upgrade_wants(const struct upgrade_message *received) {
+    return received->type == MSG_UPGRADE_LINK || received->type == MSG_UPGRADE_RING ||
+           received->type == MSG_UPGRADE_BULK;
+}
+
+bool link_upgrade_adopt(struct worker *worker, struct upgrade_message *received) {
+    static struct link *last; /* a ring or a bulk link follows the link that it belongs to */
+    if (received->type == MSG_UPGRADE_RING)
+        return last && link_receive_ring(last, received);
+    if (received->type == MSG_UPGRADE_BULK)
+        return last && link_receive_bulk(last, received);
+    last = link_receive(&worker->links, received);
+    if (last)
+        mesh_adopt(worker_mesh(worker), last);
+    return last != NULL;
 }
