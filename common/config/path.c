@@ -31,9 +31,10 @@ static int hex_value(uint8_t c) {
 
 /* The byte that a %XX at the start of the text stands for, or -1. */
 static int escaped_byte(struct bytes text) {
-    if (text.len < 3 || text.at[0] != '%' || hex_value(text.at[1]) < 0 || hex_value(text.at[2]) < 0)
+    if (text.len < 3 || text.at[0] != '%')
         return -1;
-    return hex_value(text.at[1]) << 4 | hex_value(text.at[2]);
+    int high = hex_value(text.at[1]), low = hex_value(text.at[2]);
+    return high < 0 || low < 0 ? -1 : high << 4 | low;
 }
 
 /* 1 for ".", 2 for "..", however they are encoded, and else 0. */
