@@ -27,7 +27,8 @@ static bool set_path(struct snapshot *snapshot, const char *path, struct error *
 }
 
 static bool finish(struct parse_state *state) {
-    (void)snprintf(state->config->digest, sizeof state->config->digest, "%016" PRIx64, state->digest);
+    struct reader digest = reader_of(bytes_of(state->digest, sizeof state->digest));
+    (void)snprintf(state->config->digest, sizeof state->config->digest, "%016" PRIx64, take_u64(&digest));
     lint_keys(state);
     lint_routes(state);
     return !state->out_of_memory || error_set(state->error, "out of memory");

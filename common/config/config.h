@@ -22,7 +22,7 @@ struct config {
     const struct route_index *index; /* for routing.h */
     struct config_texts warnings;    /* of settings that are legal, but probably not what was meant */
     /* Equal for two configs with the same settings in the same order, whatever their comments, spacing,
-     * folder and environment. It tells accidents apart, not forgeries. */
+     * folder and environment. */
     char digest[17];
 };
 

@@ -1,7 +1,7 @@
 /* Fills a parse state from the headings and settings of a file and of those that it includes. */
+#include <openssl/sha.h>
 #include <stdio.h>
 
-#include "common/base/hash.h"
 #include "common/config/includes.h"
 #include "common/config/spelling.h"
 #include "common/config/syntax.h"
@@ -125,8 +125,14 @@ static bool open_named(struct config_source *source, enum section_kind kind, str
     return source->section;
 }
 
+/* A cryptographic hash, because the digest is shown to others and a value may be a secret. */
 static void add_to_digest(struct parse_state *state, const char *name, struct bytes value) {
-    state->digest = hash_bytes(value, hash_bytes(bytes_of_text(name), state->digest));
+    struct buffer text = { .secret = true };
+    if (!buffer_append(&text, bytes_of(state->digest, sizeof state->digest)) ||
+        !buffer_printf(&text, "%s=", name) || !buffer_append(&text, value) ||
+        !SHA256(buffer_bytes(&text).at, buffer_len(&text), state->digest))
+        state->out_of_memory = true;
+    buffer_free(&text);
 }
 
 static bool on_heading(void *context, struct bytes inside, struct config_place place, struct error *error) {

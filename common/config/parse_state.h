@@ -28,9 +28,9 @@ struct parse_state {
     struct name_index addresses; /* of members and listeners, which must all differ */
     struct file_identity *files; /* of all that have been read or are to be */
     size_t file_count;
-    uint64_t digest;
+    uint8_t digest[32]; /* of the settings so far */
     bool members_only;  /* for config_load_members */
-    bool out_of_memory; /* a warning was lost */
+    bool out_of_memory; /* a warning or a part of the digest was lost */
     struct error *error;
 };
 
