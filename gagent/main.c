@@ -20,6 +20,10 @@ static void *prepare(struct agent *agent, const struct config *config, struct er
             return NULL;
         }
     }
+    for (size_t i = 0; i < config->warnings.count; i++) { /* one role is enough to log them */
+        const struct config_text *warning = &config->warnings.items[i];
+        log_warning("%s:%u: %s", warning->place.file, warning->place.line, warning->text);
+    }
     return listeners_plan(config, agent->self.workers, error);
 }
 
@@ -213,10 +217,13 @@ static void describe(struct agent *agent, json_t *status) {
 }
 
 static bool worker_pass(struct worker *worker, int socket_fd) {
-    return link_upgrade_pass(worker, socket_fd) && upgrade_pass_flows(worker, socket_fd);
+    return link_upgrade_pass(worker, socket_fd) && upgrade_pass_flows(worker, socket_fd) &&
+           plain_clients_pass(worker->state, socket_fd);
 }
 
 static bool worker_adopt(struct worker *worker, struct upgrade_message *received) {
+    if (received->type == MSG_UPGRADE_PLAIN)
+        return plain_client_adopt(worker->state, received);
     return link_upgrade_wants(received) ? link_upgrade_adopt(worker, received)
                                         : upgrade_adopt_flow(worker, received);
 }

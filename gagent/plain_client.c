@@ -191,3 +191,34 @@ void plain_clients_close(struct gagent_worker *self) {
     LIST_EACH (node, &self->plain_clients)
         client_free(CONTAINER_OF(node, struct plain_client, node));
 }
+
+bool plain_clients_pass(struct gagent_worker *self, int socket_fd) {
+    LIST_EACH (node, &self->plain_clients) {
+        const struct plain_client *client = CONTAINER_OF(node, struct plain_client, node);
+        struct msg_upgrade_plain message = { .listener = bytes_of_text(client->listener->name),
+                                             .client = client->from,
+                                             .awaits_proxy_header = client->state == PLAIN_PROXY_HEADER };
+        struct bytes parts[UPGRADE_MESSAGE_PARTS] = { buffer_bytes(&client->input) };
+        if (client->state != PLAIN_ANSWERED &&
+            !msg_upgrade_plain_pass(socket_fd, &message, parts, client->fd))
+            return false;
+    }
+    return true;
+}
+
+bool plain_client_adopt(struct gagent_worker *self, struct upgrade_message *received) {
+    struct msg_upgrade_plain message;
+    if (received->fd < 0 || !msg_upgrade_plain_decode(received->fields, &message))
+        return false;
+    const struct config *config = self->worker->config;
+    const struct config_listener *listener = routing_listener(config, message.listener);
+    if (!listener || listener->redirect_from.count == 0)
+        return true; /* the new config has no use for it, and it is closed with the message */
+    struct plain_client *client = client_new(self, config, listener, received->fd, true);
+    received->fd = -1;
+    if (!client)
+        return false;
+    client->from = message.client;
+    return buffer_append(&client->input, received->parts[0]) &&
+           (message.awaits_proxy_header || begin_request(client, true));
+}

@@ -13,7 +13,8 @@
     X(upgrade_relay, UPGRADE_RELAY, 132) \
     X(upgrade_bulk,  UPGRADE_BULK,  140) \
     X(upgrade_ring,  UPGRADE_RING,  133) \
-    X(upgrade_checkpoint, UPGRADE_CHECKPOINT, 134)
+    X(upgrade_checkpoint, UPGRADE_CHECKPOINT, 134) \
+    X(upgrade_plain, UPGRADE_PLAIN, 141)
 
 /* Descriptor: a socket for a link between the two. */
 #define UPGRADE_BEGIN_FIELDS(X) \
@@ -47,6 +48,8 @@
 #define UPGRADE_CHECKPOINT_FIELDS(X) X(u64, number)
 /* Descriptor: the backend's socket. Parts: what is still to be sent to it. */
 #define UPGRADE_RELAY_FIELDS(X) X(session_id, id) X(u8, flags) X(flag, shut)
+/* A connection to a `redirect_from` address. Descriptor: its socket. Parts: what has arrived of its request. */
+#define UPGRADE_PLAIN_FIELDS(X) X(blob, listener) X(ip_port, client) X(flag, awaits_proxy_header)
 /* clang-format on */
 
 enum upgrade_step {

@@ -87,16 +87,16 @@ def test_a_balancers_header_names_the_client(edge):
     assert behind_balancer("192.0.2.1", f"{CHALLENGES}/Token_1-a") == 200
 
 
-def test_it_outlasts_reloads(lab):
+def test_it_outlasts_reloads_and_upgrades(lab):
     first, second = free_port(), free_port()
     site = lab.run(lab.origin(), listener={"redirect_from": f"127.0.0.1:{first}"})
     listener = site.config["listener web"]
     halfway = site.connect_plain(first)
     halfway.send(b"GET /halfway HTTP/1.1\r\nHo")
     listener |= {"redirect_from": [f"127.0.0.1:{port}" for port in (first, second)], "redirect_port": 443}
-    assert site.reload()
+    assert site.reload() and site.upgrade()
     halfway.send(b"st: a\r\n\r\n")
-    assert halfway.read_response().header("location").endswith("/halfway")
+    assert halfway.read_response().header("location") == "https://a/halfway"
     for port in (first, second):
         assert site.connect_plain(port).get("/").header("location") == "https://localhost/"
 

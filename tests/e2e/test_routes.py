@@ -339,4 +339,5 @@ def test_a_route_that_can_never_match_is_reported(lab):
     twins = {f"route {name}": {"path": "/a", "backend": "app"} for name in ("first", "second")}
     site = lab.run(lab.origin(), sections=twins)
     warning = rf"{site.source_path.name}:\d+: \[route second\] can never match"
+    site.wait_for_log(warning)
     assert re.search(warning, cssl("check", "-c", site.source_path).stderr)
