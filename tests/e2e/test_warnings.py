@@ -1,6 +1,7 @@
 """Each fault shows in `cssl status`, its exit status and a metric, and goes when it is mended."""
 
 import json
+import re
 import socket
 import subprocess
 
@@ -152,3 +153,32 @@ def test_a_revoked_agent_fails_its_health_check_until_it_has_a_new_credential(la
     agent.restart()
     await_no_warning(cluster)
     assert plain_get(agent.metrics_address, "/healthz").status == 200
+
+
+def test_a_backend_that_is_down_for_one_dagent_or_for_all(lab):
+    origin = lab.origin()
+    checks = {"check": "tcp", "check_interval": "100ms", "check_fall": 1, "check_rise": 1}
+    cluster = lab.cluster(origin, dagents=2, backend=checks, start=False)
+    cluster["d2"].overrides = {"backend app": {"server": f"127.0.0.1:{free_port()}"}}
+    cluster.start()
+    problem = await_problem(cluster, "backend_down")
+    assert problem["text"] == "backend app has no server up, as seen from only 1 of 2 DAgents"
+    assert (problem["agents"], problem["severity"]) == (["dagent d2"], "critical")
+    assert (
+        await_problem(cluster, "configs_differ")["text"] == "gagent g1 and dagent d2 run on different configs"
+    )
+    assert len(set(re.findall(r"^cssl_config_info.*", cluster.metrics().text, re.M))) == 2
+    origin.stop()
+    everywhere = "warning: dagent d1, dagent d2: backend app has no server up; "
+    wait_until(lambda: everywhere in cluster.command("status").stdout, "both DAgents to see it")
+    assert cluster.metrics()("cssl_warnings", kind="backend_down") == 2
+
+
+@pytest.mark.parametrize("keys", [("cluster", "access_log"), ("backend app", "tls_ca")])
+def test_a_dagent_that_cannot_open_a_file_leaves_nobody_on_the_new_config(cluster, keys):
+    before, (section, key) = reloads(cluster), keys
+    cluster.config["backend app"]["tls"] = True
+    cluster.config[section][key] = "/absent/file"
+    cluster.write_config()
+    assert re.search("dagent d1: .*/absent/file", cluster.command("reload", check=False).stderr)
+    assert reloads(cluster) == before
