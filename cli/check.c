@@ -176,6 +176,11 @@ static void check_listeners(struct report *report, const struct config *config) 
 static void check_backend(struct report *report, const struct config_backend *backend) {
     printf("backend %s: ", backend->name);
     print_endpoints(&backend->servers);
+    struct buffer page = { 0 };
+    struct error error;
+    if (!config_read_error_page(backend, &page, &error))
+        complain(report, LEVEL_ERROR, "%s", error.text);
+    buffer_free(&page);
     if (!backend->tls || !backend->tls_ca.text)
         return;
     X509_STORE *store = X509_STORE_new();

@@ -6,6 +6,7 @@
 #include "dagent/backend/report.h"
 #include "dagent/health/health_check.h"
 #include "dagent/log/access_log.h"
+#include "dagent/proxy/resources.h"
 #include "dagent/session/replication.h"
 #include "dagent/upgrade.h"
 
@@ -107,7 +108,7 @@ static bool start(struct agent *agent, void *prepared UNUSED, struct error *erro
     relay_upgrade_init(&dagent->relays);
     replication_init(&dagent->replication, &agent->loop->scheduler, dagent->table, on_sessions_copied,
                      dagent);
-    if ((!dagent->table && !error_set(error, "out of memory")) ||
+    if ((!dagent->table && !error_set(error, "out of memory")) || !resources_load(agent->config, error) ||
         !(dagent->backends = backends_new(agent->loop, agent->config, error)) ||
         (!(dagent->health_checks = health_checks_new(agent->loop, dagent->backends)) &&
          !error_set(error, "out of memory")) ||
@@ -120,14 +121,15 @@ static bool start(struct agent *agent, void *prepared UNUSED, struct error *erro
 }
 
 static bool can_reload(struct agent *agent, const struct config *config, struct error *error) {
-    return access_log_check(config, error) &&
+    return access_log_check(config, error) && resources_load(config, error) &&
            backends_check(((struct dagent *)agent->state)->backends, config, error);
 }
 
 static bool reload(struct agent *agent, const struct config *config, void *prepared UNUSED,
                    struct error *error) {
     struct dagent *dagent = agent->state;
-    if (!access_log_check(config, error) || !backends_reload(dagent->backends, config, error))
+    if (!access_log_check(config, error) || !resources_load(config, error) ||
+        !backends_reload(dagent->backends, config, error))
         return false;
     access_log_reopen(dagent->access_log, config);
     table_configure(dagent->table, config->cluster.session_lease, config->cluster.max_sessions);
@@ -213,6 +215,7 @@ static void describe(struct agent *agent, json_t *status) {
     json_object_set_new(status, "attached", json_integer(dagent_worker_streams_total()));
     json_object_set_new(status, "requests", json_integer(metrics_total("cssl_requests_total")));
     json_object_set_new(status, "backends", backends_describe(dagent->backends));
+    json_object_set_new(status, "traffic", traffic_describe());
 }
 
 static void warn(struct agent *agent, struct warnings *warnings) {
@@ -220,7 +223,8 @@ static void warn(struct agent *agent, struct warnings *warnings) {
 }
 
 static bool render_metrics(struct agent *agent, struct buffer *out) {
-    return backends_render_metrics(((struct dagent *)agent->state)->backends, out);
+    return backends_render_metrics(((struct dagent *)agent->state)->backends, out) &&
+           traffic_render_metrics(out);
 }
 
 int main(int argc, char **argv) {

@@ -3,6 +3,7 @@
 #include <strings.h>
 
 #include "common/config/key_table.h"
+#include "common/config/text_file.h"
 #include "common/config/validate.h"
 
 /* clang-format off */
@@ -27,6 +28,8 @@ static const struct config_key keys[] = {
         "The PROXY header that starts each connection in tcp mode."),
     KEY(connect_timeout, DURATION, "5s", TIMEOUT, "How long connecting to one server may take."),
     KEY(response_timeout, DURATION, "60s", TIMEOUT, "How long a server may take to send the head of its response."),
+    KEY(error_page, PATH, NULL, PLAIN, "An HTML file of up to 1 MiB, sent in place of our own 502, 503 and 504 pages."),
+    KEY(continue_downloads, SWITCH, "yes", PLAIN, "Let another DAgent ask for the rest of a half-sent download."),
     KEY(connect_retries, COUNT, "2", RANGE(0, 16), "More servers to try after a connect fails."),
     KEY(tcp_keepalive, DURATION, "0", RANGE(0, SECONDS(32767)), "How long a connection is silent before TCP probes it. 0: never."),
     KEY(max_connections, COUNT, "0", RANGE(0, 100000000), "Connections or HTTP/2 streams per server and DAgent. 0: no limit."),
@@ -147,6 +150,18 @@ static bool check_backend(struct parse_state *state, const struct parsed_section
         !check_cookie_name(state, backend->cookie_name))
         return false;
     return validate_unique_addresses(state, &(struct name_index){ 0 }, &backend->servers);
+}
+
+bool config_read_error_page(const struct config_backend *backend, struct buffer *page, struct error *error) {
+    const struct config_text *path = &backend->error_page;
+    if (!path->text)
+        return true;
+    if (text_file_read(path->text, MIB, page, error) &&
+        (buffer_len(page) > 0 ||
+         error_set(error, "%s is empty; write the page, or remove the key", path->text)))
+        return true;
+    error_prefix(error, "error_page: ");
+    return config_error_at(path->place, error);
 }
 
 const struct config_section backend_section = { "backend", keys, ARRAY_LEN(keys), check_backend };

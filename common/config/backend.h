@@ -1,6 +1,7 @@
 /* A [backend NAME] section. */
 #pragma once
 
+#include "common/base/buffer.h"
 #include "common/config/types.h"
 
 enum server_balance { SERVERS_ROUND_ROBIN, SERVERS_LEAST_CONNECTIONS, SERVERS_SOURCE, SERVERS_COOKIE };
@@ -29,6 +30,8 @@ struct config_backend {
     enum send_proxy send_proxy;     /* no; for tcp mode */
     uint32_t connect_timeout;       /* 5s */
     uint32_t response_timeout;      /* 60s until the response's head */
+    struct config_text error_page;  /* unset: a short text */
+    bool continue_downloads;        /* yes */
     uint32_t connect_retries;       /* 2 more servers */
     uint32_t tcp_keepalive;         /* 0: off */
     uint32_t max_connections;       /* in use per server and process; 0: no limit */
@@ -54,3 +57,6 @@ struct config_backend {
     struct config_text tls_key;         /* unset: in the certificate's file */
     bool require_close_notify;          /* yes */
 };
+
+/* Appends the backend's error page, if it has one. */
+bool config_read_error_page(const struct config_backend *backend, struct buffer *page, struct error *error);

@@ -95,7 +95,8 @@ static void lint_backend(struct parse_state *state, const struct parsed_section 
         validate_warn(state, section->place,
                       "[backend %s] gets no traffic; name it in a listener or route, or remove it",
                       backend->name);
-    warn_if(modes == 1U << MODE_TCP, state, section, KEYS("response_timeout", "max_idle", "pool_timeout"),
+    warn_if(modes == 1U << MODE_TCP, state, section,
+            KEYS("response_timeout", "max_idle", "pool_timeout", "error_page", "continue_downloads"),
             "in tcp mode; remove it");
     warn_if(backend->check == CHECK_NONE, state, section,
             KEYS("check_interval", "check_timeout", "check_rise", "check_fall"),

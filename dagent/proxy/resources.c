@@ -36,6 +36,8 @@ static bool resources_acquire(struct resources *resources, const struct config *
 }
 
 bool resources_load(const struct config *config, struct error *error) {
+    if (config_attachment(config))
+        return true;
     struct resources *resources = calloc(1, sizeof *resources);
     if (!resources)
         return error_set(error, "out of memory");
@@ -48,6 +50,8 @@ bool resources_load(const struct config *config, struct error *error) {
         ok = resources_acquire(resources, config, kind);
     if (!ok)
         error_set(error, "out of memory");
+    for (size_t i = 0; ok && i < config->backend_count; i++)
+        ok = config_read_error_page(&config->backends[i], &resources->error_pages[i], error);
     if (ok)
         config_attach(config, resources, resources_free);
     else

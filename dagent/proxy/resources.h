@@ -4,7 +4,7 @@
 #include "common/config/config.h"
 #include "dagent/proxy/traffic.h"
 
-/* Loads them, and attaches them to the config, which must not be shared yet. */
+/* Loads them and attaches them to the config, unless that is done. No worker may have the config yet. */
 bool resources_load(const struct config *config, struct error *error);
 
 /* The sections are the config's own, and may be NULL. */

@@ -3,6 +3,7 @@
 
 #include "common/base/metrics.h"
 #include "dagent/proxy/internal.h"
+#include "dagent/proxy/resources.h"
 
 enum {
     INTERIMS_MAX = 32,          /* no flow control covers them in HTTP/2; further ones are dropped */
@@ -66,7 +67,7 @@ void exchange_deliver(struct exchange *exchange, struct response *head, const st
         exchange_deliver_rest(exchange, head, body);
         return;
     }
-    if (head && download->state == DOWNLOAD_POSSIBLE)
+    if (head && download->state == DOWNLOAD_POSSIBLE && exchange->backend->continue_downloads)
         download_note_response(download, head);
     if (head && head->framing == FRAMING_CLOSE) /* only that hop needs a close to mark the end */
         head->framing = FRAMING_STREAM;
@@ -130,6 +131,11 @@ static void answer_begin(struct exchange *exchange) {
     (void)snprintf(text, sizeof text, "%u %s\n%s\n%s%s", answer->status, reason, outcomes[outcome].text,
                    detail ? detail : "", detail ? "\n" : "");
     struct bytes page = bytes_of_text(text), type = BYTES_LITERAL("text/plain");
+    struct bytes custom = resources_error_page(exchange->config, exchange->backend);
+    if (custom.len > 0 && answer->status >= 502 && answer->status <= 504) {
+        page = custom;
+        type = BYTES_LITERAL("text/html");
+    }
     LOCAL_FIELDS(fields);
     struct response head = { .status = answer->status,
                              .reason = bytes_of_text(reason),
@@ -147,7 +153,7 @@ static void answer_begin(struct exchange *exchange) {
         return;
     }
     answer->rest = exchange->is_head ? (struct bytes){ 0 } : page;
-    answer_send_piece(exchange, &head, sizeof text); /* so little needs no room */
+    answer_send_piece(exchange, &head, sizeof text); /* so little needs no room, and is all of `text` */
 }
 
 void answer_send(struct exchange *exchange) {

@@ -148,6 +148,15 @@ def test_a_drain_does_not_wait_for_a_download(cluster, files):
     cluster.command("undrain", name)
 
 
+def test_a_backend_can_turn_it_off(lab):
+    files = Files(lab)
+    cluster = lab.cluster(files.origin, dagents=2, backend={"continue_downloads": "no"})
+    client = start_download(cluster)
+    carrier(cluster).kill()
+    assert read_until_cut(client) == b""
+    assert len(files.origin.seen("/file")) == 1
+
+
 @pytest.mark.parametrize(("option", "protocol"), [("--http1.1", "http/1.1"), ("--http2", "h2")])
 def test_curl_gets_the_right_hash_while_dagents_are_killed(lab, option, protocol):
     """Each nginx has its own ETag for the file, so the download must come back to the same one."""
