@@ -26,8 +26,9 @@ endif()
 add_test(NAME sim_schedules COMMAND cssl-sim run 2000)
 add_test(NAME sim_out_of_memory COMMAND cssl-sim oom 1 2 3)
 
-# The linker takes the changed copy of `source` in place of the library's. `violation` is what the run must report.
-function(sim_mutant name source old new violation)
+# The linker takes the changed copy of `source` in place of the library's. `violation` is what a schedule with that
+# `focus` must then report.
+function(sim_mutant name focus source old new violation)
   set(change ${PROJECT_BINARY_DIR}/mutants/${name})
   file(CONFIGURE OUTPUT ${change}.old CONTENT "@old@" @ONLY)
   file(CONFIGURE OUTPUT ${change}.new CONTENT "@new@" @ONLY)
@@ -38,35 +39,56 @@ function(sim_mutant name source old new violation)
   sim_program(sim_without_${name} ${change}.c)
   target_compile_options(sim_without_${name} PRIVATE -w)
   target_link_options(sim_without_${name} PRIVATE -s)
-  add_test(NAME sim_without_${name} COMMAND sim_without_${name} run 10000)
-  set_tests_properties(sim_without_${name} PROPERTIES PASS_REGULAR_EXPRESSION "seed [0-9]+ at .*(${violation})")
+  add_test(NAME sim_without_${name} COMMAND sim_without_${name} find ${focus} "${violation}")
 endfunction()
 
 # The GAgent's fences.
-sim_mutant(output_fence gagent/core/move.c "if (flow_cursor_is_stale(flow))" "if (false)"
+sim_mutant(output_fence ANY gagent/core/move.c "if (flow_cursor_is_stale(flow))" "if (false)"
            "nonce reuse: a second record|corrupt stream")
-sim_mutant(exposure_fence gagent/core/move.c "link->channel->records_exposed &&" "false &&"
+sim_mutant(exposure_fence ANY gagent/core/move.c "link->channel->records_exposed &&" "false &&"
            "nonce reuse: a second record")
-sim_mutant(relay_fence gagent/core/move.c "flow->protocol == PROTOCOL_OPAQUE ||" ""
+sim_mutant(relay_fence TUNNELS gagent/core/move.c "flow->protocol == PROTOCOL_OPAQUE ||" ""
            "reaches the backend twice|corrupt stream")
-sim_mutant(replay_mark gagent/core/move.c "MAX(flow->seen_until, flow->sent_until)" "0"
+sim_mutant(replay_mark ANY gagent/core/move.c "MAX(flow->seen_until, flow->sent_until)" "0"
            "reaches the backend twice")
-sim_mutant(lost_input_mark gagent/core/move.c "? ATTACH_INPUT_LOST" "? ATTACH_PLAIN"
+sim_mutant(lost_input_mark UPLOADS gagent/core/move.c "? ATTACH_INPUT_LOST" "? ATTACH_PLAIN"
            "without cause|stalled")
-sim_mutant(rising_epoch gagent/core/move.c "++flow->epoch" "flow->epoch = 1" "without cause")
-sim_mutant(link_fence gagent/core/peer_link.c "flow->link == link" "flow->link" "corrupt stream|without cause")
-sim_mutant(failover gagent/core/move.c "failover_obstacle(flow, link);" "__func__;" "lost without cause")
+sim_mutant(rising_epoch ANY gagent/core/move.c "++flow->epoch" "flow->epoch = 1" "without cause")
+sim_mutant(link_fence ANY gagent/core/peer_link.c "flow->link == link" "flow->link" "corrupt stream|without cause")
+sim_mutant(failover ANY gagent/core/move.c "failover_obstacle(flow, link);" "__func__;" "lost without cause")
 
 # The DAgent's.
-sim_mutant(epoch_fence dagent/session/table.c "attach->epoch <= session->epoch ||" ""
+sim_mutant(epoch_fence FORGERY dagent/session/table.c "attach->epoch <= session->epoch ||" ""
            "nonce reuse|drops a sound link")
-sim_mutant(cursor_fence dagent/session/table.c "stale ? CLAIM_STALE : CLAIMED" "CLAIMED" "nonce reuse")
-sim_mutant(claim_fence dagent/session/table.c "if (session->owner)" "if (false)" "nonce reuse")
-sim_mutant(owner_fence dagent/session/table.c "session->owner_id != owner->owner_id" "false"
+sim_mutant(cursor_fence FORGERY dagent/session/table.c "stale ? CLAIM_STALE : CLAIMED" "CLAIMED" "nonce reuse")
+sim_mutant(claim_fence FORGERY dagent/session/table.c "if (session->owner)" "if (false)" "nonce reuse")
+sim_mutant(owner_fence FORGERY dagent/session/table.c "session->owner_id != owner->owner_id" "false"
            "nonce reuse|drops a sound link")
-sim_mutant(release_fence dagent/session/table.c "session && session->owner_id == owner_id" "session"
+sim_mutant(release_fence FORGERY dagent/session/table.c "session && session->owner_id == owner_id" "session"
            "lost without cause")
-sim_mutant(replay_fence dagent/session/inbound.c "out.len), replayed)" "out.len), false)"
+sim_mutant(replay_fence ANY dagent/session/inbound.c "out.len), replayed)" "out.len), false)"
            "reaches the backend twice")
-sim_mutant(table_copy dagent/session/table.c "idmap_each(&shard->sessions, copy_session, channel)" ""
+sim_mutant(table_copy ANY dagent/session/table.c "idmap_each(&shard->sessions, copy_session, channel)" ""
            "lacks the session|lost without cause")
+
+# Checkpoints, and a GAgent that lies about them.
+sim_mutant(kept_input UPLOADS gagent/core/move.c "if (flow_lost_input(flow) &&" "if (false &&" "corrupt stream|stalled")
+sim_mutant(cursor_signature FORGERY dagent/session/checkpoint_cipher.c "put_position(&data, binding->cursor->write);" ""
+           "nonce reuse")
+sim_mutant(own_replay_mark SOLE_REPLICA dagent/session/start.c "session_read_until(stream->session)" "0" "reaches the backend twice")
+
+# HTTP/2, downloads and tunnels.
+sim_mutant(http2_replay_fence HTTP2 dagent/http2/front_connection.c "input_replayed = replayed" "input_replayed = false"
+           "reaches the backend twice")
+sim_mutant(open_stream_fence HTTP2 dagent/http2/front_stream.c "is_whole ? stream->connection->replay : REPLAY_FORBIDDEN"
+           "REPLAY_NONE" "reaches the backend twice")
+sim_mutant(validator_fence DOWNLOADS dagent/proxy/download.c "memcmp(validator, download->validator, sizeof validator)" "0"
+           "wrong bytes")
+sim_mutant(download_offset DOWNLOADS dagent/proxy/download.c "download->to_discard = next;" "" "wrong bytes")
+sim_mutant(tunnel_fence TUNNELS dagent/http1/front_request.c "offers_upgrade && rest.len >" "offers_upgrade && 0 >"
+           "tunnel reaches the backend twice")
+
+# Upgrades in place.
+sim_mutant(passed_replay_mark UPGRADES gagent/core/snapshot.c "flow->sent_until = message->sent_until;" "flow->sent_until = message->kept_from;" "reaches the backend twice")
+sim_mutant(passed_checkpoint UPGRADES gagent/core/snapshot.c "return flow_has_checkpoint(flow);" "return false;" "without cause")
+sim_mutant(given_sessions SOLE_REPLICA dagent/session/table.c "send_session(session, successor);" "" "without cause")

@@ -19,6 +19,10 @@ struct upstream {
     bool connected, paused, shut, ended, slow, answers_at_end;
 };
 
+static void let_fail(struct upstream *upstream) {
+    *(upstream->client->http2 ? &upstream->request->may_fail : &upstream->client->may_fail) = true;
+}
+
 static bool is_relay(const struct upstream *upstream) {
     return upstream->request && request_is_relayed(upstream->request) && upstream->sent >= upstream->head_len;
 }
@@ -28,12 +32,42 @@ static size_t expected(const struct upstream *upstream) {
     return upstream->request->type == POST || is_relay(upstream) ? upstream->request->up : 0;
 }
 
+/* Answers a Range as one of three origins: one that serves it, one that ignores it, and one whose file has
+ * changed. */
+static int prepare_download(struct upstream *upstream) {
+    struct request *request = upstream->request;
+    const char *range = strcasestr(upstream->head, "\r\nRange: bytes=");
+    size_t first = range ? strtoul(strchr(range, '=') + 1, NULL, 10) : 0;
+    if (range && first >= request->down)
+        violation("the backend gets a corrupt stream: a range beyond the end");
+    if (range && request->version + 1 < VERSIONS_MAX && one_in(5)) {
+        request->version++;
+        let_fail(upstream);
+        coverage[SAW_DOWNLOAD_CHANGED]++;
+    }
+    bool partial = range && !one_in(3);
+    coverage[partial ? SAW_RANGE_SERVED : SAW_RANGE_IGNORED] += range != NULL;
+    upstream->body =
+        bytes_after(bytes_of(response_body(upstream->client, request, request->version), request->down),
+                    partial ? first : 0);
+    char content_range[80] = "";
+    if (partial)
+        snprintf(content_range, sizeof content_range, "Content-Range: bytes %zu-%zu/%zu\r\n", first,
+                 request->down - 1, request->down);
+    return snprintf(upstream->head, HEAD_MAX,
+                    "HTTP/1.1 %d OK\r\nSerial: %u\r\nETag: \"%u\"\r\nAccept-Ranges: "
+                    "bytes\r\n%sContent-Length: %zu\r\n\r\n",
+                    partial ? 206 : 200, world.serial++, request->version, content_range, upstream->body.len);
+}
+
 /* No two responses are alike, so a replay seals other bytes than the first attempt did. */
 static void prepare_response(struct upstream *upstream) {
     const struct request *request = upstream->request;
-    upstream->body = bytes_of(response_body(upstream->client, request, request->version), request->down);
+    upstream->body = bytes_of(response_body(upstream->client, request, 0), request->down);
     int len = 0;
-    if (request->type == TUNNEL)
+    if (request->type == DOWNLOAD)
+        len = prepare_download(upstream);
+    else if (request->type == TUNNEL)
         len = snprintf(
             upstream->head, HEAD_MAX,
             "HTTP/1.1 101 Switching\r\nSerial: %u\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\n",
@@ -45,6 +79,18 @@ static void prepare_response(struct upstream *upstream) {
     upstream->head_len = (size_t)len;
 }
 
+/* Request N of an HTTP/2 client has one field for each request up to N, most of them from the header table.
+ */
+static void check_fields(const struct upstream *upstream, unsigned index) {
+    for (unsigned i = 0; i < REQUESTS_MAX && upstream->client->http2; i++) {
+        char field[32];
+        snprintf(field, sizeof field, "\r\nx-request-%u: sent\r\n", i);
+        if ((strcasestr(upstream->head, field) != NULL) != (i <= index))
+            violation("the backend gets a corrupt stream: the wrong fields from client %u",
+                      upstream->client->index);
+    }
+}
+
 static void begin_request(struct upstream *upstream, unsigned index) {
     if (index >= REQUESTS_MAX)
         violation("the backend gets a corrupt stream: no such request");
@@ -52,6 +98,7 @@ static void begin_request(struct upstream *upstream, unsigned index) {
     trace("%s forwards request %u of client %u", upstream->node->self.name, index, upstream->client->index);
     if (++request->arrivals > 1 && (request->type == POST || request->type == RAW))
         violation("an unsafe request of client %u reaches the backend twice", upstream->client->index);
+    check_fields(upstream, index);
     prepare_response(upstream);
 }
 
@@ -169,11 +216,13 @@ static void answer(void *argument) {
         return;
     if (breaks || rest.len == 0) {
         upstream->ended = true;
-        upstream->client->may_fail |= breaks;
+        if (breaks)
+            let_fail(upstream);
         upstream->handler->on_end(upstream->owner, breaks ? UPSTREAM_RESET : UPSTREAM_CLOSED);
         return;
     }
-    size_t len = random_piece(MIN(MIN(rest.len, room), UPSTREAM_READ_MAX));
+    size_t max = upstream->request->type == DOWNLOAD ? upstream->body.len / 6 + 100 : UPSTREAM_READ_MAX;
+    size_t len = random_piece(MIN(MIN(rest.len, room), max));
     upstream->sent += len;
     maybe_delay(upstream);
     upstream->handler->on_data(upstream->owner, bytes_first(rest, len));

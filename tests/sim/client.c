@@ -44,8 +44,9 @@ static void plan(struct client *client, bool heavy) {
     client->gagent = &world.nodes[FIRST_GAGENT + one_in(8)];
     client->ssl = libssl_peer_new(contexts[random_below(ARRAY_LEN(suites))], false);
     client->host = heavy ? 0 : (uint8_t)random_below(256);
-    client->protocol = &http1_client;
-    client->pipelines = one_in(4);
+    client->protocol =
+        world.focus != FOCUS_TUNNELS && favoured(FOCUS_HTTP2, 4) ? &http2_client : &http1_client;
+    client->pipelines = one_in(world.focus == FOCUS_UPLOADS ? 2 : 4);
     client->updates_left = one_in(3) ? 6 : 0;
     client->read_pauses_left = one_in(3) ? 5 : 0;
     client->capacity = (size_t)(heavy ? 32768 : 1024) << random_below(8);
@@ -53,18 +54,23 @@ static void plan(struct client *client, bool heavy) {
     client->writes_at_ms = heavy || one_in(2) ? 0 : random_below(THINK_MAX_MS);
     client->request_count = heavy ? 1 : 1 + (unsigned)random_below(REQUESTS_MAX);
     for (struct request *request = client->requests; request < client->requests + REQUESTS_MAX; request++) {
-        request->type = one_in(2) ? POST : GET;
-        request->up = random_size(heavy);
-        request->down = random_size(heavy);
+        request->type = favoured(FOCUS_DOWNLOADS, 4) ? DOWNLOAD : one_in(3) ? GET : POST;
+        request->up = world.focus == FOCUS_UPLOADS && !world.short_of_memory ? random_below(200 * KIB)
+                                                                             : random_size(heavy);
+        request->down =
+            random_size(heavy || (request->type == DOWNLOAD && one_in(12) && !world.short_of_memory));
     }
     client->protocol->plan(client);
 }
 
 void clients_plan(void) {
-    bool heavy = one_in(40) && !world.short_of_memory, many = one_in(50) && !world.short_of_memory;
-    if (heavy) /* all on one link, so that it fills */
+    bool heavy = one_in(60) && !world.short_of_memory, many = one_in(50) && !world.short_of_memory;
+    if (heavy) { /* all on one narrow link, so that it fills */
         world.settings.balance = AGENTS_SOURCE;
-    world.client_count = many ? CLIENTS_MAX : heavy ? 6 : 1 + (unsigned)random_below(4);
+        world.links_per_peer = 1;
+        world.link_capacity = MIN(world.link_capacity, 32 * KIB);
+    }
+    world.client_count = many ? CLIENTS_MAX : heavy ? 10 : 1 + (unsigned)random_below(4);
     for (unsigned i = 0; i < world.client_count; i++) {
         world.clients[i] = (struct client){ .index = i };
         plan(&world.clients[i], heavy && !many);

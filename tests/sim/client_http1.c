@@ -5,12 +5,14 @@ enum { WRITE_MAX = 64 * 1024, PAUSE_MAX_MS = 500 };
 
 static void plan(struct client *client) {
     struct request *last = &client->requests[client->request_count - 1];
-    if (one_in(5)) {
+    if (one_in(6)) {
         client->request_count = 1;
         last = client->requests;
         last->type = RAW;
         client->http1.in_body = true;
-    } else if (one_in(5)) {
+    } else if (favoured(FOCUS_TUNNELS, 6)) {
+        client->request_count = world.focus == FOCUS_TUNNELS ? 1 : client->request_count;
+        last = &client->requests[client->request_count - 1];
         last->type = TUNNEL;
         client->http1.waits_for_switch = one_in(2);
     }
@@ -157,8 +159,13 @@ static void on_dagent_lost(struct client *client, bool exposed) {
         coverage[SAW_SURVIVED_AT_REST] += !client->may_fail;
         return;
     }
+    /* The GAgent keeps little of what a client sends while a response is under way, and a client that has
+     * closed its side is sent the first byte of a response early, to see whether it is still there. */
+    bool continues = client->requests[client->answered].type == DOWNLOAD && !client->pipelines &&
+                     !client->sent_close && !world.old_members;
     client->interrupted = true;
-    client->may_fail |= raw || client->output_since_rest || exposed || client->ending == ENDS_BY_LEAVING;
+    client->may_fail |=
+        raw || (client->output_since_rest && !continues) || exposed || client->ending == ENDS_BY_LEAVING;
 }
 
 const struct client_protocol http1_client = { .plan = plan,

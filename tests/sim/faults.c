@@ -137,6 +137,14 @@ static void give_up_link(struct node *node) {
         end->other->held_until_ms = world.now_ms + random_below(unnoticed_ms + 1);
 }
 
+static void break_bulk_link(struct node *node) {
+    struct end *end = random_link(node);
+    if (end && end->channel.bulk.channel) {
+        begin_link_outage(end, "loses its bulk link");
+        end_break_bulk(end);
+    }
+}
+
 /* If the DAgent accepted this, it would seal close_notify at the sequence number that the true writer uses
  * next. */
 static void forge_attach(struct end *end, const struct flow *flow, uint32_t epoch) {
@@ -203,6 +211,23 @@ static void write_unattached(struct node *node) {
     coverage[SAW_FORGED_FRAME]++;
 }
 
+/* The signature must stop a cursor that has been moved. A sole replica must also remember for itself what it
+ * has read. */
+void faults_falsify(struct msg_attach *attach) {
+    struct client *client = &world.clients[attach->client.port];
+    if (attach->state.len > 0 && attach->cursor.write.sequence > 0 && one_in(2)) {
+        attach->cursor.write.sequence--;
+        attach->cursor.write.count--;
+    } else if (world.config->cluster.replicas == 1 && attach->seen > 0) {
+        attach->seen = 0;
+    } else {
+        return;
+    }
+    trace("FAULT: an attach of client %u is falsified", client->index);
+    client->may_fail = true;
+    coverage[SAW_LIE]++;
+}
+
 static void abort_client(struct node *node UNUSED) {
     struct client *client = &world.clients[random_below(world.client_count)];
     if (client->connected && !client->closed) {
@@ -211,34 +236,37 @@ static void abort_client(struct node *node UNUSED) {
     }
 }
 
-void fault_inject(void) {
+void fault_inject(struct node *dagent) {
     static const struct {
         void (*inject)(struct node *);
         unsigned weight;
-        bool harmless; /* so it may meet the survivor too */
+        bool harmless;    /* so it may meet the survivor too */
+        unsigned focuses; /* under which it weighs five times as much */
     } faults[] = {
-        { crash, 3, false },
-        { freeze, 2, false },
-        { drain, 2, false },
-        { partition, 1, false },
-        { give_up_link, 3, false },
-        { forge_claim, 2, false },
-        { repeat_old_attach, 2, false },
-        { write_unattached, 1, false },
-        { abort_client, 1, false },
-        { freeze_gagent, 1, true },
-        { upgrade_gagent, 2, true },
-        { upgrade_dagent, 2, true },
+        { crash, 3, false, 0 },
+        { freeze, 2, false, 0 },
+        { drain, 2, false, 0 },
+        { partition, 1, false, 0 },
+        { give_up_link, 3, false, 1 << FOCUS_SOLE_REPLICA | 1 << FOCUS_UPLOADS | 1 << FOCUS_TUNNELS },
+        { break_bulk_link, 1, false, 0 },
+        { forge_claim, 2, false, 1 << FOCUS_FORGERY },
+        { repeat_old_attach, 2, false, 1 << FOCUS_FORGERY },
+        { write_unattached, 1, false, 0 },
+        { abort_client, 1, false, 0 },
+        { freeze_gagent, 1, true, 0 },
+        { upgrade_gagent, 2, true, 1 << FOCUS_UPGRADES },
+        { upgrade_dagent, 2, true, 1 << FOCUS_UPGRADES | 1 << FOCUS_SOLE_REPLICA | 1 << FOCUS_TUNNELS },
     };
     if (world.faults_left == 0)
         return;
     unsigned total = 0;
     size_t chosen = 0;
     for (size_t i = 0; i < ARRAY_LEN(faults); i++) {
-        total += faults[i].weight;
-        chosen = random_below(total) < faults[i].weight ? i : chosen;
+        unsigned weight = faults[i].weight * (faults[i].focuses >> world.focus & 1 ? 5 : 1);
+        total += weight;
+        chosen = random_below(total) < weight ? i : chosen;
     }
-    struct node *node = random_target();
+    struct node *node = dagent ? dagent : random_target();
     if ((is_survivor(node) && !faults[chosen].harmless) || !node_runs(node))
         return;
     world.faults_left--;
@@ -270,6 +298,6 @@ void faults_tick(void) {
         check_standby_copies();
     if (recovered && world.faults_left > 0 && one_in(10))
         change_survivor();
-    if (one_in(16))
-        fault_inject();
+    if (one_in(world.aims_faults ? 64 : 16))
+        fault_inject(NULL);
 }

@@ -4,6 +4,8 @@
 
 #include <openssl/buffer.h>
 
+#include "common/wire/bulk.h"
+
 enum {
     DELAY_MAX_MS = 400,
     SUSPECT_MS = 1000,
@@ -18,6 +20,20 @@ static struct link *link_at(struct list *node) {
 }
 
 static void ignore_wake(struct channel *channel UNUSED) { /* every step looks at every channel */
+}
+
+static size_t in_flight(const struct wire *wire) {
+    return wire->bytes->length - wire->arrived;
+}
+
+static bool is_bulk(const struct wire *wire) {
+    return wire == &wire->to->wires[BULK];
+}
+
+/* The channel that feeds the wire, or NULL if there is none. */
+static struct channel *source_of(const struct wire *wire) {
+    struct channel *main = &wire->to->other->channel;
+    return is_bulk(wire) ? main->bulk.channel : main;
 }
 
 static void close_end(void *argument) {
@@ -42,6 +58,15 @@ void end_give_up(struct end *end, uint64_t unnoticed_ms) {
     end->other->eof_ms = world.now_ms + unnoticed_ms;
 }
 
+void end_break_bulk(struct end *end) {
+    for (size_t i = 0; i < 2; i++, end = end->other) {
+        if (!bulk_all_acknowledged(&end->channel))
+            inject_failure(end, "its bulk link ended");
+        bulk_on_loss(&end->channel);
+        end->wires[BULK].taken = end->wires[BULK].arrived = end->wires[BULK].bytes->length = 0;
+    }
+}
+
 static void on_eof(void *end) {
     inject_failure(end, "it closed the link");
 }
@@ -53,36 +78,39 @@ void links_crash(struct node *node) {
             if (end->node != node || !end->open)
                 continue;
             inject_failure(end, "its process ends");
-            if (pass == 0) /* the kernel may not have taken all */
-                other->wire->length = other->arrived + random_piece(other->wire->length - other->arrived);
-            else
+            /* The kernel may not have taken all. */
+            for (struct wire *wire = other->wires; pass == 0 && wire < other->wires + WIRES; wire++)
+                wire->bytes->length = wire->arrived + random_piece(in_flight(wire));
+            if (pass == 1)
                 close_end(end);
         }
     }
 }
 
 static void transmit(void *argument) {
-    struct end *end = argument, *to = end->other;
-    struct channel *channel = &end->channel;
-    if (to->taken == to->wire->length) {
-        to->taken = to->arrived = to->wire->length = 0;
-        if (to->held_until_ms <= world.now_ms && one_in(buffer_len(&channel->out) > WINDOW / 2 ? 2 : 24))
-            to->held_until_ms = world.now_ms + random_below(DELAY_MAX_MS);
+    struct wire *wire = argument;
+    struct end *end = wire->to->other;
+    struct channel *channel = source_of(wire);
+    (is_bulk(wire) ? bulk_flush : bulk_flush_main)(&end->channel);
+    if (wire->taken == wire->bytes->length) {
+        wire->taken = wire->arrived = wire->bytes->length = 0;
+        if (one_in(buffer_len(&channel->out) > BULK_THRESHOLD ? 3 : 24))
+            wire->delayed_until_ms = world.now_ms + random_below(DELAY_MAX_MS);
     }
     struct bytes all = buffer_bytes(&channel->out), rest = all;
     for (struct frame frame;
          all.len - rest.len < world.link_capacity && frame_take(&rest, &frame) == FRAME_WHOLE;)
         monitor_on_wire(end, &frame);
-    size_t at = to->wire->length, len = all.len - rest.len;
-    if (len == 0 || !BUF_MEM_grow(to->wire, at + len))
+    size_t at = wire->bytes->length, len = all.len - rest.len;
+    if (len == 0 || !BUF_MEM_grow(wire->bytes, at + len))
         violation("%s has queued part of a frame", end->node->self.name);
-    memcpy(to->wire->data + at, all.at, len);
+    memcpy(wire->bytes->data + at, all.at, len);
     buffer_consume(&channel->out, len);
     if (channel->was_congested && buffer_len(&channel->out) < CHANNEL_CONGESTED_AT / 2) {
         coverage[SAW_CONGESTION]++;
         channel->was_congested = false;
         if (end->handler->on_drained)
-            end->handler->on_drained(end->context, channel);
+            end->handler->on_drained(end->context, &end->channel);
     }
 }
 
@@ -99,35 +127,62 @@ static void on_sign_of_life(struct end *end) {
     }
 }
 
-static void receive(void *argument) {
-    struct end *end = argument;
-    end->arrived += random_piece(end->wire->length - end->arrived);
-    on_sign_of_life(end);
-    struct bytes input = bytes_of(end->wire->data + end->taken, end->arrived - end->taken);
-    for (struct frame frame; !end->channel.failure && frame_take(&input, &frame) == FRAME_WHOLE;) {
-        end->taken = end->arrived - input.len;
+static struct bytes falsify(struct bytes fields) {
+    static uint8_t forged[FRAME_FIELDS_MAX];
+    struct writer out = writer_of(forged, sizeof forged);
+    struct msg_attach attach;
+    if (!msg_attach_decode(fields, &attach))
+        return fields;
+    faults_falsify(&attach);
+    msg_attach_encode(&out, &attach);
+    return bytes_of(forged, out.len);
+}
+
+static void deliver(struct wire *wire) {
+    struct end *end = wire->to;
+    struct bytes input = bytes_of(wire->bytes->data + wire->taken, wire->arrived - wire->taken);
+    for (struct frame frame; !end->channel.failure && !(is_bulk(wire) && bulk_is_held(&end->channel)) &&
+                             frame_take(&input, &frame) == FRAME_WHOLE;) {
+        wire->taken = wire->arrived - input.len;
         coverage[SAW_LATE_FRAME] += !end->other->open;
+        coverage[SAW_BULK_FRAME] += is_bulk(wire);
+        if (frame.type == MSG_HEARTBEAT || !channel_admit(&end->channel, end->node->self.role, &frame) ||
+            bulk_take_frame(&end->channel, &frame))
+            continue;
+        if (frame.type == MSG_ATTACH && world.gagents_lie)
+            frame.fields = falsify(frame.fields);
         monitor_on_arrival(end, &frame);
-        if (channel_admit(&end->channel, end->node->self.role, &frame) &&
-            !end->handler->on_frame(end->context, &end->channel, &frame))
+        if (!end->handler->on_frame(end->context, &end->channel, &frame))
             violation("%s takes message %u for malformed", end->node->self.name, frame.type);
     }
 }
 
+static void receive(void *argument) {
+    struct wire *wire = argument;
+    wire->arrived += random_piece(in_flight(wire));
+    on_sign_of_life(wire->to);
+    deliver(wire);
+    if (!is_bulk(wire)) /* a mark may have come that the bulk link waited for */
+        deliver(&wire->to->wires[BULK]);
+}
+
 static void offer_end(struct end *end) {
-    const struct end *other = end->other;
+    if (end->channel.bulk.channel && end->bulk_channel.failure)
+        channel_fail(&end->channel, end->bulk_channel.failure);
     if (end->channel.failure) {
         offer(end->node, close_end, end);
         return;
     }
-    /* Towards an end that has closed unnoticed, output still goes on the wire. */
-    if (buffer_len(&end->channel.out) > 0 && other->wire->length - other->arrived < world.link_capacity)
-        offer(end->node, transmit, end);
-    if (end->held_until_ms > world.now_ms)
-        return;
-    if (end->arrived < end->wire->length)
-        offer(end->node, receive, end);
-    else if (!other->open && end->eof_ms <= world.now_ms)
+    bool reachable = end->held_until_ms <= world.now_ms;
+    for (size_t i = 0; i < WIRES; i++) {
+        /* Towards an end that has closed unnoticed, output still goes on the wire. */
+        struct wire *out = &end->other->wires[i], *in = &end->wires[i];
+        if (source_of(out) && buffer_len(&source_of(out)->out) > 0 && in_flight(out) < world.link_capacity)
+            offer(end->node, transmit, out);
+        if (reachable && in->delayed_until_ms <= world.now_ms && in_flight(in) > 0)
+            offer(end->node, receive, in);
+    }
+    if (reachable && in_flight(&end->wires[MAIN]) == 0 && !end->other->open && end->eof_ms <= world.now_ms)
         offer(end->node, on_eof, end);
 }
 
@@ -141,16 +196,23 @@ void links_offer(void) {
 void link_dial(struct node *from, struct node *to, uint64_t *redial_ms) {
     struct link *link = OPENSSL_zalloc(sizeof *link);
     struct node *nodes[] = { from, to };
-    bool exposed =
-        from->self.role == ROLE_GAGENT && to->self.role == ROLE_DAGENT && world.exposed >> to->member & 1;
+    bool carries_records = from->self.role == ROLE_GAGENT && to->self.role == ROLE_DAGENT;
+    bool exposed = carries_records && world.exposed >> to->member & 1;
+    bool has_bulk = carries_records && to->self.features != 0 && one_in(2);
+    uint32_t round_trip_us = (uint32_t)random_below(50000);
     list_append(&world.links, &link->node);
     for (size_t i = 0; i < 2; i++) {
         struct end *end = &link->ends[i];
-        *end = (struct end){ .node = nodes[i], .other = &link->ends[!i], .wire = BUF_MEM_new() };
+        *end = (struct end){ .node = nodes[i], .other = &link->ends[!i] };
+        for (size_t j = 0; j < WIRES; j++)
+            end->wires[j] = (struct wire){ .to = end, .bytes = BUF_MEM_new() };
         end->channel = (struct channel){
             .peer = nodes[!i]->self, .dialled = i == 0, .records_exposed = exposed, .wake = ignore_wake
         };
         end->channel.peer.upgrade_peer = !redial_ms;
+        end->channel.peer.round_trip_us = round_trip_us;
+        end->bulk_channel = end->channel;
+        end->channel.bulk.channel = has_bulk ? &end->bulk_channel : NULL;
         node_serve(end->node, end);
         end->open = end->handler->on_open(end->context, &end->channel);
     }
@@ -174,6 +236,9 @@ static void check_heartbeat(struct end *end) {
     end->unused_ms = channel->retired && channel->streams == 0 ? end->unused_ms + SCHEDULER_TICK_MS : 0;
     if (end->unused_ms > RETIRED_UNUSED_MS)
         inject_failure(end, "it is retired");
+    /* The wire needs a heartbeat only to carry the acknowledgement of a batch. */
+    if (channel->bulk.batches_reported != channel->bulk.batches_delivered)
+        msg_heartbeat_send(channel, &(struct msg_heartbeat){ 0 }, NO_PAYLOAD);
     if (end->other->open && node_runs(peer) && end->held_until_ms <= world.now_ms) {
         on_sign_of_life(end);
         if (channel->peer.duty != peer->self.duty) {
@@ -198,7 +263,9 @@ static void link_free(struct link *link) {
     list_remove(&link->node);
     for (size_t i = 0; i < 2; i++) {
         buffer_free(&link->ends[i].channel.out);
-        BUF_MEM_free(link->ends[i].wire);
+        buffer_free(&link->ends[i].bulk_channel.out);
+        for (size_t j = 0; j < WIRES; j++)
+            BUF_MEM_free(link->ends[i].wires[j].bytes);
     }
     OPENSSL_free(link);
 }

@@ -1,5 +1,7 @@
 /* cssl-sim: runs schedules of the simulated cluster, and stops at the first that breaks a promise. */
 #include <signal.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "common/base/metrics.h"
@@ -11,8 +13,12 @@
 #include <sanitizer/common_interface_defs.h>
 #endif
 
+enum { ENOUGH_TO_COVER = 2000 }; /* so many schedules must reach every coverage point */
+
 static const char usage[] =
     "usage: cssl-sim run COUNT [FIRST]   so many schedules, from seed FIRST (1)\n"
+    "       cssl-sim find FOCUS REGEX    succeeds if a schedule with that focus reports a violation that "
+    "matches\n"
     "       cssl-sim seed SEED           one schedule, with a trace\n"
     "       cssl-sim oom SEED...         each again for every allocation, failing it\n";
 
@@ -53,9 +59,37 @@ static bool run(uint64_t count, uint64_t first) {
 #undef AS_SHOW
     for (size_t i = 0; i < ARRAY_LEN(metrics); i++)
         covered &= show(metrics[i], (uint64_t)metrics_total(metrics[i]));
+    covered = covered || count < ENOUGH_TO_COVER;
     if (!covered)
         printf("no promise was broken, but some of these never happened; run more schedules\n");
     return covered;
+}
+
+/* A mutant may break other promises too, or crash, before it shows what its fence is for. Each such schedule
+ * ends its process, and the next process goes on from the next seed. */
+static bool find(const char *focus, const char *pattern) {
+    enum { LAST_SEED = 5000 * FOCUS_COUNT };
+#define AS_NAME(NAME) #NAME,
+    static const char *const names[] = { FOCUSES(AS_NAME) };
+#undef AS_NAME
+    static regex_t wanted;
+    uint64_t *seed = mmap(NULL, sizeof *seed, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    if (seed == MAP_FAILED || regcomp(&wanted, pattern, REG_EXTENDED | REG_NOSUB) != 0)
+        return false;
+    while (*seed < FOCUS_COUNT && strcmp(names[*seed], focus) != 0)
+        ++*seed;
+    world.wanted = &wanted;
+    for (bool known = *seed < FOCUS_COUNT; known && *seed < LAST_SEED;) {
+        pid_t child = fork();
+        while (child == 0 && *seed < LAST_SEED)
+            world_run(*seed += FOCUS_COUNT);
+        int status;
+        if (child <= 0 || waitpid(child, &status, 0) < 0)
+            _exit(1);
+        if (status == 0)
+            return true;
+    }
+    return false;
 }
 
 static bool fail_allocations(uint64_t seed) {
@@ -69,17 +103,19 @@ static bool fail_allocations(uint64_t seed) {
     return show("allocations failed in turn", successes);
 }
 
-static int run_command(const char *command, int count, char **numbers) {
+static int run_command(const char *command, int count, char **words) {
     bool ok = true;
     if (strcmp(command, "run") == 0 && count <= 2) {
-        ok = run(strtoull(numbers[0], NULL, 10), count == 2 ? strtoull(numbers[1], NULL, 10) : 1);
+        ok = run(strtoull(words[0], NULL, 10), count == 2 ? strtoull(words[1], NULL, 10) : 1);
+    } else if (strcmp(command, "find") == 0 && count == 2) {
+        ok = find(words[0], words[1]);
     } else if (strcmp(command, "seed") == 0 && count == 1) {
         world.tracing = true;
         log_threshold = LEVEL_DEBUG;
-        world_run(strtoull(numbers[0], NULL, 10));
+        world_run(strtoull(words[0], NULL, 10));
     } else if (strcmp(command, "oom") == 0) {
         for (int i = 0; i < count; i++)
-            ok &= fail_allocations(strtoull(numbers[i], NULL, 10));
+            ok &= fail_allocations(strtoull(words[i], NULL, 10));
     } else {
         fputs(usage, stderr);
         return 2;

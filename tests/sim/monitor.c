@@ -59,6 +59,8 @@ static void check_visible_records(struct bytes records, const char *where) {
 }
 
 void monitor_on_wire(const struct end *from, const struct frame *frame) {
+    if (frame->type == MSG_RECORDS_DOWN)
+        world.writer = from->node;
     if (frame->type == MSG_RECORDS_DOWN && from->channel.records_exposed) {
         coverage[SAW_EXPOSED_RECORD] += frame->payload.len > 0;
         check_visible_records(frame->payload, "on an exposed wire");

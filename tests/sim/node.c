@@ -25,8 +25,7 @@ void nodes_plan(unsigned replicas) {
         world.members[node->member] = &world.nodes[node->member];
         *self = (struct peer){ .role = i >= FIRST_DAGENT   ? ROLE_DAGENT
                                        : i >= FIRST_HAGENT ? ROLE_HAGENT
-                                                           : ROLE_GAGENT,
-                               .features = FEATURES_OWN };
+                                                           : ROLE_GAGENT };
         snprintf(self->name, sizeof self->name, "%c%u", role_name(self->role)[0], node->member);
         self->name_hash = node_name_hash(self->name);
         node->start_ms = node->thaw_ms = node->duty_ends_ms = 0;
@@ -56,6 +55,8 @@ static bool start_dagent(struct node *node) {
     replication_init(&node->replication, &node->scheduler, node->table, on_sessions_copied, node);
     if (!node->table)
         return false;
+    if (node->self.features == 0) /* so that it takes unsigned cursors, as that release did */
+        table_note_old_release(node->table);
     table_configure(node->table, world.config->cluster.session_lease, world.config->cluster.max_sessions);
     struct worker_context worker_context = { &node->scheduler, world.config, (struct backend_worker *)node,
                                              NULL };
@@ -102,6 +103,9 @@ void node_start(struct node *node) {
     node->self.instance = random_below(UINT64_MAX);
     node->self.owner_id = random_below(UINT64_MAX);
     node->self.duty = 0;
+    /* An old DAgent's successor is new. */
+    node->self.features =
+        node < world.nodes + MEMBERS && world.old_members >> node->member & 1 ? 0 : FEATURES_OWN;
     node->thaw_ms = 0;
     node->upgrade_due = false;
     memset(node->redial_ms, 0, sizeof node->redial_ms);

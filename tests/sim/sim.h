@@ -3,6 +3,7 @@
 #pragma once
 
 #include <openssl/ssl.h>
+#include <regex.h>
 
 #include "dagent/session/replication.h"
 #include "dagent/session/worker.h"
@@ -43,15 +44,23 @@ struct node { /* an agent's process, through all its restarts */
     uint64_t busy_ms;            /* when it last carried something */
 };
 
+struct wire { /* one direction of a TCP connection */
+    struct end *to;
+    BUF_MEM *bytes;
+    size_t taken, arrived;
+    uint64_t delayed_until_ms;
+};
+
+enum { MAIN, BULK, WIRES };
+
 struct end { /* of a link */
-    struct channel channel;
+    struct channel channel, bulk_channel;
     struct node *node;
     struct end *other;
     const struct channel_handler *handler;
     void *context;
     bool open, failure_injected; /* by the schedule, not by a core */
-    BUF_MEM *wire;               /* towards this end */
-    size_t taken, arrived;
+    struct wire wires[WIRES];    /* towards this end */
     uint64_t held_until_ms, eof_ms, silent_ms, unused_ms;
     uint64_t *redial_ms; /* at the dialler, unless the link is retired */
 };
@@ -157,20 +166,41 @@ static inline bool client_ends_in_relay(const struct client *client) {
     return client->request_count > 0 && request_is_relayed(&client->requests[client->request_count - 1]);
 }
 
+/* What a schedule makes likely, so that rare coincidences take few schedules. The seed's remainder picks it.
+ */
+/* clang-format off */
+#define FOCUSES(X) X(ANY) X(HTTP2) X(DOWNLOADS) X(TUNNELS) X(UPLOADS) X(UPGRADES) X(SOLE_REPLICA) X(FORGERY)
+
+enum focus {
+#define AS_ENUM(NAME) FOCUS_##NAME,
+    FOCUSES(AS_ENUM)
+#undef AS_ENUM
+    FOCUS_COUNT
+};
+/* clang-format on */
+
 struct world {
     uint64_t seed, random, now_ms;
+    enum focus focus;
     bool tracing, short_of_memory;
+    const regex_t *wanted; /* NULL, or the violation that a mutant is to show */
     const struct config *config;
     struct dispatcher_settings settings;
     size_t link_capacity;
     unsigned links_per_peer; /* from a GAgent to each DAgent */
     unsigned exposed;        /* a bit for each member whose links carry records bare */
+    unsigned old_members;    /* and for each DAgent that starts without the features of this release */
+    bool gagents_lie;
     struct node nodes[NODES];
     struct node *members[MEMBERS]; /* the process that answers at each address */
     struct node *acting;
     /* NULL, or a node of the DAgent that faults spare, so that every session has somewhere to go. */
     struct node *survivor;
     unsigned faults_left, steps_per_fault;
+    /* Few steps have a response under way, so some schedules aim their faults at a DAgent that has just
+     * written. */
+    bool aims_faults;
+    struct node *writer;
     /* Until these times the cluster may lack a link, a new client may fail, and any client may fail. */
     uint64_t recovered_ms, handshakes_safe_ms, all_safe_ms;
     /* Until these times an upgrade of any DAgent, and one of the survivor, may be under way. */
@@ -202,6 +232,7 @@ static inline bool is_survivor(const struct node *node) {
     X(REFUSED_502,         "requests answered 502") \
     X(KEY_UPDATE,          "key updates") \
     X(CONGESTION,          "congested links") \
+    X(BULK_FRAME,          "frames over a bulk link") \
     X(SUPERSEDED,          "links superseded") \
     X(LATE_FRAME,          "frames delivered late") \
     X(FORGED_FRAME,        "forged frames") \
@@ -209,7 +240,14 @@ static inline bool is_survivor(const struct node *node) {
     X(TUNNEL,              "tunnels opened") \
     X(GAGENT_FROZEN,       "freezes of a GAgent") \
     X(FLOW_PASSED,         "flows passed to a GAgent's successor") \
-    X(RELAY_PASSED,        "relays resumed by a DAgent's successor")
+    X(RELAY_PASSED,        "relays resumed by a DAgent's successor") \
+    X(HTTP2_FAILOVER,      "failovers that an HTTP/2 connection had to survive") \
+    X(STREAM_SURVIVED,     "HTTP/2 streams served after a failover") \
+    X(STREAM_CUT,          "HTTP/2 streams reset alone") \
+    X(RANGE_SERVED,        "downloads continued by a range") \
+    X(RANGE_IGNORED,       "downloads sent again in full") \
+    X(DOWNLOAD_CHANGED,    "downloads that changed meanwhile") \
+    X(LIE,                 "attaches with a lie in them")
 
 enum coverage_point {
 #define AS_ENUM(NAME, text) SAW_##NAME,
@@ -235,9 +273,17 @@ static inline bool one_in(uint64_t count) {
     return random_below(count) == 0;
 }
 
+/* Mostly true under that focus, and otherwise once in `count`. */
+static inline bool favoured(enum focus focus, uint64_t count) {
+    return world.focus == focus ? !one_in(4) : one_in(count);
+}
+
 /* faults.c */
-void fault_inject(void);
+/* At that DAgent, or with NULL at any agent. */
+void fault_inject(struct node *dagent);
 void faults_tick(void);
+/* What a GAgent that lies makes of an attach on its way. */
+void faults_falsify(struct msg_attach *attach);
 
 /* node.c */
 void nodes_prepare(void);
@@ -278,6 +324,8 @@ void links_free(void);
 void link_dial(struct node *from, struct node *to, uint64_t *redial_ms);
 /* The other end hears of it only after `unnoticed_ms`. */
 void end_give_up(struct end *end, uint64_t unnoticed_ms);
+/* Breaks the link's bulk link, at both ends. */
+void end_break_bulk(struct end *end);
 /* The open end at `node` of one of its links to `peer`, or NULL. */
 struct end *end_between(const struct node *node, const struct node *peer);
 

@@ -89,7 +89,8 @@ static void note_under_way(const struct node *node) {
 void dagent_upgrade_begin(struct node *node) {
     struct node *first = &world.nodes[node->member];
     struct node *successor = node == first ? first + MEMBERS - FIRST_DAGENT : first;
-    if (successor->up || node != world.members[node->member])
+    if (successor->up || node != world.members[node->member] ||
+        (successor == first && world.old_members >> node->member & 1))
         return;
     trace("FAULT: %s is upgraded", node->self.name);
     node_start(successor);

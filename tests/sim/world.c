@@ -6,7 +6,13 @@
 #include "common/base/metrics.h"
 #include "tests/sim/sim.h"
 
-enum { OFFERS_MAX = 1024, STEPS_PER_TICK_MAX = 1000000, CLIENTS_DONE_MS = 90000, CLEARED_MS = 60000 };
+enum {
+    REPORT_MAX = 256,
+    OFFERS_MAX = 1024,
+    STEPS_PER_TICK_MAX = 1000000,
+    CLIENTS_DONE_MS = 90000,
+    CLEARED_MS = 60000
+};
 
 struct world world;
 uint64_t coverage[COVERAGE_POINT_COUNT];
@@ -37,27 +43,30 @@ int __wrap_RAND_bytes(unsigned char *out, int len) {
     return 1;
 }
 
-static void report(const char *format, va_list arguments) PRINTF_LIKE(1, 0);
-static void report(const char *format, va_list arguments) {
-    fprintf(stderr, "seed %" PRIu64 " at %" PRIu64 " ms: ", world.seed, world.now_ms);
-    vfprintf(stderr, format, arguments);
-    fputc('\n', stderr);
+static void report(const char *text) {
+    fprintf(stderr, "seed %" PRIu64 " at %" PRIu64 " ms: %s\n", world.seed, world.now_ms, text);
 }
 
 void trace(const char *format, ...) {
     if (!world.tracing)
         return;
+    char text[REPORT_MAX];
     va_list arguments;
     va_start(arguments, format);
-    report(format, arguments);
+    vsnprintf(text, sizeof text, format, arguments);
     va_end(arguments);
+    report(text);
 }
 
 void violation(const char *format, ...) {
+    char text[REPORT_MAX];
     va_list arguments;
     va_start(arguments, format);
-    report(format, arguments);
+    vsnprintf(text, sizeof text, format, arguments);
     va_end(arguments);
+    report(text);
+    if (world.wanted)
+        _exit(regexec(world.wanted, text, 0, NULL, 0) != 0);
     fprintf(stderr, "to see it happen: cssl-sim %s %" PRIu64 "\n", world.short_of_memory ? "oom" : "seed",
             world.seed);
     _exit(1);
@@ -88,8 +97,10 @@ static void run_tick(void) {
     for (unsigned steps = 0; step(); steps++) {
         if (steps == STEPS_PER_TICK_MAX)
             violation("the cluster spins");
-        if (one_in(world.steps_per_fault))
-            fault_inject();
+        if (world.aims_faults ? world.writer && one_in(world.steps_per_fault / 8)
+                              : one_in(world.steps_per_fault))
+            fault_inject(world.aims_faults ? world.writer : NULL);
+        world.writer = NULL;
         monitor_mark_may_fail();
     }
     world.now_ms += SCHEDULER_TICK_MS;
@@ -100,6 +111,7 @@ static void run_tick(void) {
 
 static void plan(uint64_t seed) {
     world.seed = seed;
+    world.focus = (enum focus)(seed % FOCUS_COUNT);
     world.random = hash_mix(seed);
     world.now_ms = world.recovered_ms = world.handshakes_safe_ms = world.all_safe_ms = 0;
     world.serial = 0;
@@ -108,13 +120,20 @@ static void plan(uint64_t seed) {
     list_init(&world.passed_relays);
     list_init(&world.links);
     list_init(&world.upstreams);
-    world.survivor = one_in(4) ? NULL : &world.nodes[FIRST_DAGENT + random_below(MEMBERS - FIRST_DAGENT)];
+    world.survivor = favoured(FOCUS_SOLE_REPLICA, 6)
+                         ? NULL
+                         : &world.nodes[FIRST_DAGENT + random_below(MEMBERS - FIRST_DAGENT)];
     world.exposed = one_in(3) ? (unsigned)(one_in(2) ? ~0U : random_below(1U << MEMBERS)) : 0;
+    world.old_members =
+        one_in(10) ? (unsigned)random_below(1U << MEMBERS) >> FIRST_DAGENT << FIRST_DAGENT : 0;
+    world.gagents_lie = !world.old_members &&
+                        one_in(world.focus == FOCUS_SOLE_REPLICA || world.focus == FOCUS_FORGERY ? 2 : 10);
     world.link_capacity = (size_t)4096 << random_below(9);
     world.links_per_peer = 1 + (unsigned)random_below(LINKS_PER_PEER_MAX);
     world.faults_left = (unsigned)random_below(13);
-    world.steps_per_fault = 20U << random_below(6);
-    nodes_plan(world.survivor ? 0 : (unsigned)random_below(3));
+    world.aims_faults = favoured(FOCUS_DOWNLOADS, 3);
+    world.steps_per_fault = 20U << random_below(world.aims_faults ? 3 : 6);
+    nodes_plan(world.survivor ? 0 : world.focus == FOCUS_SOLE_REPLICA ? 1 : 2 * one_in(2));
     world.settings = (struct dispatcher_settings){ .balance = (enum agent_balance)random_below(3),
                                                    .session_lease = world.config->cluster.session_lease,
                                                    .buffered_max = world.config->cluster.max_buffered };
