@@ -79,6 +79,16 @@ static void start_accepting(struct timer *timer) {
         timer_set(&acceptor->owner->worker->loop->scheduler, timer, ACCEPT_PAUSE_MS);
 }
 
+static uint64_t backends_of(const struct config *config, const struct config_listener *listener) {
+    uint64_t bits = listener->backend ? backend_bit(listener->backend->name) : 0;
+    for (const struct config_route *route = config->routes; route < config->routes + config->route_count;
+         route++) {
+        if (route->backend && route_covers_listener(route, listener))
+            bits |= backend_bit(route->backend->name);
+    }
+    return bits;
+}
+
 static bool acceptor_new(struct gagent_worker *self, const struct listeners *listeners,
                          const struct listener_address *bound) {
     const struct config_listener *listener = bound->listener;
@@ -91,6 +101,7 @@ static bool acceptor_new(struct gagent_worker *self, const struct listeners *lis
     acceptor->settings->handshake_timeout = listener->handshake_timeout;
     acceptor->settings->idle_timeout = listener->idle_timeout;
     acceptor->settings->stream_timeout = listener->stream_timeout;
+    acceptor->settings->backends = backends_of(listeners->config, listener);
     acceptor->owner = self;
     acceptor->config = config_ref(listeners->config);
     acceptor->listener = listener;

@@ -31,6 +31,7 @@ void heartbeat_send(struct link *link) {
         .duty = self->duty,
         .busy_permille = self->busy_permille,
         .carrying = self->carrying,
+        .backends_down = self->backends_down,
         .features = FEATURES_OWN,
         .link_id = link->id,
         .clock_us = now_us,
@@ -71,6 +72,7 @@ bool heartbeat_on_frame(struct link *link, const struct frame *frame) {
     peer->features = heartbeat.features;
     peer->busy_permille = MIN(heartbeat.busy_permille, 1000);
     peer->carrying = heartbeat.carrying;
+    peer->backends_down = heartbeat.backends_down;
     if (changed)
         report_peer_change(link);
     return true;

@@ -21,6 +21,7 @@ struct link_self { /* what this process tells its peers; all threads share it */
     _Atomic uint8_t duty;
     _Atomic uint16_t busy_permille;
     _Atomic uint32_t carrying;
+    _Atomic uint64_t backends_down;
     _Atomic uint64_t refused_as_revoked_ms; /* when a peer last said so, by the monotonic clock; or 0 */
     _Atomic uint32_t links_wanted;          /* how many links its threads keep dialled */
 };

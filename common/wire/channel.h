@@ -5,6 +5,7 @@
 #pragma once
 
 #include "common/base/buffer.h"
+#include "common/base/hash.h"
 #include "common/base/list.h"
 #include "common/base/role.h"
 #include "common/wire/ring.h"
@@ -43,6 +44,7 @@ struct peer {
     uint16_t busy_permille; /* its use of the CPU that its workers could have */
     uint32_t carrying;      /* connections or handshakes, in the whole process */
     uint32_t round_trip_us; /* 0 if unknown, as with release 0.1.0 */
+    uint64_t backends_down; /* a DAgent's: the backend_bit of each backend of which it can use no server */
     bool suspect;           /* it has been silent for a short while */
 };
 
@@ -54,6 +56,11 @@ struct bulk_state {          /* see bulk.h */
     bool batch_open;                              /* frames have been queued since the last batch */
     bool batch_urgent;                            /* a stream among them wants to return to the main link */
 };
+
+/* Backends may share a bit. Then one that is down everywhere can hide that another is down at one DAgent. */
+static inline uint64_t backend_bit(const char *name) {
+    return UINT64_C(1) << hash_bytes(bytes_of_text(name), 0) % 64;
+}
 
 struct channel {
     struct peer peer;

@@ -82,7 +82,8 @@ enum { CHECKPOINT_STATE_MAX = 12000, CHECKPOINT_BASE_MAX = 256 * 1024, CHECKPOIN
  * `echo_us`: the last `clock_us` that it has received, plus the time since, which yields the round trip. */
 #define HEARTBEAT_FIELDS(X) \
     X(u8, duty) X(u16, busy_permille) X(u32, carrying) X(optional_u32, features) \
-    X(optional_u64, link_id) X(optional_u64, clock_us) X(optional_u64, echo_us)
+    X(optional_u64, link_id) X(optional_u64, clock_us) X(optional_u64, echo_us) \
+    X(optional_u64, backends_down)
 /* These three keep a stream's frames in order across a link and its bulk link; see bulk.h. The first travels on the main
  * link. `delivered`: the last batch that its sender has taken. `urgent`: acknowledge this batch at once. */
 #define BULK_ORDER_FIELDS(X) X(u64, mark) X(u64, delivered)

@@ -58,6 +58,7 @@ struct listener_settings { /* what flows need of their listener; it outlives a r
     struct list node;
     char name[NODE_NAME_SIZE];
     uint32_t handshake_timeout, idle_timeout, stream_timeout;
+    uint64_t backends; /* the backend_bit of each that its clients can be routed to */
     uint32_t users;
 };
 

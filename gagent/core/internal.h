@@ -137,6 +137,9 @@ enum fitness { FIT, FIT_IN_RESERVE, FIT_SUSPECT, FIT_LEAVING, UNFIT };
 enum fitness peer_link_fitness(const struct peer_link *link);
 /* Whether its peer has the session, has not refused it, and understands its checkpoint. */
 bool peer_link_can_take(const struct peer_link *link, const struct flow *flow);
+/* Whether another DAgent could take the flow, and reaches more of its listener's backends, none less. So a
+ * backend that is down everywhere counts against no DAgent. */
+bool peer_link_lacks_backends(const struct peer_link *link, const struct flow *flow);
 /* The best link of that role for the flow that is at least as fit as `worst`, or NULL. */
 struct peer_link *peer_link_choose(struct flow *flow, enum role role, enum fitness worst);
 /* Whether some DAgent lacks FEATURE_CHECKPOINTS, and no other but the flow's own could take it. */

@@ -200,9 +200,16 @@ static void detach(struct flow *flow, uint64_t successor, enum move_reason reaso
     msg_request_send(flow_channel(flow, 0), &request, NO_PAYLOAD);
 }
 
+static bool can_move_for_balance(const struct flow *flow) {
+    return flow_at_rest(flow) && flow->detach != DETACH_PENDING && !flow->close_requested;
+}
+
 void move_if_unfit(struct flow *flow) {
     const struct peer_link *link = flow->link;
     enum fitness fitness = peer_link_fitness(link);
+    /* Only at rest: a request that is under way may be for another backend. */
+    if (fitness == FIT && peer_link_lacks_backends(link, flow) && can_move_for_balance(flow))
+        detach(flow, 0, MOVE_BALANCE);
     if (fitness == FIT || fitness == FIT_SUSPECT || flow->detach == DETACH_PENDING)
         return;
     uint8_t duty = link->channel->peer.duty;
@@ -233,7 +240,7 @@ void move_review_links(struct dispatcher *dispatcher) {
     }
     LIST_EACH (node, &dispatcher->links[ROLE_DAGENT]) {
         struct peer_link *link = CONTAINER_OF(node, struct peer_link, node);
-        if (peer_link_fitness(link) != FIT)
+        if (peer_link_fitness(link) != FIT || link->channel->peer.backends_down != 0)
             LIST_EACH (member, &link->flows)
                 move_if_unfit(CONTAINER_OF(member, struct flow, on_link));
     }
@@ -259,7 +266,7 @@ void move_rebalance(struct dispatcher *dispatcher) {
     for (uint32_t looks = MIN(max, EVEN_OUT_LOOKS_MAX); looks > 0 && wanted > 0; looks--) {
         struct flow *flow = CONTAINER_OF(fullest->flows.next, struct flow, on_link);
         list_append(&fullest->flows, &flow->on_link); /* so that the next round looks at others */
-        if (flow_at_rest(flow) && flow->detach != DETACH_PENDING && !flow->close_requested &&
+        if (can_move_for_balance(flow) && !peer_link_lacks_backends(emptiest, flow) &&
             peer_link_can_take(emptiest, flow) && !(flow->lacking & emptiest->bit)) {
             detach(flow, 0, MOVE_BALANCE);
             wanted--;

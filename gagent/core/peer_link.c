@@ -24,10 +24,29 @@ bool peer_link_can_take(const struct peer_link *link, const struct flow *flow) {
            replicas_include(buffer_bytes(&flow->replicas), peer->name_hash);
 }
 
+bool peer_link_lacks_backends(const struct peer_link *link, const struct flow *flow) {
+    uint64_t needed = flow->listener->backends, down = link->channel->peer.backends_down & needed;
+    if (down == 0)
+        return false;
+    LIST_EACH (node, &flow->dispatcher->links[ROLE_DAGENT]) {
+        const struct peer_link *other = CONTAINER_OF(node, struct peer_link, node);
+        uint64_t down_there = other->channel->peer.backends_down & needed;
+        if (down_there != down && (down_there & ~down) == 0 && peer_link_fitness(other) <= FIT_IN_RESERVE &&
+            peer_link_can_take(other, flow) && !(flow->lacking & other->bit))
+            return true;
+    }
+    return false;
+}
+
+static enum fitness fitness_for(const struct peer_link *link, const struct flow *flow) {
+    enum fitness fitness = peer_link_fitness(link);
+    return peer_link_lacks_backends(link, flow) ? MAX(fitness, FIT_SUSPECT) : fitness;
+}
+
 bool peer_link_exists(const struct flow *flow, enum role role, enum fitness worst) {
     LIST_EACH (node, &flow->dispatcher->links[role]) {
         struct peer_link *link = CONTAINER_OF(node, struct peer_link, node);
-        if (peer_link_fitness(link) <= worst && peer_link_can_take(link, flow))
+        if (fitness_for(link, flow) <= worst && peer_link_can_take(link, flow))
             return true;
     }
     return false;
@@ -73,7 +92,7 @@ struct peer_link *peer_link_choose(struct flow *flow, enum role role, enum fitne
     uint64_t best_cost = 0;
     LIST_EACH (node, links) {
         struct peer_link *link = CONTAINER_OF(node, struct peer_link, node);
-        enum fitness fitness = peer_link_fitness(link);
+        enum fitness fitness = fitness_for(link, flow);
         if (flow->lacking & link->bit) /* it may have copied the session from another DAgent since */
             fitness = MAX(fitness, FIT_SUSPECT);
         if (fitness > worst || !peer_link_can_take(link, flow))

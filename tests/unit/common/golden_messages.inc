@@ -1,7 +1,7 @@
 /* The rows of test_messages.c, which prints any that differs. When a message first grows, note its old
  * length in bytes as the third member. */
 [1] = { "60f6c7ecda0002707160ff78728564444edff085af668f9d67e9960926f082efafe03f3ae968eff718c146", "hello", 31 },
-[2] = { "82dea20b635487efafe03f4988c2d6b1a42e0f35cf9555c0049c8d58f5d04416c04317", "heartbeat", 7 },
+[2] = { "82dea20b635487efafe03f4988c2d6b1a42e0f35cf9555c0049c8d58f5d04416c04317013fc6c599939330", "heartbeat", 7 },
 [3] = { "65", "ledger" },
 [4] = { "92efc214", "command" },
 [5] = { "92efc21400", "reply", 4 },
