@@ -42,6 +42,8 @@ static const struct flag_rule rules[FLAG_COUNT] = {
     [FLAG_TIMEOUT] = { "timeout", "S", .help = "seconds to wait for connections to leave",
                        .max = 7 * 24 * 3600, .fallback = 60, .unit = "s" },
     [FLAG_FORCE] = { "force", NULL, .help = "go ahead where the command would refuse" },
+    [FLAG_SERVER] = { "server", "SERVER",
+                      .help = "a backend's server in place of a node, as BACKEND/ADDRESS" },
     [FLAG_HELP] = { "help", NULL, .help = "print this help", .letter = 'h' },
     [FLAG_VERSION] = { "version", NULL, .help = "print the version" },
 };

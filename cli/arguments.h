@@ -29,6 +29,7 @@ enum flag {
     FLAG_SHARED,
     FLAG_TIMEOUT,
     FLAG_FORCE,
+    FLAG_SERVER,
     FLAG_HELP,
     FLAG_VERSION,
     FLAG_COUNT,

@@ -44,11 +44,11 @@ static const struct command {
     { "status", "-c FILE",
       "Show every agent's health, duty and load, and what is wrong", status_command, 0,
       FLAG(CONFIG) | FLAG(JSON) | FLAG(WATCH) | FLAG(CHECK) },
-    { "drain", "-c FILE NAME",
-      "Move all work off a node; what is left at the timeout is cut", drain_command, 1,
-      FLAG(CONFIG) | FLAG(TIMEOUT) | FLAG(FORCE) },
-    { "undrain", "-c FILE NAME",
-      "Put a drained node back to work", undrain_command, 1, FLAG(CONFIG) },
+    { "drain", "-c FILE NAME\n       cssl drain -c FILE --server BACKEND/ADDRESS",
+      "Move all work off a node or a backend's server, and wait until it is empty", drain_command, 1,
+      FLAG(CONFIG) | FLAG(TIMEOUT) | FLAG(FORCE) | FLAG(SERVER) },
+    { "undrain", "-c FILE NAME\n       cssl undrain -c FILE --server BACKEND/ADDRESS",
+      "Put a drained node or server back to work", undrain_command, 1, FLAG(CONFIG) | FLAG(SERVER) },
     { "role", "-c FILE NAME handshake|data|both|auto",
       "Choose which of a node's agents take work", role_command, 2, FLAG(CONFIG) | FLAG(TIMEOUT) },
     { "reload", "-c FILE",
@@ -109,9 +109,10 @@ static int dispatch(const struct command *command, char *const *words) {
         return print_help(command);
     if (arguments.text[FLAG_VERSION])
         return print_version();
-    if (arguments.operand_count != command->operands)
-        return refuse_usage(command, arguments.operand_count < command->operands ? "an argument is missing"
-                                                                                 : "too many arguments");
+    size_t operands = arguments.text[FLAG_SERVER] ? 0 : command->operands;
+    if (arguments.operand_count != operands)
+        return refuse_usage(command, arguments.operand_count < operands ? "an argument is missing"
+                                                                        : "too many arguments");
     if ((command->flags & FLAG(CONFIG)) && command->run != run_command && !arguments.text[FLAG_CONFIG])
         return refuse_usage(command, "name the config file with -c FILE");
     if (command->run(&arguments, &error))

@@ -88,6 +88,14 @@ static void on_upgrade_message(struct agent *agent, struct upgrade_message *rece
     recheck_workers(dagent, NULL, false);
 }
 
+/* Follows the ledger's drained servers. Without memory they stay as they were. */
+static void refresh(struct agent *agent) {
+    struct buffer drained = { 0 };
+    if (ledger_drained_servers(agent->ledger, &drained))
+        backends_set_drained(((struct dagent *)agent->state)->backends, &drained);
+    buffer_free(&drained);
+}
+
 static void stop(struct agent *agent) {
     struct dagent *dagent = agent->state;
     replication_stop(&dagent->replication);
@@ -116,6 +124,7 @@ static bool start(struct agent *agent, void *prepared UNUSED, struct error *erro
         stop(agent);
         return false;
     }
+    refresh(agent);
     table_configure(dagent->table, agent->config->cluster.session_lease, agent->config->cluster.max_sessions);
     return true;
 }
@@ -141,6 +150,7 @@ static void tick(struct agent *agent) {
     dagent->giving_sessions =
         agent->self.duty & DUTY_REPLACED &&
         replication_give_exclusive(&dagent->replication, node_name_hash(agent->self.name));
+    agent->self.backends_down = backends_without_servers(dagent->backends);
     table_sweep(dagent->table, agent->loop->scheduler.now_ms);
     uint64_t now_ms = clock_monotonic_ms();
     relay_upgrade_expire(&dagent->relays, now_ms - MIN(now_ms, RELAY_UPGRADE_WAIT_MS));
@@ -215,6 +225,7 @@ static void describe(struct agent *agent, json_t *status) {
     json_object_set_new(status, "attached", json_integer(dagent_worker_streams_total()));
     json_object_set_new(status, "requests", json_integer(metrics_total("cssl_requests_total")));
     json_object_set_new(status, "backends", backends_describe(dagent->backends));
+    json_object_set_new(status, "drained_servers", backends_describe_drained(dagent->backends));
     json_object_set_new(status, "traffic", traffic_describe());
 }
 
@@ -237,6 +248,7 @@ int main(int argc, char **argv) {
         .can_reload = can_reload,
         .reload = reload,
         .tick = tick,
+        .refresh = refresh,
         .stop = stop,
         .worker_start = worker_start,
         .worker_refresh = worker_refresh,

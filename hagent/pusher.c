@@ -83,12 +83,14 @@ static bool holds(const struct replica_set *replicas, uint64_t name_hash) {
     return false;
 }
 
-/* Among the fittest: by rendezvous hashing if there is a `source`, or else the one that has waited longest.
+/* Among the fittest that lack the fewest backends: by rendezvous hashing if there is a `source`, or else the
+ * one that has waited longest.
  */
 static const struct dagent_link *next_replica(struct pusher *pusher, const struct ip_port *source,
                                               const struct replica_set *replicas) {
     const struct dagent_link *best = NULL;
     enum dagent_fitness best_fitness = UNFIT;
+    int best_lacks = 0;
     uint64_t best_score = 0;
     LIST_EACH (node, &pusher->links) {
         const struct dagent_link *link = link_of_node(node);
@@ -97,7 +99,11 @@ static const struct dagent_link *next_replica(struct pusher *pusher, const struc
         enum dagent_fitness fitness = fitness_of(link->channel);
         if (fitness == UNFIT || holds(replicas, name_hash))
             continue;
-        if (fitness < best_fitness || (fitness == best_fitness && score > best_score)) {
+        int lacks = __builtin_popcountll(link->channel->peer.backends_down);
+        if (fitness != best_fitness ? fitness < best_fitness
+            : lacks != best_lacks   ? lacks < best_lacks
+                                    : score > best_score) {
+            best_lacks = lacks;
             best = link;
             best_fitness = fitness;
             best_score = score;

@@ -1,4 +1,5 @@
 /* cssl drain and cssl undrain. */
+#include "cli/cluster/drain_server.h"
 #include "cli/cluster/node.h"
 #include "cli/commands.h"
 
@@ -39,9 +40,9 @@ static bool undrain(struct cluster *cluster, const struct arguments *arguments, 
 }
 
 bool drain_command(const struct arguments *arguments, struct error *error) {
-    return cluster_command(arguments, drain, error);
+    return cluster_command(arguments, arguments->text[FLAG_SERVER] ? drain_server : drain, error);
 }
 
 bool undrain_command(const struct arguments *arguments, struct error *error) {
-    return cluster_command(arguments, undrain, error);
+    return cluster_command(arguments, arguments->text[FLAG_SERVER] ? undrain_server : undrain, error);
 }

@@ -1,4 +1,6 @@
 /* cssl role, cssl rekey and cssl revoke: the commands that add to the ledger. */
+#include "cli/cluster/statements.h"
+
 #include "cli/cluster/node.h"
 #include "cli/commands.h"
 #include "common/base/clock.h"
@@ -6,15 +8,15 @@
 enum { RENEWED_WITHIN_SECONDS = 24 * 3600 };
 
 /* Numbers follow the clock, so that a statement made without sight of an earlier one still outranks it. */
-static bool supersede(struct cluster *cluster, enum statement_kind kind, const char *subject, uint32_t value,
-                      struct error *error) {
+bool statement_supersede(struct cluster *cluster, enum statement_kind kind, const char *subject,
+                         uint32_t value, struct error *error) {
     uint64_t number =
         MAX(ledger_number(cluster->ledger, kind, subject) + 1, clock_read_us(CLOCK_REALTIME) / 1000);
     return ledger_sign(cluster->ledger, cluster->credential,
                        &(struct statement_body){ kind, bytes_of_text(subject), number, value }, error);
 }
 
-static bool publish(struct cluster *cluster, struct error *error) {
+bool statements_publish(struct cluster *cluster, struct error *error) {
     cluster_publish(cluster);
     unsigned told = 0;
     EACH_MEMBER (member, cluster) {
@@ -34,7 +36,7 @@ static bool publish(struct cluster *cluster, struct error *error) {
 }
 
 static bool rekey(struct cluster *cluster, const struct arguments *arguments UNUSED, struct error *error) {
-    if (!supersede(cluster, STATEMENT_EPOCH, "", 0, error) || !publish(cluster, error))
+    if (!statement_supersede(cluster, STATEMENT_EPOCH, "", 0, error) || !statements_publish(cluster, error))
         return false;
     printf("The ticket keys are replaced; no earlier ticket resumes.\n");
     return true;
@@ -85,7 +87,7 @@ static bool revoke_node(struct cluster *cluster, const struct arguments *argumen
                          name, folder);
     revocation.value = revocation.value ? revocation.value : AGENTS;
     if (!ledger_sign(cluster->ledger, cluster->credential, &revocation, error) ||
-        !supersede(cluster, STATEMENT_EPOCH, "", 0, error) || !publish(cluster, error))
+        !statement_supersede(cluster, STATEMENT_EPOCH, "", 0, error) || !statements_publish(cluster, error))
         return false;
     printf("Every credential issued to %s so far is revoked, and the ticket keys are replaced.\n", name);
     return true;
@@ -141,7 +143,7 @@ static bool revoke_shared(struct cluster *cluster, const struct arguments *argum
                 member_label(member).text);
     }
     if (!ledger_sign(cluster->ledger, cluster->credential, &revocation, error) ||
-        !supersede(cluster, STATEMENT_EPOCH, "", 0, error) || !publish(cluster, error))
+        !statement_supersede(cluster, STATEMENT_EPOCH, "", 0, error) || !statements_publish(cluster, error))
         return false;
     printf("Every earlier %s.pem is revoked, and the ticket keys are replaced.\nThe one that is in %s now, "
            "if any, still works.\n",
@@ -176,7 +178,8 @@ static bool change_role(struct cluster *cluster, const struct arguments *argumen
     unsigned roles = node_roles(cluster, name, error);
     unsigned resting = wanted == NODE_HANDSHAKE ? DAGENTS : wanted == NODE_DATA ? HAGENTS : 0;
     if (roles == 0 || !check_role(cluster, name, roles, wanted, resting, error) ||
-        !supersede(cluster, STATEMENT_ROLE, name, wanted, error) || !publish(cluster, error))
+        !statement_supersede(cluster, STATEMENT_ROLE, name, wanted, error) ||
+        !statements_publish(cluster, error))
         return false;
     EACH_MEMBER (member, cluster)
         if (node_has(name, member) && !member_says(member, "node_role", node_role_name(wanted)))

@@ -13,6 +13,8 @@
 /* The file is this line, a byte with LEDGER_FORMAT, and statements. */
 #define FILE_MAGIC "C-SSL ledger\n"
 
+enum { UNDRAINS_KEPT = 128 };
+
 struct entry {
     struct list node;
     struct statement statement; /* views of `encoding` */
@@ -125,6 +127,18 @@ bool ledger_revoked_node(const struct ledger *ledger, size_t index, struct revok
     return index < seen;
 }
 
+bool ledger_drained_servers(const struct ledger *ledger, struct buffer *out) {
+    bool ok = true;
+    lock(ledger);
+    LIST_EACH (node, &ledger->entries) {
+        const struct statement_body *content = &entry_of(node)->statement.content;
+        if (content->kind == STATEMENT_SERVER_DRAIN && content->value != 0)
+            ok = ok && buffer_append(out, content->subject) && buffer_append(out, bytes_of("", 1));
+    }
+    unlock(ledger);
+    return ok;
+}
+
 bool ledger_export(const struct ledger *ledger, struct buffer *out) {
     bool ok = true;
     lock(ledger);
@@ -136,7 +150,8 @@ bool ledger_export(const struct ledger *ledger, struct buffer *out) {
 
 /* Whether at most one of the two is to be kept. */
 static bool rivals(const struct statement *a, const struct statement *b) {
-    if (a->content.kind != STATEMENT_EPOCH && a->content.kind != STATEMENT_ROLE)
+    if (a->content.kind != STATEMENT_EPOCH && a->content.kind != STATEMENT_ROLE &&
+        a->content.kind != STATEMENT_SERVER_DRAIN)
         return bytes_equal(a->body, b->body);
     return a->content.kind == b->content.kind && bytes_equal(a->content.subject, b->content.subject);
 }
@@ -157,12 +172,44 @@ static struct entry *find_rival(const struct ledger *ledger, const struct statem
     return NULL;
 }
 
+static bool is_undrain(const struct statement *statement) {
+    return statement->content.kind == STATEMENT_SERVER_DRAIN && statement->content.value == 0;
+}
+
+/* Servers come and go, and their undrains must not fill the ledger. NULL if fewer than `count` are kept. */
+static struct entry *oldest_undrain(const struct ledger *ledger, size_t count) {
+    struct entry *oldest = NULL;
+    size_t seen = 0;
+    LIST_EACH (node, &ledger->entries) {
+        struct entry *entry = entry_of(node);
+        seen += is_undrain(&entry->statement);
+        if (is_undrain(&entry->statement) && (!oldest || outranks(&oldest->statement, &entry->statement)))
+            oldest = entry;
+    }
+    return seen >= count ? oldest : NULL;
+}
+
+static void drop_surplus_undrain(struct ledger *ledger) {
+    struct entry *surplus = oldest_undrain(ledger, UNDRAINS_KEPT + 1);
+    if (!surplus)
+        return;
+    lock(ledger);
+    list_remove(&surplus->node);
+    unlock(ledger);
+    ledger->bytes -= surplus->statement.whole.len;
+    free(surplus);
+}
+
 static bool admit(struct ledger *ledger, const struct credential *credential,
                   const struct statement *statement, struct error *error) {
     struct entry *rival = find_rival(ledger, statement);
     bool known = rival && bytes_equal(statement->body, rival->statement.body);
     if (known ? bytes_equal(statement->signer, rival->statement.signer)
               : rival && !outranks(statement, &rival->statement))
+        return true;
+    const struct entry *oldest =
+        !rival && is_undrain(statement) ? oldest_undrain(ledger, UNDRAINS_KEPT) : NULL;
+    if (oldest && !outranks(statement, &oldest->statement))
         return true;
     struct certified signer;
     if (!statement_verify(statement, credential, &signer))
@@ -192,6 +239,8 @@ static bool admit(struct ledger *ledger, const struct credential *credential,
     unlock(ledger);
     free(rival);
     ledger->bytes = bytes;
+    if (is_undrain(statement))
+        drop_surplus_undrain(ledger);
     if (statement->content.kind == STATEMENT_EPOCH && statement->content.subject.len == 0)
         ledger->ticket_epoch = statement->content.number;
     ledger->revision++;

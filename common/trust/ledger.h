@@ -41,6 +41,8 @@ bool ledger_revoked_node(const struct ledger *ledger, size_t index, struct revok
 
 /* The number of the statement in force of that kind and subject, or 0. */
 uint64_t ledger_number(const struct ledger *ledger, enum statement_kind kind, const char *subject);
+/* Appends the subject of each server that is drained, ended by a NUL. */
+MUST_CHECK bool ledger_drained_servers(const struct ledger *ledger, struct buffer *out);
 /* Appends every statement, as ledger_merge reads them. */
 MUST_CHECK bool ledger_export(const struct ledger *ledger, struct buffer *out);
 

@@ -18,6 +18,9 @@ enum statement_kind {
     /* The same for a shared credential, whose role's name is the subject. Release 0.1.0 stores it and passes
      * it on, as it does any kind, but does not obey it. */
     STATEMENT_SHARED_REVOCATION = 4,
+    /* The subject is "BACKEND/ADDRESS"; the value is 1 to drain and 0 to undrain; the highest number counts.
+     */
+    STATEMENT_SERVER_DRAIN = 5,
 };
 
 struct statement_body {

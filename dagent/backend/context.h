@@ -18,6 +18,9 @@ struct backends {
     backends_observer *observer;
     void *observer_context;
     struct buffer drained; /* "BACKEND/ADDRESS", each ended by a NUL */
+    struct {
+        uint64_t version, bits;
+    } without_servers; /* the last result of backends_without_servers */
 
     pthread_mutex_t lock; /* held to replace `set`, and by a worker to take a reference to it */
     struct server_set *set;

@@ -1,6 +1,7 @@
 #include "dagent/backend/report.h"
 
 #include "common/base/metrics.h"
+#include "common/wire/channel.h"
 #include "dagent/backend/context.h"
 
 enum figure { FIGURE_UP, FIGURE_ACTIVE, FIGURE_CONNECTIONS, FIGURE_FAILURES, FIGURE_EJECTIONS, FIGURE_COUNT };
@@ -114,6 +115,14 @@ json_t *backends_describe(const struct backends *backends) {
     return pools;
 }
 
+json_t *backends_describe_drained(const struct backends *backends) {
+    json_t *servers = json_array();
+    struct bytes rest = buffer_bytes(&backends->drained);
+    for (; rest.len > 0; rest = bytes_after(rest, strlen((const char *)rest.at) + 1))
+        json_array_append_new(servers, json_string((const char *)rest.at));
+    return servers;
+}
+
 void backends_warn(const struct backends *backends, struct warnings *warnings) {
     const struct server_set *set = backends->set;
     for (const struct pool *pool = set->pools; pool < set->pools + set->pool_count; pool++) {
@@ -133,4 +142,25 @@ void backends_warn(const struct backends *backends, struct warnings *warnings) {
         }
     }
     resolver_warn(backends->resolver, "server", warnings);
+}
+
+static bool has_server_to_try(const struct pool *pool) {
+    for (size_t i = 0; i < pool->count; i++) {
+        if (pool_server_rank(&pool->members[i]) != RANK_NEVER)
+            return true;
+    }
+    return pool->resolving;
+}
+
+uint64_t backends_without_servers(struct backends *backends) {
+    const struct server_set *set = backends->set;
+    uint64_t version = set->generation + servers_health_version(); /* both only rise */
+    if (version == backends->without_servers.version)
+        return backends->without_servers.bits;
+    uint64_t bits = 0;
+    for (const struct pool *pool = set->pools; pool < set->pools + set->pool_count; pool++)
+        bits |= has_server_to_try(pool) ? 0 : backend_bit(pool->backend->name);
+    backends->without_servers.version = version;
+    backends->without_servers.bits = bits;
+    return bits;
 }

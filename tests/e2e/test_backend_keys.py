@@ -247,3 +247,12 @@ def test_uploads_to_a_stalled_server_are_bounded_and_bystanders_live(lab, serve)
             stalled.set()
             origin.stop()
     assert site.metrics()("cssl_limit_refusals_total", limit="max_buffered") > 0
+
+
+@pytest.mark.plain_only
+def test_a_pool_of_15000_servers_serves_and_shows_in_status(lab, serve):
+    origin = lab.origin()
+    others = [f"127.1.{n // 250}.{n % 250 + 1}:{origin.port} backup" for n in range(14999)]
+    site = serve([*others, origin])
+    assert answers(site, 50) == {"origin": 50}
+    assert len(pool_status(site)["servers"]) == 15000

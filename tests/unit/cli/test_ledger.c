@@ -307,6 +307,26 @@ static void statements_survive_a_change_of_ca_unless_dated_ahead(void **state UN
     buffer_free(&both);
 }
 
+static void drains_stay_and_old_undrains_are_dropped(void **state UNUSED) {
+    struct ledger *ledger = ledger_open(NULL, agent, &error);
+    assert_true(merge(ledger, sign(operator_credential, STATEMENT_SERVER_DRAIN, "app/kept:80", 1, 1)));
+    for (unsigned i = 0; i < 140; i++) {
+        char subject[32];
+        (void)snprintf(subject, sizeof subject, "app/gone:%u", i);
+        assert_true(merge(ledger, sign(operator_credential, STATEMENT_SERVER_DRAIN, subject, 10 + 2 * i, 1)));
+        assert_true(merge(ledger, sign(operator_credential, STATEMENT_SERVER_DRAIN, subject, 11 + 2 * i, 0)));
+    }
+    assert_int_equal(count_statements(ledger), 1 + 128);
+    uint64_t revision = ledger_revision(ledger); /* a peer that still has a dropped one starts no gossip */
+    assert_true(merge(ledger, sign(operator_credential, STATEMENT_SERVER_DRAIN, "app/gone:0", 11, 0)));
+    assert_int_equal(ledger_revision(ledger), revision);
+    struct buffer drained = { 0 };
+    assert_true(ledger_drained_servers(ledger, &drained));
+    assert_true(bytes_equal(buffer_bytes(&drained), bytes_of("app/kept:80", sizeof "app/kept:80")));
+    buffer_free(&drained);
+    ledger_free(ledger);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_order_of_arrival_gives_the_same_ledger),
@@ -316,6 +336,7 @@ int main(void) {
         cmocka_unit_test(a_full_ledger_refuses_more_but_still_rekeys_and_reopens),
         cmocka_unit_test(a_lost_operator_is_shut_out_and_cannot_strike_back),
         cmocka_unit_test(statements_survive_a_change_of_ca_unless_dated_ahead),
+        cmocka_unit_test(drains_stay_and_old_undrains_are_dropped),
         cmocka_unit_test(a_file_of_the_first_release_opens),
         cmocka_unit_test(a_damaged_or_newer_file_is_refused),
         cmocka_unit_test(a_failed_allocation_leaves_it_usable),
