@@ -22,11 +22,6 @@ static void finish(struct upstream *upstream, bool clean) {
     connection_free(upstream, clean);
 }
 
-static size_t undelivered(const struct upstream *upstream) {
-    return connection_backlog(upstream) +
-           (connection_is_connecting(upstream) ? 0 : socket_unsent(upstream->transport.fd));
-}
-
 /* True if it has freed the upstream. */
 static bool finish_if_done(struct upstream *upstream) {
     bool clean = upstream->closing.clean;
@@ -37,7 +32,7 @@ static bool finish_if_done(struct upstream *upstream) {
     if (connection_backlog(upstream) > 0)
         return false;
     /* After both FINs nothing can provoke a reset, so the kernel may be left to finish. */
-    if (!(clean && upstream->transport.ended) && undelivered(upstream) > 0)
+    if (!(clean && upstream->transport.ended) && upstream_undelivered(upstream) > 0)
         return false;
     finish(upstream, clean);
     return true;
@@ -64,7 +59,7 @@ static void on_timer(struct timer *timer) {
     if (finish_if_done(upstream))
         return;
     struct scheduler *scheduler = connection_scheduler(upstream);
-    size_t left = undelivered(upstream);
+    size_t left = upstream_undelivered(upstream);
     if (left != upstream->closing.left)
         upstream->closing.progress_ms = scheduler->now_ms;
     upstream->closing.left = left;

@@ -1,6 +1,7 @@
 #include "dagent/backend/upstream.h"
 
 #include "common/base/check.h"
+#include "common/net/socket.h"
 #include "dagent/backend/connector.h"
 #include "dagent/backend/idle_pool.h"
 #include "dagent/backend/lingering_close.h"
@@ -114,6 +115,11 @@ void upstream_write(struct upstream *upstream, const struct bytes *parts, size_t
 
 size_t upstream_backlog(const struct upstream *upstream) {
     return connection_backlog(upstream);
+}
+
+size_t upstream_undelivered(const struct upstream *upstream) {
+    return connection_backlog(upstream) +
+           (connection_is_connecting(upstream) ? 0 : socket_unsent(upstream->transport.fd));
 }
 
 bool upstream_write_failed(const struct upstream *upstream) {

@@ -98,6 +98,8 @@ bool upstream_wanted(const struct upstream *upstream);
  * still arrives and on_end still comes. */
 void upstream_write(struct upstream *upstream, const struct bytes *parts, size_t part_count);
 size_t upstream_backlog(const struct upstream *upstream);
+/* The backlog, and what the socket has taken but the server has not acknowledged. It costs a system call. */
+size_t upstream_undelivered(const struct upstream *upstream);
 bool upstream_write_failed(const struct upstream *upstream);
 /* Half-close: a FIN, under TLS after close_notify, follows the backlog. Later writes are dropped. */
 void upstream_shut(struct upstream *upstream);

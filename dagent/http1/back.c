@@ -235,6 +235,11 @@ static bool back_congested(const void *state) {
     return upstream_backlog(attempt->upstream) > 0;
 }
 
+static size_t back_undelivered(const void *state) {
+    const struct attempt *attempt = state;
+    return upstream_undelivered(attempt->upstream);
+}
+
 static void back_resume(void *state) {
     struct attempt *attempt = state;
     if (attempt->state != AWAITING_REQUEST_END)
@@ -261,6 +266,7 @@ static void back_stop(void *state, bool deliver) {
 const struct back http1_back = { .start = back_start,
                                  .send = back_send,
                                  .congested = back_congested,
+                                 .undelivered = back_undelivered,
                                  .resume = back_resume,
                                  .time_out = back_time_out,
                                  .stop = back_stop };

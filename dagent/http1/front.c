@@ -122,6 +122,13 @@ static void on_input_end(void *state, enum input_end end) {
     http1_advance(client, (struct bytes){ 0 });
 }
 
+static size_t backlog(void *state) {
+    const struct http1_connection *client = state;
+    const struct transaction *transaction = client->transaction;
+    bool uploading = transaction && transaction->reading == READING_BODY;
+    return buffer_len(&client->unparsed) + (uploading ? exchange_undelivered(transaction->exchange) : 0);
+}
+
 static void on_room(void *state) {
     struct http1_connection *client = state;
     if (client->transaction)
@@ -157,6 +164,7 @@ static struct http1_connection *http1_new(struct client_stream *stream) {
 static const struct protocol http1 = { .on_data = on_data,
                                        .on_input_end = on_input_end,
                                        .on_room = on_room,
+                                       .backlog = backlog,
                                        .suspend = suspend,
                                        .on_close = on_close };
 

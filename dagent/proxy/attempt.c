@@ -15,6 +15,11 @@ bool exchange_congested(const struct exchange *exchange) {
             (held_is_due(&exchange->held) || exchange->back->congested(exchange->attempt)));
 }
 
+size_t exchange_undelivered(const struct exchange *exchange) {
+    bool known = exchange->state == EXCHANGE_FORWARDING && exchange->back->undelivered;
+    return known ? exchange->back->undelivered(exchange->attempt) : 0;
+}
+
 /* The timer runs only while it is the server that everyone waits for, and starts afresh with any progress. */
 static void attempt_update_timer(struct exchange *exchange) {
     bool waiting =

@@ -18,6 +18,7 @@ struct back {
                    const struct request *request, const struct body *body);
     bool (*send)(void *attempt, const struct body *body); /* false without memory */
     bool (*congested)(const void *attempt);               /* after true it owes an exchange_drained */
+    size_t (*undelivered)(const void *attempt);           /* optional: as upstream_undelivered */
     void (*resume)(void *attempt);
     void (*time_out)(void *attempt); /* response_timeout has passed: report FAULT_TIMEOUT */
     /* Frees the attempt. Unless the exchange is complete both ways, or `deliver` asks to send the rest of a

@@ -63,6 +63,8 @@ void exchange_refuse(struct exchange *exchange, const struct request *request, e
 
 /* The backend has not taken all that was sent, so the client should get no credit for more. */
 bool exchange_congested(const struct exchange *exchange);
+/* How much of the request's body has been sent on but has not reached the server. */
+size_t exchange_undelivered(const struct exchange *exchange);
 void exchange_resume(struct exchange *exchange);
 
 /* A download can go on at another DAgent, which asks the origin for the rest with a Range. */

@@ -133,6 +133,11 @@ static void on_client_end(void *state, enum input_end end) {
     relay_update(relay);
 }
 
+static size_t backlog_for_backend(void *state) {
+    const struct relay *relay = state;
+    return relay->upstream ? upstream_undelivered(relay->upstream) : 0;
+}
+
 static void on_client_room(void *state) {
     struct relay *relay = state;
     relay->client_full = false;
@@ -161,6 +166,7 @@ static void on_close(void *state) {
 static const struct protocol towards_client = { .on_data = on_client_data,
                                                 .on_input_end = on_client_end,
                                                 .on_room = on_client_room,
+                                                .backlog = backlog_for_backend,
                                                 .hand_over = on_hand_over,
                                                 .on_close = on_close };
 

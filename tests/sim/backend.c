@@ -297,6 +297,10 @@ void upstream_pause(struct upstream *upstream, bool paused) {
     upstream->paused = paused;
 }
 
+size_t upstream_undelivered(const struct upstream *upstream) {
+    return upstream_backlog(upstream);
+}
+
 size_t upstream_backlog(const struct upstream *upstream) {
     return upstream->backlog;
 }

@@ -246,6 +246,10 @@ void upstream_write(struct upstream *upstream, const struct bytes *parts, size_t
     upstream->backlog += upstream->stalled ? len : 0;
 }
 
+size_t upstream_undelivered(const struct upstream *upstream) {
+    return upstream_backlog(upstream);
+}
+
 size_t upstream_backlog(const struct upstream *upstream) {
     return rig_owned(upstream)->backlog;
 }
