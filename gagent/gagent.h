@@ -15,6 +15,7 @@ struct gagent { /* the control thread's */
     bool has_served; /* from then on it accepts, so that a client is told at once if it cannot be served */
     bool accepting;
     size_t revocations_known;
+    uint64_t passing_deadline_ms; /* of an upgrade in place */
     struct auto_role auto_role;
     struct status_page status_page;
     struct old_supervisor old_supervisor;

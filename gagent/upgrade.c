@@ -1,17 +1,38 @@
 /* Upgrade in place: each flow passes to the successor with its socket, and goes on over the same links. */
+#include "common/agent/notify.h"
+#include "common/base/clock.h"
+#include "common/base/log.h"
 #include "gagent/core/snapshot.h"
 #include "gagent/gagent.h"
+
+/* Traffic stands still meanwhile, and DAgents wait for a paused GAgent only so long. */
+enum { PASSING_MAX_MS = GAGENT_PAUSE_MAX_MS * 3 / 4, FLOWS_BETWEEN_CHECKS = 1024 };
 
 struct flow_sender {
     int fd;
     bool ok;
+    uint64_t deadline_ms;
+    unsigned passed;
 };
+
+/* The control thread is busy here, so it must also keep systemd's watchdog from ending the process. */
+static bool has_time_left(const struct flow_sender *sender) {
+    if (notify_watchdog_ms() > 0)
+        notify_send("WATCHDOG=1");
+    if (clock_monotonic_ms() < sender->deadline_ms)
+        return true;
+    log_error("passing the connections on has taken %d s; drain this GAgent, and upgrade it then",
+              PASSING_MAX_MS / 1000);
+    return false;
+}
 
 static void pass_flow(struct idmap_node *node, void *context) {
     struct flow_sender *sender = context;
     const struct flow *flow = CONTAINER_OF(node, struct flow, by_number);
     struct msg_upgrade_flow message;
     struct bytes parts[UPGRADE_MESSAGE_PARTS];
+    if (sender->ok && ++sender->passed % FLOWS_BETWEEN_CHECKS == 0)
+        sender->ok = has_time_left(sender);
     flow_save(flow, &message, parts);
     sender->ok =
         sender->ok && msg_upgrade_flow_pass(sender->fd, &message, parts, client_socket_for_successor(flow));
@@ -22,7 +43,10 @@ static void pass_flow(struct idmap_node *node, void *context) {
 
 bool upgrade_pass_flows(struct worker *worker, int socket_fd) {
     struct gagent_worker *self = worker->state;
-    struct flow_sender sender = { socket_fd, true };
+    struct gagent *gagent = worker->agent->state;
+    if (worker->index == 0)
+        gagent->passing_deadline_ms = clock_monotonic_ms() + PASSING_MAX_MS;
+    struct flow_sender sender = { .fd = socket_fd, .ok = true, .deadline_ms = gagent->passing_deadline_ms };
     idmap_each(&self->dispatcher->flows, pass_flow, &sender);
     return sender.ok;
 }
