@@ -49,6 +49,11 @@ class Way:
             self.moved.append(count)
         peer.close()
 
+    def reshape(self, shape: Shape) -> None:
+        """With new links, since a TCP connection remembers the round trip and the rate of the old shape."""
+        self.near.shape(shape, self.far)
+        self.cluster["g1"].restart()
+
     def connect(self, name: str) -> Stream:
         with self.near.inside():
             if name == OURS:
@@ -107,7 +112,7 @@ def _beside_downloads(way: Way, name: str, title: str, shape: Shape, downloads: 
                 time.sleep(0.02)
             return statistics.median(times), (arrived() - before) / (time.monotonic() - began) / 1e6
 
-    way.near.shape(shape, way.far)
+    way.reshape(shape)
     rows = _in_turns(way.rig, measure)
     title = f"A 1 KiB request beside {downloads} downloads, {title}"
     return Table(name, title, "ms, median", rows, [Target(f"{title}, to {PLAIN}", _ratio(rows), bound)])
@@ -122,7 +127,7 @@ def _one_transfer(way: Way, kind: str) -> Table:
             rate = (arrived() - before) / (time.monotonic() - began) / 1e6
         return rate, rate
 
-    way.near.shape(Shape(round_trip_ms=20, megabits=1000, queue_bytes=4 << 20), way.far)
+    way.reshape(Shape(round_trip_ms=20, megabits=1000, queue_bytes=4 << 20))
     rows = _in_turns(way.rig, measure)
     title = f"One {kind} at 1 Gbit/s and a round trip of 20 ms"
     target = Target(f"{title}, to {PLAIN}", _ratio(rows), 0.8, at_least=True)
@@ -130,9 +135,9 @@ def _one_transfer(way: Way, kind: str) -> Table:
 
 
 def _stalled_readers(rig: Rig) -> Table:
-    cluster, count = rig.lab.cluster(rig.lab.origin()), rig.pick(200, 50)
+    cluster, count = rig.lab.cluster(rig.lab.origin()), 200
     clients = [cluster.connect(verify=False) for _ in range(count)]
-    before = sum(memory_bytes(agent.pid) for agent in cluster.agents)
+    before = {agent: memory_bytes(agent.pid) for agent in cluster.agents}
     for client in clients:
         client.send(format_request("GET", f"/bytes/{ENDLESS}"))
     readings = [0.0]
@@ -143,10 +148,11 @@ def _stalled_readers(rig: Rig) -> Table:
         return readings[-1] == readings[-2] > 0
 
     wait_until(settled, "all clients to stall")
-    each = (sum(memory_bytes(agent.pid) for agent in cluster.agents) - before) / count / 1024
+    parts = {agent.role: (memory_bytes(agent.pid) - before[agent]) / count / 1024 for agent in cluster.agents}
+    each = sum(parts.values())
     cluster.close_clients()
     title = f"{count} clients that stop reading"
-    row = Row(OURS, each, f"{readings[-1] / count / 1024:.0f} KiB of it is data")
+    row = Row(OURS, each, f"{readings[-1] / count / 1024:.0f} KiB of it is data", parts=parts)
     unit = "KiB of resident memory each, over all agents"
     return Table("network-stalled", title, unit, [row], [Target(f"{title}, KiB each", each, 128)])
 
