@@ -8,7 +8,8 @@ import pytest
 
 from harness import format_head, format_request, free_port, is_alive, pattern, pattern_hash, wait_until
 from harness.servers import echo
-from release import NEW, OLD, Http2Client, other
+from multiplexing_client import MultiplexingClient
+from release import NEW, OLD, other
 from traffic import (
     NGINX_TAKES_POSTS,
     POSTS_AND_GETS,
@@ -33,6 +34,10 @@ mixtures = pytest.mark.parametrize(
     ],
     ids=lambda versions: "g1 {}, h1 {}, d1 {}, d2 {}".format(*versions),
 )
+
+
+def connect_http2(site):
+    return MultiplexingClient(site.connect(alpn=["h2"]))
 
 
 def start_without_d2(lab, origin, versions):
@@ -73,7 +78,7 @@ def test_a_mixed_cluster_fails_over_as_the_release_did(lab, versions):
     downloader.send(format_request("GET", "/half"))
     assert downloader.read_head().status == 200
     assert downloader.read_exactly(100_000) == pattern(100_000)
-    websocket, http2 = open_websocket(cluster), Http2Client(cluster)
+    websocket, http2 = open_websocket(cluster), connect_http2(cluster)
     assert http2.get("/bytes/100000") == pattern(100_000)
     origin.wait_for("/stall?get")
     origin.wait_for("/stall?post")
@@ -95,7 +100,7 @@ def test_a_mixed_cluster_fails_over_as_the_release_did(lab, versions):
 @mixtures
 def test_a_mixed_cluster_drains_as_the_release_did(lab, versions):
     cluster = start_without_d2(lab, lab.origin(), versions)
-    clients, http2 = [cluster.connect(version=version) for version in ("1.2", "1.3")], Http2Client(cluster)
+    clients, http2 = [cluster.connect(version=version) for version in ("1.2", "1.3")], connect_http2(cluster)
     assert [client.get().text for client in clients] + [http2.get("/").decode()] == ["origin"] * 3
     start_d2(cluster, sessions=3)
 
@@ -208,7 +213,7 @@ class MixedTraffic:
         self.download = site.connect()
         self.download.send(format_request("GET", f"/bytes/{self.DOWNLOAD_SIZE}"))
         assert self.download.read_head().status == 200
-        self.http2 = Http2Client(site)
+        self.http2 = connect_http2(site)
         self.repeaters = [Repeater(self._use_tunnels), Repeater(self._use_http2)]
         self.load = self.lab.wrk(site.url(), "-s", self.lab.write("mixed.lua", POSTS_AND_GETS), connections=4)
         self.advance()
@@ -221,7 +226,7 @@ class MixedTraffic:
     def _use_http2(self):
         if self.http2.told_to_leave:
             self.http2.tls.close()
-            self.http2 = Http2Client(self.site)
+            self.http2 = connect_http2(self.site)
         assert self.http2.get("/bytes/5000") == pattern(5000)
 
     def advance(self):

@@ -172,7 +172,7 @@ def test_every_route_answers_alike(sites):
 def fields_of(value, path=""):
     """Every path into a JSON value, with the type that is found there. Agents are told apart by role."""
     if isinstance(value, dict):
-        path += f"<{value['role']}>" if "role" in value else ""
+        path += f"<{value['role']}>" if f"cssl-{value.get('role')}" in PROGRAMS else ""
         return {field for key, each in value.items() for field in fields_of(each, f"{path}.{key}")}
     if isinstance(value, list):
         return {(path, "list")} | {field for each in value for field in fields_of(each, f"{path}[]")}

@@ -95,8 +95,12 @@ def test_credentials_and_ledgers_mean_the_same(lab):
 
     def stored(version):
         agents = json.loads(version.command(cluster, "status", "--json").stdout)["agents"]
-        fields = ("node_role", "duty", "ticket_epoch", "credential", "ledger_saved")
-        return {each["address"]: [each.get(field) for field in fields] for each in agents if "pid" in each}
+        return {
+            each["address"]: [each[field] for field in ("node_role", "duty", "ticket_epoch", "ledger_saved")]
+            + [each["credential"][field] for field in ("shared", "expires")]
+            for each in agents
+            if "pid" in each
+        }
 
     before, revoked = stored(OLD), cluster["d2"]
     trusted = [agent for agent in cluster.agents if agent is not revoked]

@@ -16,13 +16,13 @@ import pytest
 import soak_network
 from harness import SANITIZED, free_port, is_alive, wait_until
 from harness.servers import echo
-from soak_traffic import Ledger, Visitor
+from soak_traffic import Downloads, Posts, RandomClient
 from traffic import Repeater
 
 SECONDS = float(os.environ.get("CSSL_SOAK_SECONDS", "12"))
 SEED = int(os.environ.get("CSSL_SOAK_SEED", "1"))
 ACROSS_NETWORK = os.environ.get("CSSL_SOAK_NETWORK") == "1"
-VISITORS = 6
+CLIENTS = 6
 LIFELONG = ("g2", "h2", "d3")  # these keep their process, so that a leak has time to show
 MEMORY_SLACK_KIB = 6 * 1024  # what the buffer caches of two workers may hold at one reading and not the other
 
@@ -59,7 +59,7 @@ def upgrade(cluster, agent, _):
     wait_until(lambda: not is_alive(old), f"the old {agent.name} to exit")
 
 
-def strike(cluster, choices, until):
+def inject_faults(cluster, choices, until):
     """Returns the faults that it has caused; it begins with one of each kind."""
     kinds, caused = (
         [kill, freeze, drain, reload, upgrade, *(soak_network.FAULTS if ACROSS_NETWORK else [])],
@@ -67,8 +67,10 @@ def strike(cluster, choices, until):
     )
     while len(caused) < len(kinds) or time.monotonic() < until:
         fault = kinds[len(caused)] if len(caused) < len(kinds) else choices.choice(kinds)
-        mortal = fault in (kill, upgrade)
-        agent = choices.choice([each for each in cluster.agents if not (mortal and each.name in LIFELONG)])
+        ends_process = fault in (kill, upgrade)
+        agent = choices.choice(
+            [each for each in cluster.agents if not (ends_process and each.name in LIFELONG)]
+        )
         fault(cluster, agent, choices)
         caused.append(fault.__name__)
         wait_until(lambda: is_whole(cluster), f"the cluster to recover from {fault.__name__} of {agent.name}")
@@ -97,7 +99,7 @@ def test_soak(lab):
     network = lab.network() if ACROSS_NETWORK else None
     host = network.address if network else "127.0.0.1"
     origin, tcp_ports = lab.origin(host=host), [free_port(), free_port()]
-    ledger = Ledger(origin)
+    posts, downloads = Posts(origin), Downloads(origin)
     relay = {
         "address": f"127.0.0.1:{tcp_ports[0]}",
         "mode": "tcp",
@@ -124,22 +126,25 @@ def test_soak(lab):
     lifelong = [cluster[name] for name in LIFELONG]
     descriptors_at_start = [descriptors(agent) for agent in lifelong]
     choices, faults, memory = random.Random(SEED), [], []
-    visitors = [
-        Visitor(SEED * 1000 + n, [cluster["g1"].port, cluster["g2"].port], tcp_ports) for n in range(VISITORS)
+    clients = [
+        RandomClient(SEED * 1000 + n, [cluster["g1"].port, cluster["g2"].port], tcp_ports)
+        for n in range(CLIENTS)
     ]
 
     for share in (1 / 3, 2 / 3):  # the first part lets caches and tables reach their size
-        busy = [Repeater(visitor.visit) for visitor in visitors]
-        faults += strike(cluster, choices, time.monotonic() + SECONDS * share)
+        busy = [Repeater(client.connect_once) for client in clients]
+        faults += inject_faults(cluster, choices, time.monotonic() + SECONDS * share)
         for repeater in busy:
             repeater.finish()
         wait_until_empty(cluster)
         memory = memory or [resident_kib(agent) for agent in lifelong]
 
-    outcomes = sum((visitor.outcomes for visitor in visitors), collections.Counter())
-    print(f"\nseed {SEED}: {dict(collections.Counter(faults))}, {dict(outcomes)}, {len(ledger.posts)} POSTs")
-    assert ledger.repeated() == []
-    assert outcomes["whole"] > 0 and ledger.posts
+    outcomes = sum((client.outcomes for client in clients), collections.Counter())
+    print(f"\nseed {SEED}: {dict(collections.Counter(faults))}, {dict(outcomes)}, {len(posts.counts)} POSTs")
+    print(f"{downloads.ranges} downloads were asked for again by a range")
+    assert posts.repeated() == []
+    assert [post for client in clients for post in client.refused_posts if post in posts.counts] == []
+    assert outcomes["whole"] > 0 and outcomes["whole streams"] > 0 and posts.counts
     for agent, at_start, kib in zip(lifelong, descriptors_at_start, memory, strict=True):
         wait_until(lambda: descriptors(agent) <= at_start, f"{agent.name} to close descriptors")  # noqa: B023
         if not SANITIZED:
