@@ -78,6 +78,7 @@ hidden Checkpoint told;
 
 /* The DAgent. */
 
+bool http2; /* it may seal at any time, whereas HTTP/1 seals nothing at rest */
 Checkpoint state;
 bool attached;
 byte received, replayed_until, confirmed;
@@ -123,8 +124,7 @@ inline seal_frame(update, message) {
 }
 
 #define MAY_SEND (attached && received >= state.consumed && len(down) < 2)
-/* With seal_data = no only HTTP/1 fails over, and that seals nothing at rest. */
-#define MAY_SEAL (MAY_SEND && frames_left > 0 && (sealing != seals_none || state.open != 0))
+#define MAY_SEAL (MAY_SEND && frames_left > 0 && (http2 || state.open != 0))
 
 active proctype dagent() {
 end:
@@ -152,25 +152,33 @@ end:
 Checkpoint kept;
 bool stale; /* the client has been sent a record beyond that checkpoint */
 bool needs_dagent = true, detaching;
-byte attaches_left = ATTACHES, sent_until, seen_until;
+byte attaches_left = ATTACHES - 1, sent_until, seen_until, known_generation;
 
-inline attach(link) {
+/* The next DAgent is set up at once, so that no state remembers the last. It runs when it has a link. */
+inline leave_dagent() {
     do
     :: len(up) > 0 -> up ? kind, value
     :: len(down) > 0 && HAS(link_fence) -> down ? kind, first, second, told
     :: else -> break
     od;
     attaches_left--;
-    needs_dagent = false;
+    attached = false;
+    needs_dagent = true;
     detaching = false;
+    sealing = 0;
     sent_until = kept.base;
-    sealing = link;
+    known_generation = GENERATION(kept.nonce);
 
-    attached = true;
     copy(state, kept);
     received = kept.base;
     replayed_until = seen_until;
     confirmed = GENERATION(kept.nonce)
+}
+
+inline attach(link) {
+    sealing = link;
+    needs_dagent = false;
+    attached = true
 }
 
 inline take_frame() {
@@ -178,16 +186,21 @@ inline take_frame() {
     reveal(first);
     reveal(second);
     stale = (kind == records);
-    needs_dagent = (kind == detached);
     if
-    :: !stale && GENERATION(told.nonce) > GENERATION(kept.nonce) -> up ! confirm, GENERATION(told.nonce)
+    :: GENERATION(told.nonce) > known_generation -> known_generation = GENERATION(told.nonce); up ! confirm, known_generation
     :: else
     fi;
     if
     :: !stale -> copy(kept, told)
     :: else
+    fi;
+    if
+    :: kind == detached -> leave_dagent()
+    :: else
     fi
 }
+
+#define MAY_HAVE_SEALED (http2 || kept.open != 0 || kept.consumed != sent_until)
 
 inline give_up_link() {
     if
@@ -198,21 +211,23 @@ inline give_up_link() {
     :: HAS(replay_mark) && (sent_until > seen_until || !HAS(lasting_mark)) -> seen_until = sent_until
     :: else
     fi;
-    kept.update_owed = kept.update_owed || (sealing == seals_first && HAS(update_after_loss));
-    needs_dagent = true;
-    attached = false
+    kept.update_owed = kept.update_owed || (sealing == seals_first && MAY_HAVE_SEALED && HAS(update_after_loss));
+    leave_dagent()
 }
 
-#define AT_REST (kept.open == 0 && kept.consumed == sent_until)
 /* Otherwise the client is reset, and nothing more happens. */
-#define MAY_FAIL_OVER ((!stale || !HAS(output_fence)) && (sealing != seals_none || AT_REST || !HAS(exposure_fence)))
+#define MAY_FAIL_OVER ((!stale || !HAS(output_fence)) && (sealing != seals_none || !MAY_HAVE_SEALED || !HAS(exposure_fence)))
 
 active proctype gagent() {
+    if
+    :: http2 = true
+    :: skip
+    fi;
 end:
     do
-    :: d_step { needs_dagent && attaches_left > 0 -> attach(seals_all) }
-    :: d_step { needs_dagent && attaches_left > 0 -> attach(seals_first) }
-    :: d_step { needs_dagent && attaches_left > 0 -> attach(seals_none) }
+    :: d_step { needs_dagent -> attach(seals_all) }
+    :: d_step { needs_dagent -> attach(seals_first) }
+    :: d_step { needs_dagent -> attach(seals_none) }
     :: d_step { !needs_dagent && !detaching && sent_until < REQUESTS -> up ! request, sent_until; sent_until++ }
     :: d_step { !needs_dagent && len(down) > 0 -> take_frame() }
     :: d_step { !needs_dagent && attaches_left > 0 && !detaching -> detaching = true; up ! detach, 0 }
