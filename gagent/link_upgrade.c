@@ -97,7 +97,7 @@ static bool restore_framing(struct link *link, const struct msg_upgrade_link *me
     struct tls_secrets secrets = { .version = TLS_VERSION_13,
                                    .suite = message->suite,
                                    .fragment_limit = RECORD_PLAINTEXT_MAX };
-    bool ok = message->framing <= FRAMING_PLAIN && message->direct <= parts[3].len &&
+    bool ok = message->framing <= FRAMING_MIXED && message->direct <= parts[3].len &&
               secrets_from_fields(&secrets, message->client_secret, message->server_secret) &&
               record_layer_init(&framing->layer, &secrets, TLS_CLIENT, &message->cursor) &&
               buffer_append(&framing->wire_in, parts[0]) && buffer_append(&framing->opened, parts[1]) &&

@@ -327,7 +327,6 @@ bool cluster_open(struct cluster *cluster, const struct config *config, struct e
     cluster->host.self = &cluster->self;
     cluster->host.credential = cluster->credential;
     cluster->host.ledger = cluster->ledger;
-    cluster->host.seal_data = true;
     cluster->host.handler = &handler;
     if (!dial_all(cluster, error))
         return false;

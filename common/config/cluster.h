@@ -3,6 +3,7 @@
 
 #include "common/base/log.h"
 #include "common/base/role.h"
+#include "common/base/sealing.h"
 #include "common/config/types.h"
 
 enum { REPLICAS_MAX = 8 };
@@ -17,7 +18,7 @@ struct config_cluster {
     struct config_text state_dir;                      /* unset: $STATE_DIRECTORY, or else `credentials` */
     struct config_endpoints members[AGENT_ROLE_COUNT]; /* gagents, hagents, dagents */
     uint32_t replicas;                                 /* 0: all; otherwise at most REPLICAS_MAX */
-    bool seal_data;                                    /* yes */
+    enum sealing seal_data;                            /* auto */
     bool require_signed_cursors;                       /* no */
     enum agent_balance balance;                        /* least_load */
     struct config_endpoints nameserver;                /* at most one address, for members and backends */

@@ -51,15 +51,36 @@ static bool in_private_folder(const struct link *link) {
                            &fault);
 }
 
-static bool may_split(const struct link *link) {
+static bool carries_records(const struct link *link) {
     unsigned ends = 1U << link->host->self->role | 1U << link->certified.role;
-    return !link->host->seal_data && link->link_index != LINK_INDEX_CONTROL && ends == (GAGENTS | DAGENTS);
+    return link->link_index != LINK_INDEX_CONTROL && ends == (GAGENTS | DAGENTS);
 }
 
 static bool may_use(const struct link *link, enum framing_kind kind) {
     if (kind == FRAMING_PLAIN)
         return link->address.any.sa_family == AF_UNIX && (!link->channel.dialled || in_private_folder(link));
-    return kind == FRAMING_SEALED || (kind == FRAMING_SPLIT && may_split(link));
+    enum sealing sealing = carries_records(link) ? link->host->seal_data : SEAL_ALL;
+    return kind == FRAMING_SEALED || (kind == FRAMING_MIXED && sealing != SEAL_ALL) ||
+           (kind == FRAMING_SPLIT && sealing == SEAL_NOTHING);
+}
+
+/* The dialler proposes the cheapest framing that its config allows. */
+static enum framing_kind propose_framing(const struct link *link) {
+    static const enum framing_kind cheapest_first[] = { FRAMING_PLAIN, FRAMING_SPLIT, FRAMING_MIXED,
+                                                        FRAMING_SEALED };
+    const enum framing_kind *kind = cheapest_first;
+    while (!may_use(link, *kind))
+        kind++;
+    return *kind;
+}
+
+/* The stricter of the two configs wins. Release 0.1.0 answers a proposal that it does not know with sealed.
+ */
+static enum framing_kind accept_framing(const struct link *link, enum framing_kind proposed) {
+    if (may_use(link, proposed))
+        return proposed;
+    bool may_mix = proposed == FRAMING_SPLIT && link->channel.peer.features & FEATURE_MIXED_FRAMING;
+    return may_mix && may_use(link, FRAMING_MIXED) ? FRAMING_MIXED : FRAMING_SEALED;
 }
 
 static void send_hello(struct link *link, enum framing_kind kind) {
@@ -111,9 +132,7 @@ static void check_role_and_send_hello(struct link *link) {
                   role_name(link->certified.role), role_name(expected));
         return;
     }
-    send_hello(link, may_use(link, FRAMING_PLAIN)   ? FRAMING_PLAIN
-                     : may_use(link, FRAMING_SPLIT) ? FRAMING_SPLIT
-                                                    : FRAMING_SEALED);
+    send_hello(link, propose_framing(link));
 }
 
 void authentication_secure(struct link *link) {
@@ -200,7 +219,7 @@ void authentication_on_frame(struct link *link, const struct frame *frame) {
     if (!link->channel.dialled) {
         link->link_index = hello.link_index;
         link->bulk_of = hello.bulk_of;
-        kind = may_use(link, kind) ? kind : FRAMING_SEALED;
+        kind = accept_framing(link, kind);
         send_hello(link, kind);
         if (!link_pack(link))
             return;

@@ -24,36 +24,42 @@ static bool seal_front(struct framing *framing, struct buffer *queue, size_t len
     return true;
 }
 
-/* A large frame ends its record, so that the receiver never has to move half of the next one. */
-static bool pack_sealed(struct framing *framing, struct buffer *queue) {
-    struct bytes rest = buffer_bytes(queue);
-    struct frame frame;
-    while (frame_take(&rest, &frame) == FRAME_WHOLE && frame.payload.len < LARGE_PAYLOAD &&
-           buffer_len(queue) - rest.len < BATCH_SIZE)
-        ;
-    return seal_front(framing, queue, buffer_len(queue) - rest.len);
+static bool is_bare(const struct framing *framing, struct frame_header header) {
+    return framing->kind == FRAMING_SPLIT || (framing->kind == FRAMING_MIXED && header.bare);
 }
 
-static bool pack_split(struct framing *framing, struct buffer *queue) {
-    struct reader in = reader_of(buffer_bytes(queue));
-    struct frame_header header = frame_header_take(&in);
-    if (!seal_front(framing, queue, FRAME_HEADER_LEN + header.fields_len))
-        return false;
-    if (header.payload_len >= LARGE_PAYLOAD) {
-        framing->direct = header.payload_len;
+static bool send_unsealed(struct framing *framing, struct buffer *queue, size_t payload_len) {
+    if (payload_len >= LARGE_PAYLOAD) {
+        framing->direct = payload_len;
         return true;
     }
-    if (!buffer_append(&framing->wire_out, bytes_first(buffer_bytes(queue), header.payload_len)))
+    if (!buffer_append(&framing->wire_out, bytes_first(buffer_bytes(queue), payload_len)))
         return false;
-    buffer_consume(queue, header.payload_len);
+    buffer_consume(queue, payload_len);
     return true;
+}
+
+/* Seals a batch of frames. A large frame ends it, so that the receiver never has to move half of the next. */
+static bool pack_batch(struct framing *framing, struct buffer *queue) {
+    struct reader in = reader_of(buffer_bytes(queue));
+    for (;;) {
+        struct frame_header header = frame_header_take(&in);
+        take_bytes(&in, header.fields_len);
+        if (is_bare(framing, header))
+            return seal_front(framing, queue, buffer_len(queue) - in.rest.len) &&
+                   send_unsealed(framing, queue, header.payload_len);
+        take_bytes(&in, header.payload_len);
+        size_t len = buffer_len(queue) - in.rest.len;
+        if (in.overrun || in.rest.len == 0 || header.payload_len >= LARGE_PAYLOAD || len >= BATCH_SIZE)
+            return !in.overrun && seal_front(framing, queue, len);
+    }
 }
 
 bool framing_pack(struct framing *framing, struct buffer *queue, struct bytes parts[2]) {
     if (framing->kind == FRAMING_PLAIN)
         framing->direct = buffer_len(queue);
     while (framing->direct == 0 && buffer_len(queue) > 0 && buffer_len(&framing->wire_out) < BATCH_SIZE)
-        if (!(framing->kind == FRAMING_SEALED ? pack_sealed(framing, queue) : pack_split(framing, queue)))
+        if (!pack_batch(framing, queue))
             return false;
     parts[0] = buffer_bytes(&framing->wire_out);
     parts[1] = bytes_first(buffer_bytes(queue), framing->direct);
@@ -69,11 +75,11 @@ void framing_sent(struct framing *framing, struct buffer *queue, size_t len) {
 
 /* How much is missing of a large frame that stands in wire_in, or 0. */
 static size_t missing_of_large_frame(const struct framing *framing) {
-    if (framing->kind == FRAMING_SEALED)
-        return 0;
     bool plain = framing->kind == FRAMING_PLAIN;
     struct reader in = reader_of(buffer_bytes(plain ? &framing->wire_in : &framing->opened));
     struct frame_header header = frame_header_take(&in);
+    if (!plain && !is_bare(framing, header))
+        return 0;
     size_t whole = header.payload_len + (plain ? FRAME_HEADER_LEN + header.fields_len : 0);
     size_t have = buffer_len(&framing->wire_in);
     return frame_header_valid(header) && header.payload_len >= LARGE_PAYLOAD && whole > have ? whole - have
@@ -145,7 +151,12 @@ enum unpack_result framing_unpack(struct framing *framing, struct frame *frame) 
     if (framing->kind == FRAMING_PLAIN)
         return take_whole(framing, &framing->wire_in, &framing->taken_wire, frame);
     for (;;) {
-        if (framing->kind == FRAMING_SPLIT && buffer_len(&framing->opened) > 0)
+        struct reader in = reader_of(buffer_bytes(&framing->opened));
+        struct frame_header header = frame_header_take(&in);
+        /* In a mixed batch, the fields of a bare frame may go on in the next record. */
+        bool has_fields = !in.overrun && in.rest.len >= header.fields_len;
+        if (is_bare(framing, header) &&
+            (framing->kind == FRAMING_SPLIT ? buffer_len(&framing->opened) > 0 : has_fields))
             return take_split(framing, frame);
         enum unpack_result result = take_whole(framing, &framing->opened, &framing->taken_opened, frame);
         if (result != UNPACK_NEED_MORE)

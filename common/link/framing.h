@@ -9,6 +9,8 @@ enum framing_kind {
     FRAMING_SEALED, /* the frames are the plaintext of TLS records */
     FRAMING_SPLIT,  /* a frame's header and fields fill one TLS record, and its payload follows unsealed */
     FRAMING_PLAIN,  /* the frames as they are, on a Unix socket */
+    FRAMING_MIXED,  /* sealed, but a frame that is marked as bare ends its record, and its payload follows
+                       unsealed */
 };
 
 struct framing {

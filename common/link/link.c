@@ -387,6 +387,7 @@ void link_open(struct link *link) {
     link->state = LINK_OPEN;
     link->silent_beats = 0;
     channel->records_exposed = link->framing.kind == FRAMING_SPLIT;
+    channel->allows_bare = link->framing.kind == FRAMING_MIXED;
     bool keyless = host->self->role == ROLE_GAGENT || channel->peer.role == ROLE_GAGENT;
     channel->out.secret = link->framing.opened.secret = link->framing.wire_in.secret = !keyless;
     if (authentication_refuse_revoked(link))

@@ -3,6 +3,7 @@
 
 #include <stdatomic.h>
 
+#include "common/base/sealing.h"
 #include "common/loop/loop.h"
 #include "common/net/address.h"
 #include "common/trust/ledger.h"
@@ -32,7 +33,7 @@ struct link_host {
     struct link_self *self;
     struct credential *credential; /* borrowed; replacing it affects only later links */
     const struct ledger *ledger;   /* may be NULL */
-    bool seal_data;
+    enum sealing seal_data;
     const struct channel_handler *handler;
     void *context;
     /* The host of the worker that serves an accepted link with that index. NULL if this host accepts no

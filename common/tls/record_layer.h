@@ -73,9 +73,16 @@ bool record_layer_at_boundary(const struct record_layer *layer);
 size_t record_layer_sealed_max(const struct record_layer *layer, size_t plaintext_len);
 
 /* Seals the parts, joined, into as few records as may be, and none for no bytes. A KeyUpdate goes first when
- * one is owed or the key is worn. `out` overlaps no part, and never holds plaintext. On failure, give up. */
+ * one is owed or the key has reached its limit. `out` overlaps no part, and never holds plaintext. On
+ * failure, give up. */
 MUST_CHECK bool record_layer_seal(struct record_layer *layer, const struct bytes *parts, size_t part_count,
                                   struct writer *out);
+/* The same in TLS 1.3, but the first byte gets a record of its own, which fills `first`. It is an error if
+ * the key would change meanwhile, which record_layer_keeps_key tells. */
+enum { ONE_BYTE_RECORD_LEN = RECORD_HEADER_LEN + 2 + AEAD_TAG_LEN };
+MUST_CHECK bool record_layer_seal_split(struct record_layer *layer, const struct bytes *parts,
+                                        size_t part_count, struct writer *first, struct writer *out);
+bool record_layer_keeps_key(const struct record_layer *layer, size_t plaintext_len);
 /* Seals one record of application data that holds no byte. */
 MUST_CHECK bool record_layer_seal_empty(struct record_layer *layer, struct writer *out);
 /* Every alert but close_notify and user_canceled is fatal. */

@@ -2,7 +2,7 @@
 #include "common/base/metrics.h"
 #include "common/tls/record_keys.h"
 
-DEFINE_LIMIT_COUNTER(keys_worn_out, "tls12_records_per_key")
+DEFINE_LIMIT_COUNTER(keys_used_up, "tls12_records_per_key")
 
 static const uint8_t key_update[] = { MESSAGE_KEY_UPDATE, 0, 0, 1, 0 /* asks for no answer */ };
 
@@ -62,12 +62,15 @@ static bool seal_message(struct record_layer *layer, uint8_t type, struct bytes 
     return seal_record(layer, type, &(struct source){ .next = &message }, message.len, out);
 }
 
-static bool freshen_key(struct record_layer *layer, struct writer *out) { /* RFC 8446, 4.6.3 */
-    uint64_t limit = layer->suite->aead == AEAD_CHACHA20_POLY1305 ? SEQUENCE_MAX : GCM_RECORDS_PER_KEY;
-    if (!layer->cursor.update_owed && layer->cursor.write.sequence < limit)
+static uint64_t records_per_key(const struct record_layer *layer) {
+    return layer->suite->aead == AEAD_CHACHA20_POLY1305 ? SEQUENCE_MAX : GCM_RECORDS_PER_KEY;
+}
+
+static bool update_key_if_due(struct record_layer *layer, struct writer *out) { /* RFC 8446, 4.6.3 */
+    if (!layer->cursor.update_owed && layer->cursor.write.sequence < records_per_key(layer))
         return true;
     if (!record_layer_is_tls13(layer)) {
-        metric_add(&keys_worn_out, 1);
+        metric_add(&keys_used_up, 1);
         return false;
     }
     layer->cursor.update_owed = false;
@@ -84,17 +87,25 @@ size_t record_layer_sealed_max(const struct record_layer *layer, size_t plaintex
            (records + updates + 1) * record_overhead(layer);
 }
 
-bool record_layer_seal(struct record_layer *layer, const struct bytes *parts, size_t part_count,
-                       struct writer *out) {
+bool record_layer_keeps_key(const struct record_layer *layer, size_t plaintext_len) {
+    return layer->suite && !layer->cursor.update_owed &&
+           layer->cursor.write.sequence + plaintext_len / layer->fragment_limit + 2 <= records_per_key(layer);
+}
+
+bool record_layer_seal_split(struct record_layer *layer, const struct bytes *parts, size_t part_count,
+                             struct writer *first, struct writer *out) {
     if (!layer->suite)
         return false;
     size_t left = 0;
     for (size_t i = 0; i < part_count; i++)
         left += parts[i].len;
+    if (first && !record_layer_keeps_key(layer, left))
+        return false;
     struct source source = { .next = parts };
-    while (left > 0) {
-        size_t len = MIN(left, layer->fragment_limit);
-        if (!freshen_key(layer, out) || !seal_record(layer, CONTENT_APPLICATION_DATA, &source, len, out))
+    for (; left > 0; first = NULL) {
+        size_t len = first ? 1 : MIN(left, layer->fragment_limit);
+        if (!update_key_if_due(layer, out) ||
+            !seal_record(layer, CONTENT_APPLICATION_DATA, &source, len, first ? first : out))
             return false;
         left -= len;
         layer->in_a_row.messages = 0; /* a peer that only downloads may update its keys too */
@@ -102,8 +113,13 @@ bool record_layer_seal(struct record_layer *layer, const struct bytes *parts, si
     return true;
 }
 
+bool record_layer_seal(struct record_layer *layer, const struct bytes *parts, size_t part_count,
+                       struct writer *out) {
+    return record_layer_seal_split(layer, parts, part_count, NULL, out);
+}
+
 bool record_layer_seal_empty(struct record_layer *layer, struct writer *out) {
-    return layer->suite && freshen_key(layer, out) &&
+    return layer->suite && update_key_if_due(layer, out) &&
            seal_message(layer, CONTENT_APPLICATION_DATA, (struct bytes){ 0 }, out);
 }
 

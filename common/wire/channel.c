@@ -3,7 +3,7 @@
 #include "common/base/log.h"
 #include "common/wire/messages.h"
 
-enum { FLAG_IN_RING = 1 };
+enum { FLAG_IN_RING = 1, FLAG_BARE = 2 };
 
 static const struct message_rule {
     const char *name;
@@ -16,7 +16,9 @@ static const struct message_rule {
 
 struct frame_header frame_header_take(struct reader *in) {
     struct frame_header header = { .type = take_u8(in) };
-    header.in_ring = take_u8(in) & FLAG_IN_RING;
+    uint8_t flags = take_u8(in);
+    header.in_ring = flags & FLAG_IN_RING;
+    header.bare = flags & FLAG_BARE;
     header.fields_len = take_u16(in);
     header.payload_len = take_u32(in);
     return header;
@@ -24,7 +26,7 @@ struct frame_header frame_header_take(struct reader *in) {
 
 void frame_header_put(struct writer *out, struct frame_header header) {
     put_u8(out, header.type);
-    put_u8(out, header.in_ring ? FLAG_IN_RING : 0);
+    put_u8(out, (header.in_ring ? FLAG_IN_RING : 0) | (header.bare ? FLAG_BARE : 0));
     put_u16(out, (uint16_t)header.fields_len);
     put_u32(out, (uint32_t)header.payload_len);
 }
@@ -94,7 +96,9 @@ static bool place_payload(struct channel *channel, uint8_t *in_frame, size_t len
 
 void channel_commit(struct channel *channel, uint8_t type, size_t fields_len, size_t payload_len) {
     bool in_ring = place_payload(channel, channel_reserved_fields(channel) + fields_len, payload_len);
-    struct frame_header header = { type, fields_len, in_ring ? RING_PLACE_LEN : payload_len, in_ring };
+    struct frame_header header = { type, fields_len, in_ring ? RING_PLACE_LEN : payload_len, in_ring,
+                                   channel->next_is_bare };
+    channel->next_is_bare = false;
     struct writer out = writer_of(channel->out.data + channel->out.end, FRAME_HEADER_LEN);
     frame_header_put(&out, header);
     buffer_commit(&channel->out, FRAME_HEADER_LEN + fields_len + header.payload_len);

@@ -72,6 +72,8 @@ struct channel {
         ring_by_copy; /* payloads are made and used in private memory, and only copied to and from the ring */
     bool dialled;     /* this side made the link */
     bool records_exposed; /* clients' records cross a network without the link's own layer */
+    bool allows_bare;     /* a payload may cross without the link's own layer, if its sender asks */
+    bool next_is_bare;
     bool was_congested;
     bool retired;        /* its address has left the members, or has a successor: give it no new work */
     bool indispensable;  /* set by the handler: no other peer could take over, so bear a longer silence */
@@ -97,7 +99,7 @@ struct channel_handler {
 struct frame_header {
     uint8_t type;
     size_t fields_len, payload_len;
-    bool in_ring;
+    bool in_ring, bare;
 };
 
 struct frame_header frame_header_take(struct reader *in);
@@ -119,6 +121,18 @@ bool channel_admit(struct channel *channel, enum role own_role, const struct fra
  * NULL if the channel has failed. Nothing else may be sent between them. */
 uint8_t *channel_reserve(struct channel *channel, uint8_t type, size_t fields_len, size_t payload_max);
 void channel_commit(struct channel *channel, uint8_t type, size_t fields_len, size_t payload_len);
+
+/* A smaller payload costs less to seal than to send apart. */
+#define BARE_PAYLOAD_MIN (16 * KIB)
+
+static inline bool channel_may_send_bare(const struct channel *channel, size_t payload_len) {
+    return channel->allows_bare && payload_len >= BARE_PAYLOAD_MIN;
+}
+
+/* Lets the next frame's payload, which the network may see, go without the link's own layer. */
+static inline void channel_send_next_bare(struct channel *channel, size_t payload_len) {
+    channel->next_is_bare = channel_may_send_bare(channel, payload_len);
+}
 
 static inline uint8_t *channel_reserved_fields(const struct channel *channel) {
     return channel->out.data + channel->out.end + FRAME_HEADER_LEN;

@@ -17,10 +17,12 @@ enum { PROTOCOL_VERSION = 1, PROTOCOL_VERSION_OLDEST = 1 };
  * its upgrade. */
 enum feature {
     FEATURE_CHECKPOINTS = 1 << 0, /* a GAgent keeps a protocol's sealed state, and a DAgent resumes from it */
-    FEATURE_SUMMARIES = 1 << 4,   /* it answers a summary_request */
-    FEATURE_RENEWAL = 1 << 5,     /* it sends and checks `renewal` messages */
+    FEATURE_MIXED_FRAMING = 1 << 1,    /* it can use FRAMING_MIXED, even if it has proposed another */
+    FEATURE_SUMMARIES = 1 << 4,        /* it answers a summary_request */
+    FEATURE_RENEWAL = 1 << 5,          /* it sends and checks `renewal` messages */
     FEATURE_ADAPTIVE_WINDOWS = 1 << 8, /* credit may exceed WINDOW, and may be revoked */
-    FEATURES_OWN = FEATURE_SUMMARIES | FEATURE_RENEWAL | FEATURE_CHECKPOINTS | FEATURE_ADAPTIVE_WINDOWS,
+    FEATURES_OWN = FEATURE_SUMMARIES | FEATURE_RENEWAL | FEATURE_CHECKPOINTS | FEATURE_MIXED_FRAMING |
+                   FEATURE_ADAPTIVE_WINDOWS,
 };
 
 /* Credit, in bytes of records. A sender may pass its credit by one write, but never by WINDOW_SLACK. */
@@ -70,6 +72,7 @@ enum { CHECKPOINT_STATE_MAX = 12000, CHECKPOINT_BASE_MAX = 256 * 1024, CHECKPOIN
     X(revoke_credit,     REVOKE_CREDIT,      60,     GAGENTS | DAGENTS, GAGENTS | DAGENTS) \
     X(records_down,      RECORDS_DOWN,       52,     DAGENTS,   GAGENTS) \
     X(answer,            ANSWER,             53,     DAGENTS,   GAGENTS) \
+    X(key_confirmed,     KEY_CONFIRMED,      61,     GAGENTS,   DAGENTS) \
     X(checkpoint,        CHECKPOINT,         54,     DAGENTS,   GAGENTS)
 
 /* Opens every link, in both directions. `link_index` picks the acceptor's thread. `bulk_of`: 0, or the
@@ -159,8 +162,12 @@ enum { CHECKPOINT_STATE_MAX = 12000, CHECKPOINT_BASE_MAX = 256 * 1024, CHECKPOIN
 /* Takes credit back, because the window has shrunk. */
 #define REVOKE_CREDIT_FIELDS(X) X(u64, stream) X(u32, bytes)
 /* Payload: records. The cursor is where the session stands after them, and `state` its checkpoint.
- * Without THEN_REST or a state, only the cursor's write position counts. */
-#define RECORDS_DOWN_FIELDS(X) X(u64, stream) X(u8, then) X(cursor, cursor) X(optional_blob, state)
+ * Without THEN_REST or a state, only the cursor's write position counts.
+ * `first`: only with a bare payload; the record that comes before those of the payload. */
+#define RECORDS_DOWN_FIELDS(X) X(u64, stream) X(u8, then) X(cursor, cursor) X(optional_blob, state) \
+    X(optional_blob, first)
+/* The GAgent has had a record of this key generation, so no failover can go back to an earlier one. */
+#define KEY_CONFIRMED_FIELDS(X) X(u64, stream) X(u32, generation)
 /* `state`: with ANSWER_RELAYED, it signs the cursor. */
 #define ANSWER_FIELDS(X) X(u64, stream) X(u8, kind) X(cursor, cursor) X(optional_blob, state)
 /* Payload: a new base. `at_rest`: no request is open. */

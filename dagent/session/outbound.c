@@ -16,9 +16,22 @@ bool stream_at_rest(const struct client_stream *stream) {
            (stream->kind == KIND_HTTP1 || stream->base_position.count == stream->layer.cursor.read.count);
 }
 
-static bool seal_output(struct client_stream *stream, const struct output *output, struct writer *out) {
+/* Records that the network sees must never have their nonces used again after a failover. The next DAgent
+ * will use the nonce of a frame's first record, which therefore stays sealed, and then the next key, so
+ * nothing goes bare under a key that is newer than the GAgent knows. */
+static bool may_go_bare(const struct client_stream *stream, const struct channel *channel,
+                        const struct output *output, size_t len) {
+    const struct record_layer *layer = &stream->layer;
+    return channel_may_send_bare(channel, len) && !output->alert && record_layer_keeps_key(layer, len) &&
+           layer->suite->version == TLS_VERSION_13 &&
+           layer->cursor.write.generation == stream->confirmed_generation;
+}
+
+/* `first` is NULL unless the payload goes bare. */
+static bool seal_output(struct client_stream *stream, const struct output *output, struct writer *first,
+                        struct writer *out) {
     struct record_layer *layer = &stream->layer;
-    return record_layer_seal(layer, output->parts, output->part_count, out) &&
+    return record_layer_seal_split(layer, output->parts, output->part_count, first, out) &&
            (!output->probe || record_layer_seal_empty(layer, out)) &&
            (!output->alert || record_layer_seal_alert(layer, *output->alert, out));
 }
@@ -34,6 +47,10 @@ static bool send_down(struct client_stream *stream, const struct output *output)
     if (output->state && output->state->len <= CHECKPOINT_STATE_MAX &&
         client_stream_keeps_checkpoints(stream))
         down.state = bytes_of(sealed_state, output->state->len + CHECKPOINT_OVERHEAD);
+    bool bare = may_go_bare(stream, channel, output, len);
+    uint8_t first_record[ONE_BYTE_RECORD_LEN];
+    struct writer first = writer_of(first_record, sizeof first_record);
+    down.first = bytes_of(first_record, bare ? sizeof first_record : 0);
     size_t max = record_layer_sealed_max(&stream->layer, len);
     struct writer out = writer_of(msg_records_down_reserve(channel, &down, max), max);
     if (!out.at) { /* the channel has failed, and the GAgent will go on from its cursor */
@@ -42,15 +59,17 @@ static bool send_down(struct client_stream *stream, const struct output *output)
     }
     if (output->then == THEN_REST)
         stream_forget_base(stream);
-    if (!seal_output(stream, output, &out) ||
+    if (!seal_output(stream, output, bare ? &first : NULL, &out) ||
         (down.state.len > 0 && !stream_seal_checkpoint(stream, PART_STATE, *output->state, sealed_state))) {
         log_warning(LOG_CONN "cannot seal a record: memory is short, or the key is used up", down.stream);
         stream_cut(stream);
         return false;
     }
     down.cursor = stream_cursor(stream);
+    if (bare)
+        channel_send_next_bare(channel, out.len);
     msg_records_down_commit(channel, &down, out.len);
-    stream->credit -= (int32_t)out.len;
+    stream->credit -= (int32_t)(first.len + out.len);
     stream_path_count(&stream->path, out.len, stream->worker->worker_context.scheduler->now_ms);
     if (down.then == THEN_REST)
         stream_path_rest(&stream->path);

@@ -100,6 +100,7 @@ void stream_start(struct client_stream *stream, const struct attach *attach) {
               stream->link->channel->peer.name, message->epoch);
     stream_set_state(stream, STREAM_ACTIVE);
     stream->epoch = message->epoch;
+    stream->confirmed_generation = message->cursor.write.generation;
     stream->keeps_checkpoints = message->checkpoints;
     stream->layer.cursor = message->cursor;
     stream->base_position = message->cursor.read;

@@ -77,7 +77,8 @@ struct client_stream {
     struct tls_position base_position; /* the read position of the GAgent's cursor */
     struct checkpoint_cipher cipher;
     uint32_t epoch;
-    uint8_t kind; /* enum stream_kind */
+    uint32_t confirmed_generation; /* of the write key; the GAgent has had a record under it */
+    uint8_t kind;                  /* enum stream_kind */
     bool keeps_checkpoints, has_cipher;
     uint8_t state;   /* enum stream_state */
     uint8_t input;   /* enum stream_input */

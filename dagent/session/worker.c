@@ -88,6 +88,11 @@ static bool on_stream_frame(struct gagent_link *link, const struct frame *frame)
         if (!msg_credit_decode(frame->fields, &credit))
             return false;
         stream_on_credit(stream, frame->type == MSG_CREDIT ? credit.bytes : -(int64_t)credit.bytes);
+    } else if (stream && frame->type == MSG_KEY_CONFIRMED) {
+        struct msg_key_confirmed confirmed;
+        if (!msg_key_confirmed_decode(frame->fields, &confirmed))
+            return false;
+        stream->confirmed_generation = confirmed.generation;
     } else if (stream && frame->type == MSG_REQUEST) {
         struct msg_request request;
         if (!msg_request_decode(frame->fields, &request))

@@ -109,6 +109,7 @@ struct flow {
     struct window window;
 
     uint32_t epoch;
+    uint32_t confirmed_generation; /* of the write key, as its DAgent has last been told */
     struct session_id id;
     struct tls_cursor cursor; /* from where another DAgent can go on */
     struct sealed_part checkpoint, base;

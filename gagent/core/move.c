@@ -45,6 +45,7 @@ void move_attach(struct flow *flow) {
     log_debug(LOG_CONN "attaching at dagent %s", flow_number(flow), link->channel->peer.name);
     peer_link_take(link, flow);
     flow_set_state(flow, FLOW_ATTACHING);
+    flow->confirmed_generation = flow->cursor.write.generation;
     flow->detach = DETACH_NONE;
     flow->close_requested = false;
     flow->input_reported = CLIENT_SENDING;
@@ -129,6 +130,9 @@ void move_on_link_lost(struct flow *flow, const struct peer_link *link) {
                     "giving up the requests of %s: three DAgents were lost in turn while they were open",
                     flow_number(flow), ip_port_format(&flow->client).text);
     }
+    /* The network may have seen records beyond the cursor's own, so the next DAgent must change the key. */
+    if (link->channel->allows_bare && flow->tls13 && may_have_sealed(flow))
+        flow->cursor.update_owed = true;
     const char *obstacle = failover_obstacle(flow, link);
     metric_add(obstacle ? &failovers_reset : &failovers_resumed, 1);
     if (obstacle)

@@ -56,6 +56,7 @@ static void count_sent(struct flow *flow, struct run run) {
 }
 
 void stream_sent_directly(struct flow *flow, struct channel *channel, struct run run) {
+    channel_send_next_bare(channel, run.records.len); /* they have crossed the internet already */
     msg_records_up_commit(channel, &(struct msg_records_up){ flow_number(flow) }, run.records.len);
     count_sent(flow, run);
     if (!worth_keeping(flow, flow->kept_sent + run.records.len))
@@ -70,9 +71,11 @@ void stream_sent_directly(struct flow *flow, struct channel *channel, struct run
 static bool send_unsent(struct flow *flow) {
     struct run run =
         dispatch_run(flow, flow_unsent(flow), TO_DAGENT, MIN((size_t)flow->credit, CLIENT_READ_MAX));
-    if (run.count > 0)
-        msg_records_up_send(flow_channel(flow, 1), &(struct msg_records_up){ flow_number(flow) },
-                            run.records);
+    if (run.count > 0) {
+        struct channel *channel = flow_channel(flow, 1);
+        channel_send_next_bare(channel, run.records.len);
+        msg_records_up_send(channel, &(struct msg_records_up){ flow_number(flow) }, run.records);
+    }
     count_sent(flow, run);
     flow->kept_sent += (uint32_t)run.records.len;
     if (run.refused) {
@@ -114,6 +117,14 @@ static void on_cursor(struct flow *flow, const struct tls_cursor *cursor, bool a
     move_if_unfit(flow);
 }
 
+static void confirm_key(struct flow *flow, uint32_t generation) {
+    if (generation <= flow->confirmed_generation || !flow->link->channel->allows_bare)
+        return;
+    flow->confirmed_generation = generation;
+    msg_key_confirmed_send(flow->link->channel, &(struct msg_key_confirmed){ flow_number(flow), generation },
+                           NO_PAYLOAD);
+}
+
 static void on_records_down(struct flow *flow, const struct msg_records_down *down, struct bytes records) {
     confirm(flow);
     if (records.len > 0)
@@ -128,7 +139,10 @@ static void on_records_down(struct flow *flow, const struct msg_records_down *do
             flow_cut(flow, "its DAgent cut it");
         return;
     }
-    output_send(flow, records, down->then == THEN_FIN);
+    confirm_key(flow, down->cursor.write.generation);
+    output_send(flow, down->first, true);
+    if (flow_at_dagent(flow))
+        output_send(flow, records, down->then == THEN_FIN);
     if (down->then == THEN_FIN)
         output_end(flow);
     else if (flow_at_dagent(flow) && down->then == THEN_REST)

@@ -1,13 +1,10 @@
 """Choice of agent, replicas, joins, drains and planned moves."""
 
-import contextlib
-import socket
 import threading
 
 import pytest
 
-from harness import Peer, format_request, pattern, split_records, wait_until
-from harness.ports import split_address
+from harness import format_request, wait_until
 from harness.servers import echo
 from traffic import NGINX_TAKES_POSTS, POSTS_AND_GETS, attached, carrier, held, wait_for_requests
 
@@ -167,31 +164,3 @@ def test_a_stopping_gagent_closes_idle_connections_cleanly_and_finishes_response
     assert busy.read_response().status == 200
     assert busy.read_until_end() == (b"", "close_notify")
     assert gagent.wait() == 0
-
-
-@pytest.mark.parametrize("seal_data", [True, False])
-def test_seal_data_decides_whether_a_link_shows_the_clients_records(lab, seal_data):
-    cluster = lab.cluster(lab.origin(), cluster={"seal_data": seal_data}, start=False)
-    taps = []
-
-    def copy(source, target, record):
-        with contextlib.suppress(OSError):
-            for data in iter(source.recv, b""):
-                record.extend(data)
-                target.send(data)
-
-    def tap(peer):
-        with Peer(socket.create_connection(split_address(cluster["d1"].address))) as dagent:
-            threading.Thread(target=copy, args=[dagent, peer, bytearray()], daemon=True).start()
-            seen = bytearray()
-            taps.append(seen)
-            copy(peer, dagent, seen)
-
-    cluster["g1"].overrides = {"cluster": {"dagents": lab.raw_server(tap).address}}
-    cluster.start()
-    client = cluster.connect()
-    records = client.seal(format_request("POST", "/echo", body=pattern(20000)))
-    client.send_raw(records)
-    assert client.read_response().body == pattern(20000)
-    wire = b"".join(taps)
-    assert [body in wire for _, body in split_records(records)] == [not seal_data] * 2

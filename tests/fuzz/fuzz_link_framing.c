@@ -32,15 +32,15 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     struct reader in = reader_of(bytes_of(data, size));
     uint8_t mode = take_u8(&in);
     size_t step = 1 + take_u8(&in);
-    struct framing sender = framing_end(mode % 3, TLS_CLIENT), receiver = framing_end(mode % 3, TLS_SERVER);
+    struct framing sender = framing_end(mode % 4, TLS_CLIENT), receiver = framing_end(mode % 4, TLS_SERVER);
     struct buffer frames = { 0 }, queue = { 0 }, wire = { 0 }, got = { 0 };
-    bool honest = mode / 3 % 3 == 2;
+    bool honest = mode / 4 % 3 == 2;
     if (honest) {
         make_frames(&in, &frames);
         step *= 97;
         if (buffer_append(&queue, buffer_bytes(&frames)))
             framing_send_all(&sender, &queue, step, &wire);
-    } else if (mode / 3 % 3 == 1) {
+    } else if (mode / 4 % 3 == 1) {
         seal_pieces(&sender, &in, &wire);
     } else if (!buffer_append(&wire, in.rest)) {
         abort();

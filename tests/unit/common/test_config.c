@@ -86,7 +86,7 @@ static void reads_what_people_type(void **state UNUSED) {
                   "2\xe2\x80\x8b",
           C, "replicas", "2" },
         { CLUSTER "replicas: ALL", C, "replicas", "0" },
-        { CLUSTER "[cluster]\nseal_data = False", C, "seal_data", "0" },
+        { CLUSTER "[cluster]\nseal_data = False", C, "seal_data", "2" },
         { CLUSTER "balance = Round Robin", C, "balance", "1" },
         { CLUSTER "dagents = a.test, 10.0.0.2:9 [::1]\ndagents = unix:d.sock", C, "dagents",
           "<a.test:7402 1><10.0.0.2:9 1><[::1]:7402 1><unix:/etc/cssl/d.sock 1>" },

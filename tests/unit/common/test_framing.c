@@ -2,7 +2,7 @@
 
 #include "tests/unit/support/framing_pair.h"
 
-#define EACH_KIND(kind) for (enum framing_kind kind = FRAMING_SEALED; kind <= FRAMING_PLAIN; kind++)
+#define EACH_KIND(kind) for (enum framing_kind kind = FRAMING_SEALED; kind <= FRAMING_MIXED; kind++)
 
 static uint8_t noise[FRAME_PAYLOAD_MAX];
 static struct buffer frames, wire, got;
@@ -15,7 +15,7 @@ static int clear(void **state UNUSED) {
 }
 
 static void add(size_t fields_len, size_t payload_len) {
-    frame_append(&frames, &(struct frame){ 49, bytes_of(noise + 7, fields_len),
+    frame_append(&frames, &(struct frame){ 48 + fields_len % 2, bytes_of(noise + 7, fields_len),
                                            .payload = bytes_of(noise, payload_len), false });
 }
 
@@ -61,6 +61,8 @@ static void carries_the_largest_frames_through_short_writes_and_reads(void **sta
     EACH_KIND(kind) {
         for (size_t i = 0; i < ARRAY_LEN(steps); i++) {
             add(FRAME_FIELDS_MAX, FRAME_PAYLOAD_MAX);
+            add(2, 8000);
+            add(FRAME_FIELDS_MAX - 1, FRAME_PAYLOAD_MAX); /* its fields cross the end of a record */
             for (size_t small = 0; small < 40; small++)
                 add(small, 8191);
             send_frames(kind, steps[i], false);
@@ -71,15 +73,24 @@ static void carries_the_largest_frames_through_short_writes_and_reads(void **sta
     }
 }
 
-static void hides_and_guards_all_but_a_split_frame_s_payload(void **state UNUSED) {
+static void hides_and_guards_all_but_a_bare_payload(void **state UNUSED) {
     enum { LEN = 32 };
-    for (enum framing_kind kind = FRAMING_SEALED; kind <= FRAMING_SPLIT; kind++) {
-        frame_append(&frames, &(struct frame){ 49, bytes_of(noise, LEN),
+    static const struct {
+        enum framing_kind kind;
+        uint8_t type;
+        bool bare;
+    } rows[] = { { FRAMING_SEALED, 49, false },
+                 { FRAMING_SPLIT, 48, true },
+                 { FRAMING_MIXED, 48, false },
+                 { FRAMING_MIXED, 49, true } };
+    for (size_t i = 0; i < ARRAY_LEN(rows); i++) {
+        enum framing_kind kind = rows[i].kind;
+        frame_append(&frames, &(struct frame){ rows[i].type, bytes_of(noise, LEN),
                                                .payload = bytes_of(noise + LEN, LEN), false });
         send_frames(kind, SIZE_MAX, false);
         assert_null(memmem(wire.data, wire.end, noise, LEN));
-        assert_int_equal(memmem(wire.data, wire.end, noise + LEN, LEN) != NULL, kind == FRAMING_SPLIT);
-        for (size_t at = 0; at < wire.end - (kind == FRAMING_SPLIT ? LEN : 0); at++) {
+        assert_int_equal(memmem(wire.data, wire.end, noise + LEN, LEN) != NULL, rows[i].bare);
+        for (size_t at = 0; at < wire.end - (rows[i].bare ? LEN : 0); at++) {
             wire.data[at] ^= 1;
             receive(kind, 0, MIB);
             assert_int_equal(buffer_len(&got), 0);
@@ -123,7 +134,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(carries_frames_split_at_every_offset),
         cmocka_unit_test(carries_the_largest_frames_through_short_writes_and_reads),
-        cmocka_unit_test(hides_and_guards_all_but_a_split_frame_s_payload),
+        cmocka_unit_test(hides_and_guards_all_but_a_bare_payload),
         cmocka_unit_test(refuses_a_bad_header_before_its_body),
     };
     return cmocka_run_group_tests(tests, NULL, clear);

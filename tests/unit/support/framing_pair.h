@@ -29,11 +29,12 @@ static inline void framing_send_all(struct framing *framing, struct buffer *queu
     }
 }
 
+/* A frame of odd type with a payload is marked as bare, which only a mixed link heeds. */
 static inline void frame_append(struct buffer *frames, const struct frame *frame) {
     uint8_t header[FRAME_HEADER_LEN];
     struct writer out = writer_of(header, sizeof header);
-    frame_header_put(&out,
-                     (struct frame_header){ frame->type, frame->fields.len, frame->payload.len, false });
+    frame_header_put(&out, (struct frame_header){ frame->type, frame->fields.len, frame->payload.len, false,
+                                                  frame->type % 2 && frame->payload.len > 0 });
     if (!buffer_append(frames, bytes_of(header, sizeof header)) || !buffer_append(frames, frame->fields) ||
         !buffer_append(frames, frame->payload))
         abort();
