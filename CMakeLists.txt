@@ -11,6 +11,7 @@ find_package(Threads REQUIRED)
 find_package(OpenSSL 3.0 REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(EVENT REQUIRED IMPORTED_TARGET libevent_core>=2.1 libevent_extra>=2.1)
+pkg_check_modules(CURL REQUIRED IMPORTED_TARGET libcurl)
 pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
 pkg_check_modules(NGHTTP2 REQUIRED IMPORTED_TARGET libnghttp2)
 
@@ -45,7 +46,7 @@ set_source_files_properties(gagent/status_page.c PROPERTIES OBJECT_DEPENDS ${sta
 cssl_program(cssl-gagent gagent)
 cssl_program(cssl-hagent hagent)
 cssl_program(cssl-dagent dagent PkgConfig::NGHTTP2)
-cssl_program(cssl cli hagent) # `cssl check` loads certificates exactly as an HAgent does
+cssl_program(cssl cli hagent PkgConfig::CURL) # `cssl check` loads certificates exactly as an HAgent does
 
 include(cmake/install.cmake OPTIONAL)
 

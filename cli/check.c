@@ -8,6 +8,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "common/trust/credential.h"
 #include "hagent/certs/loader.h"
@@ -95,6 +96,10 @@ static void check_secret(struct report *report, const char *path) {
 }
 
 static void check_certificate(struct report *report, const struct site_certificate *site) {
+    if (site->superseded) {
+        printf("  note: %s is not served, since other certificates have taken over its names\n", site->file);
+        return;
+    }
     printf("  %s: %s, expires %s", site->file, site->key_kind, date_format(site->expires).text);
     if (site->staple_expires)
         printf(", stapled until %s", date_format(site->staple_expires).text);
@@ -106,7 +111,8 @@ static void check_certificate(struct report *report, const struct site_certifica
     if (!(X509_get_extended_key_usage(site->leaf) & XKU_SSL_SERVER))
         complain(report, LEVEL_WARNING, "%s is not for servers; get one with the usage serverAuth",
                  site->file);
-    check_dates(report, "the certificate", site->file, site->starts, site->expires, "renew it");
+    if (!site->by_acme || site->expires <= report->now) /* until then, the ACME client reports what fails */
+        check_dates(report, "the certificate", site->file, site->starts, site->expires, "renew it");
     check_chain(report, site);
     check_secret(report, site->key_file);
     if (site->staple_problem)
@@ -161,7 +167,16 @@ static void check_listeners(struct report *report, const struct config *config) 
         check_plain_http(report, listener);
         for (; sites && sites_certificate(sites, next, &site) && site.listener == listener->name; next++)
             check_certificate(report, &site);
+        for (size_t j = 0; j < listener->domains.count; j++)
+            printf("  %s: by ACME from %s\n", listener->domains.items[j].text, config->acme.directory.text);
         check_secret(report, listener->key_passphrase_file.text);
+    }
+    struct site_problem problem;
+    for (size_t i = 0; sites && sites_problem(sites, i, &problem); i++) {
+        if (problem.harmless)
+            printf("note: %s has no key, but newer certificates serve its names\n", problem.file);
+        else
+            complain(report, LEVEL_ERROR, "%s", problem.text);
     }
     struct site_client_trust trust;
     for (size_t i = 0; sites && sites_client_trust(sites, i, &trust); i++)
@@ -171,6 +186,22 @@ static void check_listeners(struct report *report, const struct config *config) 
     if (config->listener_count == 0)
         complain(report, LEVEL_ERROR, "%s has no listener; add a [listener NAME] section", config->path);
     sites_unref(sites);
+}
+
+static void check_acme(struct report *report, const struct config_acme *acme) {
+    const struct {
+        const struct config_text *file;
+        int mode;
+    } needs[] = { { &acme->ca, R_OK }, { &acme->eab_key_file, R_OK }, { &acme->dns_hook, X_OK } };
+    for (size_t i = 0; i < ARRAY_LEN(needs); i++) {
+        const struct config_text *file = needs[i].file;
+        if (file->text && access(file->text, needs[i].mode) != 0)
+            complain(report, LEVEL_WARNING,
+                     "%s:%u: cannot %s %s: %s; the machine that runs the ACME client needs it",
+                     file->place.file, file->place.line, needs[i].mode == X_OK ? "run" : "read", file->text,
+                     strerror(errno));
+    }
+    check_secret(report, acme->eab_key_file.text);
 }
 
 static void check_backend(struct report *report, const struct config_backend *backend) {
@@ -265,6 +296,7 @@ int check_command(const char *config_path) {
     check_listeners(&report, config);
     for (size_t i = 0; i < config->backend_count; i++)
         check_backend(&report, &config->backends[i]);
+    check_acme(&report, &config->acme);
     check_cluster(&report, &config->cluster);
     printf("%s: ", config_path);
     if (report.errors > 0)

@@ -31,12 +31,16 @@ static const struct command {
     size_t operands;
     uint64_t flags;
 } commands[] = {
-    { "run", "--listen ADDR --backend ADDR... [FLAGS]\n       cssl run -c FILE [FLAGS]",
+    { "run", "--listen ADDR --backend ADDR... [FLAGS]\n       cssl run -c FILE [FLAGS]\n"
+             "       cssl run --domain NAME... --accept-terms --backend ADDR... [FLAGS]",
       "Serve on this machine, with the three agents as child processes", run_command, 0, RUN_FLAGS },
+    { "acme", "-c FILE",
+      "Get and renew a cluster's certificates, and give them to its HAgents", acme_command, 0,
+      FLAG(CONFIG) | FLAG(NAME) },
     { "init", "DIR",
       "Make a cluster's CA, a shared credential per role, and the operator's", init_command, 1,
       FLAG(RENEW) | FLAG(DAYS) },
-    { "issue", "DIR NAME gagent|hagent|dagent",
+    { "issue", "DIR NAME gagent|hagent|dagent|acme",
       "Make a credential for one node, which can be revoked alone", issue_command, 3, FLAG(DAYS) },
     { "check", "-c FILE",
       "Test a config file and the certificates that it names", check, 0,

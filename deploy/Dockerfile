@@ -24,7 +24,7 @@ CMD ["load"]
 
 FROM base AS build
 RUN install-packages gcc libc6-dev cmake ninja-build pkgconf \
-    libssl-dev libevent-dev libjansson-dev libnghttp2-dev
+    libssl-dev libevent-dev libjansson-dev libnghttp2-dev libcurl4-openssl-dev
 WORKDIR /src
 COPY CMakeLists.txt ./
 COPY cmake cmake
@@ -45,7 +45,8 @@ COPY --from=build /src/build/bin/ /usr/local/bin/
 COPY deploy/compose/first-start.sh /usr/local/bin/first-start
 # A new volume takes the owner of the folder that it is mounted on.
 RUN install -d -o cssl -g cssl /var/lib/cssl /etc/cssl/creds /etc/cssl/tls \
-    /volumes/authority /volumes/operator /volumes/gagent /volumes/hagent /volumes/dagent /volumes/site
+    /volumes/authority /volumes/operator /volumes/gagent /volumes/hagent /volumes/dagent /volumes/acme \
+    /volumes/site
 ENV STATE_DIRECTORY=/var/lib/cssl
 VOLUME /var/lib/cssl
 USER 7400:7400

@@ -41,6 +41,7 @@ services:
       - gagent:/volumes/gagent
       - hagent:/volumes/hagent
       - dagent:/volumes/dagent
+      - acme:/volumes/acme
       - site:/volumes/site
 
   gagent:
@@ -75,6 +76,18 @@ services:
       first-start: { condition: service_completed_successfully }
       backend: { condition: service_healthy }
 
+  # For a config with a domain: docker compose --profile acme up -d
+  acme:
+    <<: *confined
+    build: *build
+    profiles: [acme]
+    command: [cssl, acme, -c, /etc/cssl/cssl.conf]
+    restart: unless-stopped
+    volumes: [*config, "acme:/etc/cssl/creds:ro", "acme-state:/var/lib/cssl"]
+    networks: [cluster, outside]
+    depends_on:
+      gagent: { condition: service_healthy }
+
   backend:
     <<: *confined
     build: { <<: *build, target: backend }
@@ -105,6 +118,7 @@ services:
 
 networks:
   front:
+  outside: # the way to the CA
   cluster: { internal: true }
   back: { internal: true }
 
@@ -114,4 +128,6 @@ volumes:
   gagent:
   hagent:
   dagent:
+  acme:
+  acme-state:
   site:

@@ -7,6 +7,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "common/acme/challenges.h"
 #include "common/base/metrics.h"
 #include "common/config/routing.h"
 #include "common/net/proxy_header.h"
@@ -92,6 +93,13 @@ static struct plain_answer choose_answer(const struct plain_client *client,
                                    .date = time(NULL) };
     if (request->refusal != 0)
         return answer;
+    struct key_authorization own;
+    if (request->token.len > 0 && challenges_find(CHALLENGE_HTTP, request->token, &own)) {
+        answer.key_authorization = bytes_of(room, strlen(own.text));
+        bytes_copy(room, bytes_of_text(own.text));
+        answer.status = 200;
+        return answer;
+    }
     if (request->token.len > 0 && listener->acme_challenges.text) {
         answer.key_authorization = read_challenge(listener->acme_challenges.text, request->token, room);
         answer.status = answer.key_authorization.len > 0 ? 200 : 404;

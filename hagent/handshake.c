@@ -70,7 +70,8 @@ static bool start(struct handshake *handshake) {
         SSL_set_options(ssl, SSL_OP_NO_TICKET);
         SSL_set_num_tickets(ssl, 0);
     }
-    return SSL_set_app_data(ssl, handshake) == 1 && tls_export_begin(ssl, &handshake->export);
+    return SSL_set_app_data(ssl, handshake) == 1 && hello_info_attach(ssl, &handshake->hello) &&
+           tls_export_begin(ssl, &handshake->export);
 }
 
 static enum handshake_state fail(struct handshake *handshake, enum handshake_state state,
@@ -110,7 +111,7 @@ __attribute__((noinline)) static enum handshake_state advance(struct handshake *
         return fail(handshake, HANDSHAKE_BROKEN, "out of memory");
     int result = SSL_do_handshake(handshake->ssl);
     if (result == 1)
-        return complete(handshake);
+        return handshake->hello.is_challenge ? HANDSHAKE_CHALLENGE_ANSWERED : complete(handshake);
     int kind = SSL_get_error(handshake->ssl, result);
     if (kind != SSL_ERROR_WANT_READ)
         return explain_failure(handshake, kind);
@@ -140,6 +141,7 @@ void handshake_step(struct handshake *handshake) {
 
 void handshake_clear(struct handshake *handshake) {
     SSL_free(handshake->ssl);
+    hello_info_free(&handshake->hello);
     sites_unref(handshake->sites);
     ticket_keys_unref(handshake->ticket_keys);
     buffer_free(&handshake->input);

@@ -5,14 +5,16 @@
 #include "common/base/buffer.h"
 #include "common/tls/export.h"
 #include "common/wire/fields.h"
+#include "hagent/certs/hello_info.h"
 #include "hagent/certs/sites.h"
 #include "hagent/tickets.h"
 
 enum handshake_state {
     HANDSHAKE_WANTS_INPUT,
     HANDSHAKE_COMPLETE,
-    HANDSHAKE_REJECTED, /* the output may hold an alert */
-    HANDSHAKE_BROKEN,   /* through no fault of the client's */
+    HANDSHAKE_CHALLENGE_ANSWERED, /* complete, but the connection is to close after the output */
+    HANDSHAKE_REJECTED,           /* the output may hold an alert */
+    HANDSHAKE_BROKEN,             /* through no fault of the client's */
 };
 
 struct handshake { /* zero it, and fill in the first group; it owns both references */
@@ -20,6 +22,7 @@ struct handshake { /* zero it, and fill in the first group; it owns both referen
     struct ticket_keys *ticket_keys; /* may be NULL, and may be replaced between steps */
     char listener[CONFIG_NAME_SIZE];
     struct buffer input;
+    struct hello_info hello;
 
     atomic_bool cancelled; /* another thread may set it at any time; a step then does nothing */
     uint64_t stepped_at_us;

@@ -17,14 +17,20 @@ enum {
     USUAL_SESSION_INFO_LEN = 256,
 };
 
-static void report(uint64_t stream, const struct ip_port *client, enum handshake_outcome outcome,
-                   const char *reason) {
+/* `hello` may be NULL. Each outcome has a call of its own, and so its own rate limit in the log. */
+static void report(uint64_t stream, const struct ip_port *client, struct bytes listener,
+                   const struct hello_info *hello, enum handshake_outcome outcome, const char *reason) {
+#define REPORT(level, verb)                                                           \
+    LOG_AT(level, LOG_CONN "handshake with %s " verb ": %s; listener=%.*s%s", stream, \
+           ip_port_format(client).text, reason, BYTES_PRINT(listener),                \
+           hello ? hello_info_format(hello).text : "")
     if (outcome == OUTCOME_REFUSED)
-        log_warning(LOG_CONN "handshake with %s refused: %s", stream, ip_port_format(client).text, reason);
-    else if (outcome == OUTCOME_ABANDONED) /* a separate call, so that it has its own rate limit in the log */
-        log_info(LOG_CONN "handshake with %s abandoned: %s", stream, ip_port_format(client).text, reason);
+        REPORT(LEVEL_WARNING, "refused");
+    else if (outcome == OUTCOME_ABANDONED)
+        REPORT(LEVEL_INFO, "abandoned");
     else
-        log_info(LOG_CONN "handshake with %s failed: %s", stream, ip_port_format(client).text, reason);
+        REPORT(LEVEL_INFO, "failed");
+#undef REPORT
 }
 
 static void set_in_hello_queue(struct hagent_worker *core, struct handshake_context *ctx, bool in_queue) {
@@ -32,6 +38,7 @@ static void set_in_hello_queue(struct hagent_worker *core, struct handshake_cont
         return;
     ctx->in_hello_queue = in_queue;
     core->hellos = in_queue ? core->hellos + 1 : core->hellos - 1;
+    core->totals->hellos += in_queue ? 1 : (size_t)-1;
     handshake_stats_queue(in_queue ? 1 : -1);
 }
 
@@ -45,10 +52,12 @@ static void handshake_context_end(struct handshake_context *ctx, enum handshake_
                                   const char *reason) {
     struct hagent_worker *core = ctx->gagent->core;
     if (outcome != OUTCOME_OK)
-        report(ctx->by_stream.key, &ctx->client, outcome, reason);
+        report(ctx->by_stream.key, &ctx->client, bytes_of_text(ctx->handshake.listener),
+               ctx->in_progress ? NULL : &ctx->handshake.hello, outcome, reason);
     handshake_stats_end(outcome, ctx->version);
     set_in_hello_queue(core, ctx, false);
     core->open--;
+    core->totals->open--;
     idmap_remove(&ctx->gagent->handshakes, &ctx->by_stream);
     list_remove(&ctx->node);
     timer_cancel(&ctx->deadline);
@@ -137,27 +146,41 @@ void handshake_context_receive(struct handshake_context *ctx, struct bytes recor
     }
 }
 
-static size_t share_of(const struct hagent_worker *core, size_t limit) {
-    size_t workers = MAX(core->workers, 1);
-    return (limit + workers - 1) / workers;
+static size_t open_limit(const struct hagent_worker *core) {
+    return MAX(HANDSHAKES_OPEN_MAX, OPEN_PER_QUEUED * (size_t)core->config->cluster.max_handshake_queue);
 }
 
-/* NULL if there is room for one more, or else why not. */
-static const char *make_room(struct hagent_worker *core) {
-    size_t queue_max = core->config->cluster.max_handshake_queue;
-    if (core->hellos >= share_of(core, queue_max)) {
-        metric_add(&queue_full, 1);
-        return "the queue is full; add an HAgent, or raise max_handshake_queue";
-    }
-    if (core->open < share_of(core, MAX(HANDSHAKES_OPEN_MAX, OPEN_PER_QUEUED * queue_max)))
-        return NULL;
+static size_t open_share(const struct hagent_worker *core) {
+    return open_limit(core) / MAX(core->workers, 1);
+}
+
+static bool close_longest_silent(struct hagent_worker *core) {
     metric_add(&too_many_open, 1);
     if (list_empty(&core->awaiting_client))
-        return "too many handshakes are open; add an HAgent";
+        return false;
     handshake_context_fail(handshake_context_of(core->awaiting_client.next), OUTCOME_FAILED,
                            "too many handshakes are open, and this client had been silent longest",
                            NO_PAYLOAD);
-    return NULL;
+    return true;
+}
+
+void hagent_worker_shed(struct hagent_worker *core) {
+    while (core->totals->open > open_limit(core) && core->open > open_share(core) &&
+           !list_empty(&core->awaiting_client))
+        close_longest_silent(core);
+}
+
+/* NULL if there is room for one more, or else why not. A worker can close only its own handshakes. So one
+ * that is below its share admits the client, and leaves it to hagent_worker_shed on the others to make the
+ * room. */
+static const char *make_room(struct hagent_worker *core) {
+    if (core->totals->hellos >= core->config->cluster.max_handshake_queue) {
+        metric_add(&queue_full, 1);
+        return "the queue is full; add an HAgent, or raise max_handshake_queue";
+    }
+    if (core->totals->open < open_limit(core) || core->open < open_share(core) || close_longest_silent(core))
+        return NULL;
+    return "too many handshakes are open; add an HAgent, or raise max_handshake_queue";
 }
 
 static struct handshake_context *handshake_context_new(struct gagent_peer *gagent,
@@ -171,6 +194,7 @@ static struct handshake_context *handshake_context_new(struct gagent_peer *gagen
                                        .by_stream.key = begin->stream,
                                        .deadline.fire = on_deadline,
                                        .client = begin->client,
+                                       .handshake.hello.local = begin->local,
                                        .began_at_us = hagent_worker_now_us(core),
                                        .timeout_ms = listener->handshake_timeout,
                                        .http = listener->mode == MODE_HTTP };
@@ -182,6 +206,7 @@ static struct handshake_context *handshake_context_new(struct gagent_peer *gagen
     ctx->handshake.sites = sites_ref(core->sites);
     timer_set(core->scheduler, &ctx->deadline, (uint64_t)ctx->timeout_ms + HANDSHAKE_GRACE_MS);
     core->open++;
+    core->totals->open++;
     return ctx;
 }
 
@@ -199,7 +224,8 @@ void handshake_context_begin(struct gagent_peer *gagent, const struct msg_handsh
         return;
     }
     handshake_stats_end(OUTCOME_REFUSED, 0);
-    report(begin->stream, &begin->client, OUTCOME_REFUSED, obstacle ? obstacle : "out of memory");
+    report(begin->stream, &begin->client, begin->listener, NULL, OUTCOME_REFUSED,
+           obstacle ? obstacle : "out of memory");
     msg_handshake_failed_send(gagent->channel, &(struct msg_handshake_failed){ begin->stream, true },
                               NO_PAYLOAD);
 }
@@ -281,6 +307,7 @@ static void handshake_context_hand_over(struct handshake_context *ctx) {
                                        .consumed = handshake->consumed,
                                        .cursor = handshake->export.cursor,
                                        .replicas = session.replicas,
+                                       .pushed_to = bytes_of(replicas.reached, replicas.reached_len),
                                        .movable = ctx->http && !http2,
                                        .http2 = http2 };
     msg_handshake_done_send(ctx->gagent->channel, &done, buffer_bytes(&handshake->output));
@@ -317,6 +344,10 @@ void hagent_worker_complete(struct hagent_worker *core, struct handshake *handsh
         break;
     case HANDSHAKE_COMPLETE:
         handshake_context_hand_over(ctx);
+        break;
+    case HANDSHAKE_CHALLENGE_ANSWERED:
+        handshake_context_fail(ctx, OUTCOME_ABANDONED, "it was a CA's challenge, and has been answered",
+                               buffer_bytes(&handshake->output));
         break;
     case HANDSHAKE_REJECTED:
         handshake_context_fail(ctx, OUTCOME_FAILED, handshake->reason, buffer_bytes(&handshake->output));

@@ -38,25 +38,9 @@ void key_sharing_advance(struct agent *agent) {
     share_changes(service);
 }
 
-static bool on_open(void *context, struct channel *channel) {
-    struct service *service = context;
-    ticket_ring_send_all(&service->ring, channel);
-    return true;
-}
-
-static bool on_frame(void *context, struct channel *channel UNUSED, const struct frame *frame) {
-    struct service *service = context;
-    if (frame->type != MSG_TICKET_KEY)
-        return true;
-    if (!ticket_ring_receive(&service->ring, frame->fields))
+bool key_sharing_receive(struct service *service, struct bytes fields) {
+    if (!ticket_ring_receive(&service->ring, fields))
         return false;
     share_changes(service);
     return true;
 }
-
-static void on_close(void *context UNUSED, struct channel *channel UNUSED) {
-}
-
-const struct channel_handler key_sharing_links = { .on_open = on_open,
-                                                   .on_frame = on_frame,
-                                                   .on_close = on_close };

@@ -9,13 +9,13 @@ static const struct agent_role hagent_role = {
     .workers_dial = DAGENTS,
     .control_dials = HAGENTS,
     .worker_links = &hagent_worker_links,
-    .control_links = &key_sharing_links,
+    .control_links = &hagent_control_links,
     .prepare = service_prepare,
     .discard = service_discard,
     .stale = service_stale,
     .start = service_start,
     .reload = service_reload,
-    .tick = key_sharing_advance,
+    .tick = service_tick,
     .refresh = key_sharing_advance,
     .stop = service_stop,
     .worker_start = service_worker_start,
@@ -25,6 +25,7 @@ static const struct agent_role hagent_role = {
     .can_serve = service_can_serve,
     .carrying = service_carrying,
     .describe = service_describe,
+    .warn = service_warn,
     .render_metrics = service_render_metrics,
 };
 

@@ -21,7 +21,7 @@ static struct dagent_link *link_of_node(struct list *node) {
 }
 
 void pusher_init(struct pusher *pusher) {
-    *pusher = (struct pusher){ 0 };
+    *pusher = (struct pusher){ .backlog_max = CHANNEL_CONGESTED_AT };
     list_init(&pusher->links);
 }
 
@@ -59,7 +59,7 @@ void pusher_remove(struct channel *channel) {
 static void give_up_backlogs(struct pusher *pusher) {
     LIST_EACH (node, &pusher->links) {
         struct channel *channel = link_of_node(node)->channel;
-        if (!channel->failure && channel->peer.suspect && channel_congested(channel)) {
+        if (!channel->failure && channel->peer.suspect && buffer_len(&channel->out) >= pusher->backlog_max) {
             metric_add(&backlogs_given_up, 1);
             channel_fail(channel, "it is silent and does not read the sessions pushed to it");
         }

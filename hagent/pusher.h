@@ -5,7 +5,8 @@
 #include "common/wire/messages.h"
 
 struct pusher {
-    struct list links; /* those of one name are neighbours, and among them those of one process */
+    struct list links;  /* those of one name are neighbours, and among them those of one process */
+    size_t backlog_max; /* towards a silent DAgent */
     uint64_t choices;
     bool has_pushed;
 };

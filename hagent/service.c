@@ -4,7 +4,7 @@
 
 #include "common/base/clock.h"
 
-enum { KEY_CHECK_MS = 250 }; /* so that an idle worker lets go of expired keys too */
+enum { WORKER_TICK_MS = 250 }; /* so that an idle worker lets go of expired keys too */
 
 /* Freeing thousands of certificates takes long enough to pause handshakes. So the set that a reload replaces
  * is kept until its handshakes are over, and is then freed on the thread that loads them. */
@@ -14,9 +14,11 @@ static void release_previous_sites(struct service *service) {
 }
 
 void *service_prepare(struct agent *agent, const struct config *config, struct error *error) {
-    if (agent->state)
-        release_previous_sites(agent->state);
-    return sites_load(config, handshake_tune, NULL, error);
+    struct service *service = agent->state;
+    if (!service)
+        return sites_load(config, handshake_tune, NULL, error);
+    release_previous_sites(service);
+    return sites_reload(service->sites, config, error);
 }
 
 void service_discard(void *prepared) {
@@ -27,6 +29,7 @@ bool service_stale(struct agent *agent) {
     struct service *service = agent->state;
     if (clock_monotonic_ms() >= service->previous_needed_until_ms)
         release_previous_sites(service);
+    write_queue_flush(&service->acme.files);
     return sites_stale(service->sites);
 }
 
@@ -34,6 +37,11 @@ bool service_start(struct agent *agent, void *prepared, struct error *error) {
     struct service *service = calloc(1, sizeof *service + agent->self.workers * sizeof service->workers[0]);
     if (!service)
         return error_set(error, "out of memory");
+    if (!acme_link_init(&service->acme, agent)) {
+        acme_link_free(&service->acme);
+        free(service);
+        return error_set(error, "out of memory");
+    }
     service->agent = agent;
     service->sites = prepared;
     service->ring.maker = node_name_hash(agent->self.name);
@@ -56,11 +64,19 @@ bool service_reload(struct agent *agent, const struct config *config UNUSED, voi
     service->previous_sites = service->sites;
     service->previous_needed_until_ms = clock_monotonic_ms() + longest_handshake_ms(agent->config);
     service->sites = prepared;
+    acme_link_sites_changed(&service->acme);
     return true;
+}
+
+void service_tick(struct agent *agent) {
+    struct service *service = agent->state;
+    key_sharing_advance(agent);
+    acme_link_tick(&service->acme, service->sites);
 }
 
 void service_stop(struct agent *agent) {
     struct service *service = agent->state;
+    acme_link_free(&service->acme);
     ticket_ring_free(&service->ring);
     ticket_keys_unref(service->ticket_keys);
     sites_unref(service->sites);
@@ -99,19 +115,21 @@ static void on_work(struct deferred *deferred) {
     executor_notify(&own->executor);
 }
 
-static void on_key_check(struct timer *timer) {
-    struct service_worker *own = CONTAINER_OF(timer, struct service_worker, key_check);
+static void on_tick(struct timer *timer) {
+    struct service_worker *own = CONTAINER_OF(timer, struct service_worker, tick);
     fetch_ticket_keys(own);
-    timer_repeat(own->core.scheduler, timer, KEY_CHECK_MS);
+    hagent_worker_shed(&own->core);
+    timer_repeat(own->core.scheduler, timer, WORKER_TICK_MS);
 }
 
 bool service_worker_start(struct worker *worker) {
     struct service_worker *own = own_part(worker);
     own->service = worker->agent->state;
     own->on_work.run = on_work;
-    own->key_check.fire = on_key_check;
+    own->tick.fire = on_tick;
     own->core.scheduler = &worker->loop->scheduler;
     own->core.workers = worker->agent->self.workers;
+    own->core.totals = &own->service->totals;
     own->core.on_work = &own->on_work;
     own->core.now_us = clock_monotonic_us;
     hagent_worker_init(&own->core);
@@ -123,7 +141,7 @@ bool service_worker_start(struct worker *worker) {
     }
     worker->state = &own->core;
     service_worker_refresh(worker);
-    on_key_check(&own->key_check);
+    on_tick(&own->tick);
     return true;
 }
 
@@ -141,7 +159,7 @@ void service_worker_stop(struct worker *worker) {
     struct service_worker *own = own_part(worker);
     executor_stop(&own->executor);
     deferred_cancel(&own->on_work);
-    timer_cancel(&own->key_check);
+    timer_cancel(&own->tick);
     hagent_worker_free(&own->core);
     worker->state = NULL;
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/agent/agent.h"
+#include "hagent/acme_link.h"
 #include "hagent/executor.h"
 #include "hagent/ticket_ring.h"
 
@@ -10,13 +11,15 @@ struct service_worker {
     struct executor executor;
     struct service *service;
     struct deferred on_work;
-    struct timer key_check;
+    struct timer tick;
     uint64_t keys_version;
 };
 
 struct service { /* the agent's `state` */
     struct agent *agent;
     struct ticket_ring ring;
+    struct handshake_totals totals;
+    struct acme_link acme;
     pthread_mutex_t lock; /* between the control thread, which sets the next two, and the workers */
     struct ticket_keys *ticket_keys;
     _Atomic uint64_t keys_version;
@@ -30,11 +33,13 @@ void service_discard(void *prepared);
 bool service_stale(struct agent *agent);
 bool service_start(struct agent *agent, void *prepared, struct error *error);
 bool service_reload(struct agent *agent, const struct config *config, void *prepared, struct error *error);
+void service_tick(struct agent *agent);
 void service_stop(struct agent *agent);
 bool service_can_serve(struct agent *agent);
 
 uint32_t service_carrying(struct agent *agent);
 void service_describe(struct agent *agent, json_t *status);
+void service_warn(struct agent *agent, struct warnings *warnings);
 bool service_render_metrics(struct agent *agent, struct buffer *out);
 
 bool service_worker_start(struct worker *worker);
@@ -44,5 +49,8 @@ void service_worker_stop(struct worker *worker);
 
 /* Keeps the ticket ring in step with time, the ledger and the other HAgents, and publishes it to the workers.
  */
-extern const struct channel_handler key_sharing_links;
 void key_sharing_advance(struct agent *agent);
+/* Takes the fields of a ticket_key message. False if they are malformed. */
+bool key_sharing_receive(struct service *service, struct bytes fields);
+
+extern const struct channel_handler hagent_control_links;

@@ -3,6 +3,7 @@
 #include <openssl/x509.h>
 
 #include "common/base/metrics.h"
+#include "common/trust/revocation_id.h"
 #include "common/wire/messages.h"
 
 DEFINE_LIMIT_COUNTER(identities_too_long, "client_identity_bytes")
@@ -13,16 +14,6 @@ struct client_identity { /* the memory behind the views */
     char *serial;
     uint8_t sha256[SHA256_DIGEST_LENGTH];
 };
-
-static bool print_name(const X509_NAME *name, BIO **memory, struct bytes *text) {
-    *memory = BIO_new(BIO_s_mem());
-    if (!*memory || X509_NAME_print_ex(*memory, name, 0, XN_FLAG_RFC2253) < 0)
-        return false;
-    char *at = NULL;
-    long len = BIO_get_mem_data(*memory, &at);
-    *text = bytes_of(at, (size_t)MAX(len, 0));
-    return true;
-}
 
 /* The most specific one, in UTF-8. With a control character it counts as none, so that no reader can take
  * "admin\0.example" for "admin"; the subject still shows it, escaped. */
@@ -51,8 +42,9 @@ static bool print_serial(const X509 *certificate, char **memory, struct bytes *t
 static bool identity_read(const X509 *certificate, struct client_identity *identity,
                           struct msg_session *session_info, struct error *error) {
     const X509_NAME *subject = X509_get_subject_name(certificate);
-    if (!print_name(subject, &identity->subject, &session_info->client_subject) ||
-        !print_name(X509_get_issuer_name(certificate), &identity->issuer, &session_info->client_issuer) ||
+    if (!(identity->subject = revocation_print_name(subject, &session_info->client_subject)) ||
+        !(identity->issuer =
+              revocation_print_name(X509_get_issuer_name(certificate), &session_info->client_issuer)) ||
         !read_common_name(subject, &identity->common_name, &session_info->client_common_name) ||
         !print_serial(certificate, &identity->serial, &session_info->client_serial) ||
         X509_digest(certificate, EVP_sha256(), identity->sha256, NULL) != 1)
@@ -93,6 +85,10 @@ bool session_info_collect(const SSL *ssl, struct buffer *out, struct error *erro
                                         .alpn = bytes_of(alpn, alpn_len),
                                         .resumed = SSL_session_reused(ssl) == 1 };
     const X509 *certificate = SSL_get_verify_result(ssl) == X509_V_OK ? SSL_get0_peer_certificate(ssl) : NULL;
+    void *cas = NULL; /* see note_cas in client_trust.c */
+    if (certificate)
+        SSL_SESSION_get0_ticket_appdata(SSL_get_session(ssl), &cas, &session_info.client_cas.len);
+    session_info.client_cas.at = cas;
     struct client_identity identity = { 0 };
     bool ok = (!certificate || identity_read(certificate, &identity, &session_info, error)) &&
               (encode(&session_info, out) || error_set(error, "out of memory"));

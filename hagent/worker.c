@@ -91,7 +91,9 @@ const struct channel_handler hagent_worker_links = { .on_open = on_open,
                                                      .on_close = on_close };
 
 void hagent_worker_init(struct hagent_worker *core) {
+    core->totals = core->totals ? core->totals : &core->own_totals;
     pusher_init(&core->pusher);
+    core->pusher.backlog_max /= MAX(core->workers, 1);
     list_init(&core->gagents);
     list_init(&core->awaiting_client);
     for (enum step_kind kind = 0; kind < STEP_KINDS; kind++)

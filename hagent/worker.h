@@ -18,12 +18,17 @@ enum {
 
 enum step_kind { STEP_UNDER_WAY, STEP_HELLO, STEP_KINDS }; /* the more urgent first */
 
+struct handshake_totals { /* of all workers, since the limits are the process's */
+    _Atomic size_t open, hellos;
+};
+
 /* Zero it, fill in the first group, then call hagent_worker_init and hagent_worker_configure. */
 struct hagent_worker {
     struct scheduler *scheduler;
-    unsigned workers;         /* how many share the process's limits; 0 counts as 1 */
-    struct deferred *on_work; /* optional: scheduled when a handshake can be dequeued */
-    uint64_t (*now_us)(void); /* optional: a finer time than the scheduler's */
+    unsigned workers;                /* how many share the process's limits; 0 counts as 1 */
+    struct handshake_totals *totals; /* optional for a worker that is alone */
+    struct deferred *on_work;        /* optional: scheduled when a handshake can be dequeued */
+    uint64_t (*now_us)(void);        /* optional: a finer time than the scheduler's */
 
     const struct config *config;
     struct sites *sites;
@@ -33,6 +38,7 @@ struct hagent_worker {
     struct list gagents;
     struct list ready[STEP_KINDS], awaiting_client; /* each with the oldest first */
     size_t open, hellos;
+    struct handshake_totals own_totals;
     uint64_t lifo_until_us; /* until then the newest hello is served first; see next_hello */
 };
 
@@ -44,6 +50,9 @@ void hagent_worker_init(struct hagent_worker *core);
 void hagent_worker_configure(struct hagent_worker *core, const struct config *config, struct sites *sites);
 /* Without keys, which is how it starts, it neither issues nor accepts tickets. */
 void hagent_worker_set_ticket_keys(struct hagent_worker *core, struct ticket_keys *keys);
+/* Closes silent handshakes while the process is over its limit and this worker over its share. Call it often.
+ */
+void hagent_worker_shed(struct hagent_worker *core);
 /* Fails every handshake. */
 void hagent_worker_cut(struct hagent_worker *core);
 /* After its channels have closed and every dequeued handshake has been completed. */

@@ -48,7 +48,7 @@ static void cover(struct statement_body *revocation, const struct certified *cer
 }
 
 static void cover_issued_files(struct statement_body *revocation, const char *folder, const char *name) {
-    for (enum role role = 0; role < ROLE_OPERATOR; role++) {
+    for (enum role role = 0; role < ROLE_COUNT; role++) {
         struct path path;
         struct error absent;
         struct certified certified;

@@ -2,6 +2,7 @@
 #include <unistd.h>
 
 #include "cli/cluster/cluster.h"
+#include "cli/cluster/status_domains.h"
 #include "cli/cluster/status_table.h"
 #include "cli/commands.h"
 #include "common/admin/cluster_warnings.h"
@@ -57,6 +58,7 @@ static bool print_status(struct cluster *cluster, const struct arguments *argume
     json_t *status = describe_cluster(cluster);
     if (!status)
         return error_set(error, "out of memory");
+    status_domains_merge(status);
     if (arguments->text[FLAG_JSON]) {
         (void)json_dumpf(status, stdout,
                          JSON_ENSURE_ASCII | JSON_REAL_PRECISION(JSON_REAL_DIGITS) |

@@ -3,6 +3,7 @@
 #include <string.h>
 #include <time.h>
 
+#include "cli/cluster/status_domains.h"
 #include "common/base/util.h"
 
 struct cell {
@@ -107,6 +108,7 @@ void status_table_print(const json_t *status, FILE *out) {
     print_row(NULL, widths, out);
     for (size_t row = 0; row < json_array_size(agents); row++)
         print_row(json_array_get(agents, row), widths, out);
+    status_domains_print(status, out);
     for (size_t i = 0; i < json_array_size(warnings); i++) {
         (void)fputs(i == 0 ? "\nwarning: " : "warning: ", out);
         print_safely(json_string_value(json_array_get(warnings, i)), out);

@@ -34,6 +34,13 @@ static bool socket_address(struct path *address, const struct child *child, cons
 static bool compose(struct command_line *line, const struct child *child, const struct launch *launch,
                     struct error *error) {
     const char **word = line->words;
+    if (child->role == ROLE_ACME) {
+        const char *const words[] = { line->program.text, "acme",           "-c", line->config.text,
+                                      "--name",           child->name.text, NULL };
+        memcpy((void *)word, words, sizeof words);
+        return path_format(&line->program, error, "%s/cssl", launch->programs.text) &&
+               path_format(&line->config, error, "%s/cssl.conf", launch->dir->path.text);
+    }
     const char *const fixed[] = { line->program.text, "-c",     line->config.text, "--name",
                                   child->name.text,   "--bind", line->bind.text };
     for (size_t i = 0; i < ARRAY_LEN(fixed); i++)
@@ -134,6 +141,8 @@ void child_hear(struct child *child, const struct run_dir *dir, char *message) {
             continue;
         if (strcmp(key, "READY") == 0)
             child->ready = true;
+        else if (strcmp(key, "X_CSSL_ACME") == 0)
+            child->wants_acme = true;
         else if (strcmp(key, "MAINPID") == 0)
             adopt(child, dir, (pid_t)strtol(value, NULL, 10));
         else if (strcmp(key, "X_CSSL_UPGRADE") == 0)

@@ -18,6 +18,7 @@ struct child {
     int lifeline;     /* once this closes, even by our death, the kernel kills the group */
     int successor;    /* a pidfd, or -1; a successor is not our child while a predecessor of 0.1.0 lives */
     bool ready;
+    bool wants_acme; /* it has reloaded a config that needs the ACME client */
     enum verdict upgrade;
     uint64_t started_ms, restart_at_ms;
     unsigned early_deaths; /* in a row */

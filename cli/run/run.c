@@ -8,6 +8,7 @@
 
 #include "cli/cluster/reload.h"
 #include "cli/commands.h"
+#include "cli/run/run_acme.h"
 #include "cli/run/run_config.h"
 #include "cli/run/supervisor.h"
 #include "common/agent/listening.h"
@@ -17,7 +18,7 @@
 enum { STEP_MAX_MS = 120 * 1000, STOP_GRACE_MS = 5000 };
 
 /* Each needs those before it, so that the GAgent takes no client that cannot be served. */
-static const enum role start_order[] = { ROLE_DAGENT, ROLE_HAGENT, ROLE_GAGENT };
+static const enum role start_order[] = { ROLE_DAGENT, ROLE_HAGENT, ROLE_GAGENT, ROLE_ACME };
 
 static bool await_ready(struct supervisor *supervisor, const struct child *child, struct error *error) {
     uint64_t deadline_ms = clock_monotonic_ms() + STEP_MAX_MS;
@@ -56,6 +57,10 @@ static bool upgrade(struct supervisor *supervisor) {
         await_restart(supervisor, child, deadline_ms);
         if (child->pid == 0)
             continue;
+        if (child->role == ROLE_ACME) { /* it carries no connection, so a restart is its upgrade */
+            kill(child->pid, SIGTERM);
+            continue;
+        }
         child->upgrade = child->ready && kill(child->pid, SIGUSR2) == 0 ? VERDICT_AWAITED : VERDICT_FAILED;
         while (child->upgrade == VERDICT_AWAITED && !supervisor->wants_stop &&
                clock_monotonic_ms() < deadline_ms)
@@ -74,7 +79,7 @@ static _Noreturn void run_reloader(struct supervisor *supervisor, const struct c
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     unsigned not_running = 0;
     EACH_CHILD (child, supervisor)
-        not_running += child->pid == 0;
+        not_running += child->pid == 0 && child->role != ROLE_ACME;
     closefrom(STDERR_FILENO + 1);
     struct cluster cluster;
     struct error error;
@@ -120,6 +125,7 @@ static void serve(struct supervisor *supervisor, const struct config *config) {
             supervisor->wants_upgrade = false;
             notify_send("X_CSSL_UPGRADE=%s", upgrade(supervisor) ? "ok" : "failed");
         } else {
+            run_acme_follow_reloads(supervisor, config->path);
             supervisor_wait(supervisor);
         }
     }
@@ -152,7 +158,7 @@ static bool stop(struct supervisor *supervisor, const struct config *config, str
     config_unref(reloaded);
     supervisor->phase = SUPERVISOR_STOPPING;
     notify_send("STOPPING=1");
-    stop_roles(supervisor, GAGENTS, timeout_ms);
+    stop_roles(supervisor, GAGENTS | ACME_CLIENTS, timeout_ms);
     stop_roles(supervisor, HAGENTS | DAGENTS, timeout_ms);
     return !supervisor->failure.text[0] || error_set(error, "%s", supervisor->failure.text);
 }
@@ -219,13 +225,15 @@ bool run_command(const struct arguments *arguments, struct error *error) {
     if (!run_config_check_flags(arguments, error))
         return false;
     log_init("cssl");
+    run_acme_choose_default_folder();
     struct run_dir dir = { .lock = -1 };
     struct supervisor supervisor = { .launch.dir = &dir };
     const struct config *config = NULL;
     if (supervisor_open(&supervisor, error) && run_dir_open(&dir, arguments->text[FLAG_RUN_DIR], error))
         config = run_config_create(arguments, &dir, error);
     bool ok = config && supervisor_listen(&supervisor, error) &&
-              add_children(&supervisor, arguments, error) && open_metrics(&supervisor, config, error) &&
+              add_children(&supervisor, arguments, error) && run_acme_prepare_folders(config, error) &&
+              run_acme_add_child(&supervisor, config, error) && open_metrics(&supervisor, config, error) &&
               supervise(&supervisor, config, error);
     supervisor_close(&supervisor);
     run_dir_close(&dir);

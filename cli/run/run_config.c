@@ -24,14 +24,29 @@ static bool check_address(enum flag flag, const char *text, struct error *error)
            error_prefix(error, "--%s: ", arguments_flag_name(flag));
 }
 
+static bool check_acme_flags(const char *const *text, struct error *error) {
+    for (enum flag flag = FLAG_ACCEPT_TERMS; flag <= FLAG_ACME_CA; flag++)
+        if (text[flag] && !text[FLAG_DOMAIN])
+            return error_set(error, "--%s needs a name to get a certificate for; add --domain NAME",
+                             arguments_flag_name(flag));
+    return !text[FLAG_DOMAIN] || text[FLAG_ACCEPT_TERMS] ||
+           error_set(
+               error,
+               "--domain orders certificates from %s; read its terms of service, and add --accept-terms",
+               text[FLAG_ACME_DIRECTORY] ? text[FLAG_ACME_DIRECTORY]
+                                         : "Let's Encrypt (https://letsencrypt.org/repository/)");
+}
+
 bool run_config_check_flags(const struct arguments *arguments, struct error *error) {
     const char *const *text = arguments->text, *mode = text[FLAG_MODE];
     for (enum flag flag = FLAG_LISTEN; flag <= FLAG_MODE; flag++)
         if (text[FLAG_CONFIG] && text[flag])
             return error_set(error, "--%s cannot go with -c; put it in the file", arguments_flag_name(flag));
-    if (!text[FLAG_CONFIG] && (!text[FLAG_LISTEN] || !text[FLAG_BACKEND]))
+    if (!text[FLAG_CONFIG] && ((!text[FLAG_LISTEN] && !text[FLAG_DOMAIN]) || !text[FLAG_BACKEND]))
         return error_set(error, "give --listen and --backend, as in `cssl run --listen :8443 --backend "
-                                "127.0.0.1:8080`, or else -c FILE");
+                                "127.0.0.1:8080`, or --domain and --backend, or else -c FILE");
+    if (!check_acme_flags(text, error))
+        return false;
     if (text[FLAG_KEY] && !text[FLAG_CERT])
         return error_set(error, "--key needs its certificate; add --cert FILE");
     if (mode && strcasecmp(mode, "http") != 0 && strcasecmp(mode, "tcp") != 0)
@@ -46,6 +61,8 @@ bool run_config_check_flags(const struct arguments *arguments, struct error *err
 }
 
 unsigned run_config_agent_count(const struct arguments *arguments, enum role role) {
+    if (role == ROLE_ACME) /* the config decides */
+        return 0;
     return role == ROLE_GAGENT ? 1 : arguments->number[role == ROLE_HAGENT ? FLAG_HAGENTS : FLAG_DAGENTS];
 }
 
@@ -97,19 +114,60 @@ static bool add_role(struct config_writer *writer, enum role role) {
     return ok;
 }
 
+/* Port 80 is redirected beside each address at port 443. */
+static bool add_redirects(struct config_writer *writer) {
+    enum { HTTPS_PORT = 443 };
+    const struct arguments *arguments = writer->arguments;
+    bool ok = arguments->text[FLAG_LISTEN] || add_setting(writer, "redirect_from", ":80");
+    for (size_t i = 0; ok && i < arguments->repeat_count; i++) {
+        const char *listen = arguments->repeats[i].text, *colon = strrchr(listen, ':');
+        struct endpoint endpoint;
+        char address[sizeof(struct address_text)];
+        if (arguments->repeats[i].flag != FLAG_LISTEN ||
+            !endpoint_parse(listen, 0, NULL, &endpoint, writer->error) || endpoint.port != HTTPS_PORT)
+            continue;
+        (void)snprintf(address, sizeof address, "%.*s:80", colon ? (int)(colon - listen) : 0, listen);
+        ok = add_setting(writer, "redirect_from", address);
+    }
+    return ok;
+}
+
+static bool add_domains(struct config_writer *writer) {
+    const char *const *text = writer->arguments->text;
+    bool is_tcp = text[FLAG_MODE] && strcasecmp(text[FLAG_MODE], "tcp") == 0;
+    return add_repeats(writer, "domain", FLAG_DOMAIN) &&
+           (text[FLAG_LISTEN] || add_setting(writer, "address", ":443")) && (is_tcp || add_redirects(writer));
+}
+
+static bool add_acme(struct config_writer *writer) {
+    const char *const *text = writer->arguments->text;
+    return add_text(writer, "\n[acme]\n") &&
+           (!text[FLAG_ACCEPT_TERMS] || add_text(writer, "accept_terms = yes\n")) &&
+           (!text[FLAG_EMAIL] || add_setting(writer, "email", text[FLAG_EMAIL])) &&
+           (!text[FLAG_ACME_DIRECTORY] || add_setting(writer, "directory", text[FLAG_ACME_DIRECTORY])) &&
+           (!text[FLAG_ACME_CA] || add_path(writer, "ca", "", text[FLAG_ACME_CA])) &&
+           (!text[FLAG_STATE_DIR] || add_path(writer, "state_dir", "", text[FLAG_STATE_DIR]));
+}
+
+static bool needs_own_certificate(const char *const *text) {
+    return !text[FLAG_CONFIG] && !text[FLAG_CERT] && !text[FLAG_DOMAIN];
+}
+
 static bool add_site(struct config_writer *writer) {
     const char *const *text = writer->arguments->text;
     return add_text(writer, "\n[listener web]\nbackend = app\n") &&
            add_repeats(writer, "address", FLAG_LISTEN) &&
            (!text[FLAG_MODE] || add_setting(writer, "mode", text[FLAG_MODE])) &&
-           (text[FLAG_CERT] || add_text(writer, "certificate = self-signed.pem\nkey = self-signed.key\n")) &&
+           (!text[FLAG_DOMAIN] || add_domains(writer)) &&
+           (!needs_own_certificate(text) ||
+            add_text(writer, "certificate = self-signed.pem\nkey = self-signed.key\n")) &&
            add_repeats(writer, "certificate", FLAG_CERT) && add_repeats(writer, "key", FLAG_KEY) &&
            add_text(writer, "\n[backend app]\n") && add_repeats(writer, "server", FLAG_BACKEND);
 }
 
 /* Several users cannot share one state_dir; each then gets its own through $STATE_DIRECTORY. */
 static bool write_config(struct config_writer *writer, const char *path) {
-    const char *source = writer->arguments->text[FLAG_CONFIG];
+    const char *const *text = writer->arguments->text, *source = text[FLAG_CONFIG];
     bool ok = add_text(writer, FIRST_LINE "[cluster]\n") &&
               (!source || add_path(writer, "include", "", source)) &&
               add_text(writer, "credentials = creds\n") &&
@@ -117,6 +175,7 @@ static bool write_config(struct config_writer *writer, const char *path) {
     for (enum role role = 0; ok && role < ROLE_OPERATOR; role++)
         ok = add_role(writer, role);
     ok = ok && (source || add_site(writer)) &&
+         ((!text[FLAG_DOMAIN] && !text[FLAG_STATE_DIR]) || add_acme(writer)) &&
          file_replace(path, buffer_bytes(&writer->text), 0644, writer->error);
     buffer_free(&writer->text);
     return ok;
@@ -166,7 +225,7 @@ const struct config *run_config_create(const struct arguments *arguments, struct
     const struct config *config = config_load(path.text, error);
     if (config && run_dir_share(dir, config, error) &&
         (!dir->several_users || write_config(&writer, path.text)) &&
-        (source || arguments->text[FLAG_CERT] || sign_own_certificate(dir, config, error)))
+        (!needs_own_certificate(arguments->text) || sign_own_certificate(dir, config, error)))
         return config;
     config_unref(config);
     return NULL;

@@ -128,13 +128,13 @@ static struct posix_acl_xattr_entry acl_entry(uint16_t tag, uint16_t rights, uid
 static bool admit_agents(struct path folder, const struct config *config, struct error *error) {
     struct {
         struct posix_acl_xattr_header header;
-        struct posix_acl_xattr_entry entries[AGENT_ROLE_COUNT + 4];
+        struct posix_acl_xattr_entry entries[AGENT_ROLE_COUNT + 5];
     } acl = { .header = { htole32(POSIX_ACL_XATTR_VERSION) } };
     size_t count = 0;
     acl.entries[count++] = acl_entry(ACL_USER_OBJ, ACL_READ | ACL_WRITE | ACL_EXECUTE, 0);
-    for (enum role role = 0; role < ROLE_OPERATOR; role++) {
-        const struct passwd *user =
-            config->cluster.users[role].text ? getpwnam(config->cluster.users[role].text) : NULL;
+    for (size_t i = 0; i <= AGENT_ROLE_COUNT; i++) {
+        const char *name = i < AGENT_ROLE_COUNT ? config->cluster.users[i].text : config->acme.user.text;
+        const struct passwd *user = name ? getpwnam(name) : NULL;
         if (user)
             acl.entries[count++] = acl_entry(ACL_USER, ACL_EXECUTE, user->pw_uid);
     }
@@ -167,7 +167,7 @@ static bool share_role(const struct run_dir *dir, enum role role, const struct c
 
 bool run_dir_share(struct run_dir *dir, const struct config *config, struct error *error) {
     for (enum role role = 0; role < ROLE_OPERATOR; role++)
-        dir->several_users |= geteuid() == 0 && config->cluster.users[role].text;
+        dir->several_users |= geteuid() == 0 && (config->cluster.users[role].text || config->acme.user.text);
     if (!dir->several_users)
         return true;
     bool ok = grant(dir->path, NULL, S_IXGRP | S_IXOTH, error) &&

@@ -126,7 +126,8 @@ static void on_child_exit(struct supervisor *supervisor, struct child *child, co
                   how);
     else {
         uint64_t delay_ms = schedule_restart(child);
-        log_error("%s %s; restarting it in %" PRIu64 " ms", child->name.text, how, delay_ms);
+        LOG_AT(child->role == ROLE_ACME && as_asked ? LEVEL_INFO : LEVEL_ERROR,
+               "%s %s; restarting it in %" PRIu64 " ms", child->name.text, how, delay_ms);
     }
 }
 

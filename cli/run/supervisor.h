@@ -4,7 +4,7 @@
 #include "cli/run/child.h"
 #include "common/agent/metrics_process.h"
 
-enum { SUPERVISOR_MAX = 1 + 64 + 64 };
+enum { SUPERVISOR_MAX = 2 + 64 + 64 };
 
 enum supervisor_phase {
     SUPERVISOR_STARTING, /* a death ends the run */
@@ -14,7 +14,7 @@ enum supervisor_phase {
 
 struct supervisor {
     struct launch launch;
-    struct child children[SUPERVISOR_MAX]; /* DAgents, then HAgents, then the GAgent */
+    struct child children[SUPERVISOR_MAX]; /* DAgents, then HAgents, the GAgent, and the ACME client */
     size_t count;
     enum supervisor_phase phase;
     bool wants_reload, wants_upgrade, wants_stop, wants_stop_now;

@@ -15,6 +15,7 @@
     X(SERVER_DOWN,           server_down,          false,    NULL) \
     X(NAME_UNRESOLVED,       name_unresolved,      false,    NULL) \
     X(CERTIFICATE_EXPIRED,   certificate_expired,  true,     NULL) \
+    X(CERTIFICATE_MISSING,   certificate_missing,  true,     NULL) \
     X(CERTIFICATE_EXPIRING,  certificate_expiring, false,    NULL) \
     X(CERTIFICATE_UNUSABLE,  certificate_unusable, false,    "a certificate fails to load") \
     X(CLIENT_TRUST,          client_trust,         false,    NULL) \

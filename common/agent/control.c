@@ -2,6 +2,7 @@
  * to the role. */
 #include <unistd.h>
 
+#include "common/acme/challenges.h"
 #include "common/admin/gossip.h"
 #include "common/agent/runtime.h"
 #include "common/agent/summary.h"
@@ -44,6 +45,8 @@ static bool on_frame(void *context, struct channel *channel, const struct frame 
         return commands_on_frame(runtime_of(agent), channel, frame);
     case MSG_SUMMARY_REQUEST:
         return summary_on_request(agent, channel, frame);
+    case MSG_CHALLENGE:
+        return challenges_receive(channel, frame);
     case MSG_NODE_ROLE:
         return node_role_on_order(runtime_of(agent), channel, frame);
     default:

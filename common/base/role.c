@@ -5,7 +5,7 @@
 
 #include "common/base/hash.h"
 
-static const char *const names[ROLE_COUNT] = { "gagent", "hagent", "dagent", "operator" };
+static const char *const names[ROLE_COUNT] = { "gagent", "hagent", "dagent", "operator", "acme" };
 
 const char *role_name(enum role role) {
     return names[role];

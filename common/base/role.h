@@ -3,7 +3,7 @@
 
 #include "common/base/util.h"
 
-enum role { ROLE_GAGENT, ROLE_HAGENT, ROLE_DAGENT, ROLE_OPERATOR, ROLE_COUNT };
+enum role { ROLE_GAGENT, ROLE_HAGENT, ROLE_DAGENT, ROLE_OPERATOR, ROLE_ACME, ROLE_COUNT };
 enum { AGENT_ROLE_COUNT = ROLE_OPERATOR, NODE_NAME_SIZE = 65 };
 
 enum role_set {
@@ -11,8 +11,9 @@ enum role_set {
     HAGENTS = 1 << ROLE_HAGENT,
     DAGENTS = 1 << ROLE_DAGENT,
     OPERATORS = 1 << ROLE_OPERATOR,
+    ACME_CLIENTS = 1 << ROLE_ACME,
     AGENTS = GAGENTS | HAGENTS | DAGENTS,
-    EVERYONE = AGENTS | OPERATORS,
+    EVERYONE = AGENTS | OPERATORS | ACME_CLIENTS,
 };
 
 static inline bool role_in(enum role role, unsigned set) {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "common/base/buffer.h"
+#include "common/config/acme.h"
 #include "common/config/backend.h"
 #include "common/config/cluster.h"
 #include "common/config/listener.h"
@@ -13,6 +14,7 @@ enum { CONFIG_NAME_SIZE = 65, CONFIG_FILE_MAX = 16 * 1024 * 1024 };
 struct config {
     const char *path;
     struct config_cluster cluster;
+    struct config_acme acme;
     struct config_listener *listeners;
     size_t listener_count;
     struct config_backend *backends;

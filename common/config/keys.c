@@ -3,10 +3,9 @@
 #include "common/config/spelling.h"
 
 const struct config_section *const config_sections[SECTION_KIND_COUNT] = {
-    [SECTION_CLUSTER] = &cluster_section,
-    [SECTION_LISTENER] = &listener_section,
-    [SECTION_BACKEND] = &backend_section,
-    [SECTION_ROUTE] = &route_section,
+    [SECTION_CLUSTER] = &cluster_section, [SECTION_LISTENER] = &listener_section,
+    [SECTION_BACKEND] = &backend_section, [SECTION_ROUTE] = &route_section,
+    [SECTION_ACME] = &acme_section,
 };
 
 const struct config_key *keys_find(enum section_kind kind, const char *name) {

@@ -4,7 +4,14 @@
 #include "common/config/config.h"
 #include "common/config/quantity.h"
 
-enum section_kind { SECTION_CLUSTER, SECTION_LISTENER, SECTION_BACKEND, SECTION_ROUTE, SECTION_KIND_COUNT };
+enum section_kind {
+    SECTION_CLUSTER,
+    SECTION_LISTENER,
+    SECTION_BACKEND,
+    SECTION_ROUTE,
+    SECTION_ACME,
+    SECTION_KIND_COUNT
+};
 
 enum key_type {
     KEY_SWITCH,
@@ -59,8 +66,14 @@ struct config_section {
     bool (*check)(struct parse_state *state, const struct parsed_section *section); /* once all is read */
 };
 
-extern const struct config_section cluster_section, listener_section, backend_section, route_section;
+extern const struct config_section cluster_section, listener_section, backend_section, route_section,
+    acme_section;
 extern const struct config_section *const config_sections[SECTION_KIND_COUNT];
+
+/* There is one of each other kind, and it has no name. */
+static inline bool section_is_named(enum section_kind kind) {
+    return kind != SECTION_CLUSTER && kind != SECTION_ACME;
+}
 
 static inline bool key_is_list(const struct config_key *key) {
     return key->type >= KEY_PATHS;

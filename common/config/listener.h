@@ -11,7 +11,7 @@ struct config_listener {
     struct config_endpoints addresses; /* address, repeatable */
     enum listener_mode mode;
     const struct config_backend *backend; /* NULL if only routes name one */
-    struct config_texts certificates, keys;
+    struct config_texts certificates, keys, domains;
     struct config_text key_passphrase_file;
     struct config_text default_name;   /* whose certificate answers an unknown name; unset: the first one's */
     bool strict_sni;                   /* no */

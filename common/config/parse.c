@@ -26,6 +26,8 @@ static void *section_struct(const struct parse_state *state, const struct parsed
         return &config->backends[section->number];
     case SECTION_ROUTE:
         return &config->routes[section->number];
+    case SECTION_ACME:
+        return &config->acme;
     default:
         return &config->cluster;
     }
@@ -101,9 +103,10 @@ static bool find_kind(struct bytes word, enum section_kind *kind, struct error *
     }
     if (spelling.nearest)
         return error_set(error, "unknown section \"%s\"; did you mean \"%s\"?", typed, spelling.nearest);
-    return error_set(error,
-                     "unknown section \"%s\"; use [cluster], [listener NAME], [backend NAME] or [route NAME]",
-                     typed);
+    return error_set(
+        error,
+        "unknown section \"%s\"; use [cluster], [listener NAME], [backend NAME], [route NAME] or [acme]",
+        typed);
 }
 
 static bool open_named(struct config_source *source, enum section_kind kind, struct bytes typed,
@@ -146,17 +149,17 @@ static bool on_heading(void *context, struct bytes inside, struct config_place p
     if (kind != SECTION_CLUSTER && source->state->members_only)
         return true;
     add_to_digest(source->state, config_sections[kind]->name, name.text);
-    if (kind != SECTION_CLUSTER)
+    if (section_is_named(kind))
         return open_named(source, kind, inside.len > 0 ? (struct bytes){ 0 } : name.text, place);
-    source->section = source->state->sections[SECTION_CLUSTER][0];
-    return !name.text.at || error_set(error, "[cluster] takes no name; remove it");
+    source->section = source->state->sections[kind][0];
+    return !name.text.at || error_set(error, "[%s] takes no name; remove it", config_sections[kind]->name);
 }
 
 static bool refuse_key(const struct parsed_section *section, const char *typed, struct error *error) {
     for (enum section_kind kind = 0; kind < SECTION_KIND_COUNT; kind++)
         if (keys_find(kind, typed))
             return error_set(error, "\"%s\" does not belong here; move it under a [%s%s] heading", typed,
-                             config_sections[kind]->name, kind == SECTION_CLUSTER ? "" : " NAME");
+                             config_sections[kind]->name, section_is_named(kind) ? " NAME" : "");
     if (!section)
         return error_set(
             error, "\"%s\" is outside any section; put a heading such as [listener web] above it", typed);
@@ -266,6 +269,7 @@ static bool read_includes(struct parse_state *state) {
 bool parse_text(struct parse_state *state, struct bytes text) {
     const char *path = state->config->path;
     if (!add_section(state, SECTION_CLUSTER, "cluster", (struct config_place){ path, 0 }) ||
+        !add_section(state, SECTION_ACME, "acme", (struct config_place){ path, 0 }) ||
         !read_text(state, text, path, 0) || !read_includes(state))
         return false;
     for (enum section_kind kind = 0; kind < SECTION_KIND_COUNT; kind++)

@@ -122,7 +122,7 @@ static bool check_served(const struct parse_state *state, const struct config_li
 bool parse_validate(struct parse_state *state) {
     /* A section's checks may rely on those of the kinds before it. */
     static const enum section_kind order[] = { SECTION_CLUSTER, SECTION_BACKEND, SECTION_LISTENER,
-                                               SECTION_ROUTE };
+                                               SECTION_ROUTE, SECTION_ACME };
     for (const enum section_kind *kind = order; kind < order + ARRAY_LEN(order); kind++)
         for (size_t i = 0; i < state->section_counts[*kind]; i++)
             if (!config_sections[*kind]->check(state, state->sections[*kind][i]))

@@ -9,6 +9,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "common/base/hash.h"
 #include "common/config/text_file.h"
 
 bool path_format(struct path *path, struct error *error, const char *format, ...) {
@@ -97,4 +98,19 @@ bool folder_create(const char *path, mode_t mode, struct error *error) {
         *slash = '/';
     }
     return mkdir(path, mode) == 0 || errno == EEXIST || fail("make the folder", path, error);
+}
+
+/* Links are followed, since certbot and Kubernetes renew by pointing a link at a new file. The ctime catches
+ * a copy that keeps the size and the mtime. */
+uint64_t file_stamp(const char *path) {
+    struct stat status;
+    if (stat(path, &status) != 0)
+        return 0;
+    const uint64_t inputs[] = { status.st_ino,
+                                (uint64_t)status.st_size,
+                                (uint64_t)status.st_mtim.tv_sec,
+                                (uint64_t)status.st_mtim.tv_nsec,
+                                (uint64_t)status.st_ctim.tv_sec,
+                                (uint64_t)status.st_ctim.tv_nsec };
+    return hash_bytes(bytes_of(inputs, sizeof inputs), 0);
 }

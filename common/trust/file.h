@@ -23,3 +23,5 @@ bool file_create(const char *path, struct bytes content, mode_t mode, struct err
 bool file_replace(const char *path, struct bytes content, mode_t mode, struct error *error);
 /* Makes the missing parents too. A folder that exists is left as it is. */
 bool folder_create(const char *path, mode_t mode, struct error *error);
+/* A number that changes whenever the file does; 0 if it cannot be found. */
+uint64_t file_stamp(const char *path);

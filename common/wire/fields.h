@@ -105,6 +105,7 @@ DEFINE_OPTIONAL(u32)
 DEFINE_OPTIONAL(u64)
 DEFINE_OPTIONAL(flag)
 DEFINE_OPTIONAL(blob)
+DEFINE_OPTIONAL(ip_port)
 #undef DEFINE_OPTIONAL
 
 /* Fills in the two secrets from a message's fields; false if their lengths are absurd. */

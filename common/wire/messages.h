@@ -41,11 +41,11 @@ enum { CHECKPOINT_STATE_MAX = 12000, CHECKPOINT_BASE_MAX = 256 * 1024, CHECKPOIN
     /* name              NAME                number  senders    receivers */ \
     X(hello,             HELLO,              1,      EVERYONE,  EVERYONE) \
     X(heartbeat,         HEARTBEAT,          2,      EVERYONE,  EVERYONE) \
-    X(ledger,            LEDGER,             3,      EVERYONE,  AGENTS) \
+    X(ledger,            LEDGER,             3,      AGENTS | OPERATORS, AGENTS | ACME_CLIENTS) \
     X(command,           COMMAND,            4,      OPERATORS, AGENTS) \
     X(reply,             REPLY,              5,      AGENTS,    OPERATORS) \
     X(node_role,         NODE_ROLE,          6,      GAGENTS,   HAGENTS | DAGENTS) \
-    X(renewal,           RENEWAL,            7,      AGENTS,    AGENTS) \
+    X(renewal,           RENEWAL,            7,      AGENTS | ACME_CLIENTS, AGENTS | ACME_CLIENTS) \
     X(summary_request,   SUMMARY_REQUEST,    8,      GAGENTS,   AGENTS) \
     X(summary,           SUMMARY,            9,      AGENTS,    GAGENTS) \
     X(bulk_order,        BULK_ORDER,         12,     GAGENTS | DAGENTS, GAGENTS | DAGENTS) \
@@ -73,7 +73,14 @@ enum { CHECKPOINT_STATE_MAX = 12000, CHECKPOINT_BASE_MAX = 256 * 1024, CHECKPOIN
     X(records_down,      RECORDS_DOWN,       52,     DAGENTS,   GAGENTS) \
     X(answer,            ANSWER,             53,     DAGENTS,   GAGENTS) \
     X(key_confirmed,     KEY_CONFIRMED,      61,     GAGENTS,   DAGENTS) \
-    X(checkpoint,        CHECKPOINT,         54,     DAGENTS,   GAGENTS)
+    X(checkpoint,        CHECKPOINT,         54,     DAGENTS,   GAGENTS) \
+    X(acme_request,      ACME_REQUEST,       80,     HAGENTS,   ACME_CLIENTS) \
+    X(acme_certificate,  ACME_CERTIFICATE,   81,     ACME_CLIENTS, HAGENTS) \
+    X(acme_state,        ACME_STATE,         82,     ACME_CLIENTS, HAGENTS) \
+    X(challenge,         CHALLENGE,          83,     ACME_CLIENTS, GAGENTS | HAGENTS) \
+    X(challenge_ready,   CHALLENGE_READY,    84,     GAGENTS | HAGENTS, ACME_CLIENTS) \
+    X(staple_request,    STAPLE_REQUEST,     85,     HAGENTS,   ACME_CLIENTS) \
+    X(staple,            STAPLE,             86,     ACME_CLIENTS, HAGENTS)
 
 /* Opens every link, in both directions. `link_index` picks the acceptor's thread. `bulk_of`: 0, or the
  * acceptor's `link_id` of the link whose bulk link this is. */
@@ -105,8 +112,8 @@ enum { CHECKPOINT_STATE_MAX = 12000, CHECKPOINT_BASE_MAX = 256 * 1024, CHECKPOIN
 /* The role that a node in `auto` is to play now; sent again every second. */
 #define NODE_ROLE_FIELDS(X) X(u8, role)
 
-/* Payload: the client's first records. */
-#define HANDSHAKE_BEGIN_FIELDS(X) X(u64, stream) X(blob, listener) X(ip_port, client)
+/* Payload: the client's first records. `local`: the address that the client connected to. */
+#define HANDSHAKE_BEGIN_FIELDS(X) X(u64, stream) X(blob, listener) X(ip_port, client) X(optional_ip_port, local)
 /* Payload: records. `last`: the client sends no more, so a handshake that needs more has failed. */
 #define HANDSHAKE_UP_FIELDS(X) X(u64, stream) X(flag, last)
 #define HANDSHAKE_ABORT_FIELDS(X) X(u64, stream)
@@ -126,6 +133,7 @@ enum { CHECKPOINT_STATE_MAX = 12000, CHECKPOINT_BASE_MAX = 256 * 1024, CHECKPOIN
 
 /* The paper's MSG_SSL_OBJ. `owner`: the GAgent's owner ID. The client_ fields are empty without a verified
  * client certificate; its names are in the form of RFC 2253, its serial in hexadecimal.
+ * `client_cas`: the revocation IDs of the CAs in its chain, back to back.
  * `signed_cursors`: the GAgent keeps checkpoints. `exclusive`: only one process has been sent the session. */
 #define SESSION_FIELDS(X) \
     X(session_id, id) X(u64, owner) X(blob, replicas) \
@@ -133,7 +141,8 @@ enum { CHECKPOINT_STATE_MAX = 12000, CHECKPOINT_BASE_MAX = 256 * 1024, CHECKPOIN
     X(u64, read_sequence) X(u64, write_sequence) \
     X(blob, listener) X(blob, sni) X(blob, alpn) X(flag, resumed) \
     X(blob, client_subject) X(blob, client_issuer) X(blob, client_common_name) X(blob, client_serial) \
-    X(blob, client_sha256) X(optional_flag, signed_cursors) X(optional_flag, exclusive)
+    X(blob, client_sha256) X(optional_flag, signed_cursors) X(optional_flag, exclusive) \
+    X(optional_blob, client_cas)
 /* First on a link, if the HAgent finished handshakes while it had none to this DAgent. */
 #define PUSHES_MISSED_FIELDS(X) X(u8, reserved)
 /* Of both: session IDs, back to back. */
@@ -157,7 +166,8 @@ enum { CHECKPOINT_STATE_MAX = 12000, CHECKPOINT_BASE_MAX = 256 * 1024, CHECKPOIN
 #define RECORDS_UP_FIELDS(X) X(u64, stream)
 /* `successor`: with REQUEST_DETACH, the instance at which the GAgent could attach a relay, or 0.
  * `reason`: an enum move_reason. */
-#define REQUEST_FIELDS(X) X(u64, stream) X(u8, kind) X(u64, successor) X(optional_u8, reason)
+/* `alert`: with REQUEST_INPUT_CUT, the fatal alert that the client has earned by a bad record, or 0. */
+#define REQUEST_FIELDS(X) X(u64, stream) X(u8, kind) X(u64, successor) X(optional_u8, reason) X(optional_u8, alert)
 #define CREDIT_FIELDS(X) X(u64, stream) X(u32, bytes)
 /* Takes credit back, because the window has shrunk. */
 #define REVOKE_CREDIT_FIELDS(X) X(u64, stream) X(u32, bytes)
@@ -172,6 +182,21 @@ enum { CHECKPOINT_STATE_MAX = 12000, CHECKPOINT_BASE_MAX = 256 * 1024, CHECKPOIN
 #define ANSWER_FIELDS(X) X(u64, stream) X(u8, kind) X(cursor, cursor) X(optional_blob, state)
 /* Payload: a new base. `at_rest`: no request is open. */
 #define CHECKPOINT_FIELDS(X) X(u64, stream) X(cursor, cursor) X(flag, at_rest) X(blob, state)
+
+/* Asks for every certificate and state. `reloaded`: the HAgent has just read its config again. */
+#define ACME_REQUEST_FIELDS(X) X(flag, reloaded)
+/* Payload: the private key and the chain, as PEM. */
+#define ACME_CERTIFICATE_FIELDS(X) X(blob, name)
+/* For the operator. Times are in seconds since 1970; `expires` is 0 without a certificate. */
+#define ACME_STATE_FIELDS(X) \
+    X(blob, name) X(blob, state) X(u64, expires) X(u64, next_renewal) X(u32, failures) X(blob, error)
+/* `subject`: the token for HTTP-01, the name for TLS-ALPN-01. An empty key authorization ends the challenge. */
+#define CHALLENGE_FIELDS(X) X(u64, number) X(u8, kind) X(blob, subject) X(blob, key_authorization)
+#define CHALLENGE_READY_FIELDS(X) X(u64, number)
+/* Payload: a certificate and then its issuer, as DER. */
+#define STAPLE_REQUEST_FIELDS(X) X(u8, reserved)
+/* Payload: an OCSP response, unless there is an error. `fingerprint`: the certificate's SHA-256 in hexadecimal. */
+#define STAPLE_FIELDS(X) X(blob, fingerprint) X(blob, error)
 /* clang-format on */
 
 enum { LINK_INDEX_CONTROL = UINT16_MAX };

@@ -35,7 +35,7 @@ _cssl() {
         _cssl_offer "$(compgen -u)"
     elif ((i == COMP_CWORD)); then # not a flag's value
         case $command:$operands in
-        issue:2) _cssl_offer 'gagent hagent dagent' ;;
+        issue:2) _cssl_offer 'gagent hagent dagent acme' ;;
         role:1) _cssl_offer 'handshake data both auto' ;;
         drain:0 | undrain:0 | role:0 | revoke:0) _cssl_offer "$(_cssl_node_names "$program" "$config")" ;;
         esac

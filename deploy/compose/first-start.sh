@@ -4,7 +4,8 @@ set -eu
 cd /volumes
 
 [ -e authority/ca.pem ] || cssl init authority
-for role in gagent hagent dagent operator; do
+[ -e authority/acme.pem ] || cssl init authority --renew
+for role in gagent hagent dagent acme operator; do
     install -m 644 authority/ca.pem "$role/"
     install -m 600 "authority/$role.pem" "$role/"
 done

@@ -70,7 +70,10 @@ groups:
           summary: "The limit {{ $labels.limit }} keeps refusing at {{ $labels.instance }}"
 
       - alert: CsslCertificateExpiring
-        expr: min without (instance, agent) (cssl_certificate_expiry_timestamp_seconds) - time() < 14 * 86400
+        # A certificate from ACME may be short-lived by design; cssl_warnings tells when its renewal fails.
+        expr: >-
+          min without (instance, agent) (cssl_certificate_expiry_timestamp_seconds) - time() < 14 * 86400
+          unless on (name) cssl_acme_state
         for: 1h
         labels: {severity: warning}
         annotations:

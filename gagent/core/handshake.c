@@ -47,7 +47,7 @@ static void send_to_hagent(struct flow *flow) {
     flow_set_state(flow, FLOW_HELLO_SENT);
     flow->kept_sent = 0;
     struct msg_handshake_begin begin = { flow_number(flow), bytes_of_text(flow->listener->name),
-                                         flow->client };
+                                         flow->client, flow->local };
     msg_handshake_begin_send(link->channel, &begin, next_run(flow).records);
 }
 

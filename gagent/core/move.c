@@ -200,7 +200,7 @@ void move_on_answer(struct flow *flow, const struct msg_answer *answer) {
 static void detach(struct flow *flow, uint64_t successor, enum move_reason reason) {
     flow->detach = DETACH_PENDING;
     flow->successor = successor;
-    struct msg_request request = { flow_number(flow), REQUEST_DETACH, successor, (uint8_t)reason };
+    struct msg_request request = { flow_number(flow), REQUEST_DETACH, successor, (uint8_t)reason, 0 };
     msg_request_send(flow_channel(flow, 0), &request, NO_PAYLOAD);
 }
 

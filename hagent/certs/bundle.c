@@ -4,14 +4,27 @@
 #include <openssl/pem.h>
 #include <openssl/x509v3.h>
 
-#include "common/base/hash.h"
+#include "common/base/metrics.h"
 #include "common/config/text_file.h"
-#include "hagent/certs/pem.h"
+#include "common/trust/pem.h"
+
+DEFINE_COUNTER(
+    files_parsed, "cssl_certificate_parses_total", "",
+    "Times that a file of certificates, keys or revocation lists was parsed; unchanged files are not.")
+
+struct digest_node { /* the first member of a thing that is looked up by its SHA-256 */
+    struct idmap_node node;
+    uint8_t digest[SHA256_DIGEST_LENGTH];
+};
 
 struct known_certificate {
-    struct idmap_node node;
-    struct bytes der;
+    struct digest_node id;
     X509 *certificate;
+};
+
+struct known_file {
+    struct digest_node id;
+    struct bundle bundle;
 };
 
 struct bundle_object { /* one object on its way into a bundle */
@@ -40,62 +53,80 @@ static bool damaged(const struct bundle_object *object) {
                      object->label);
 }
 
-static bool remember(struct bundle_reader *reader, uint64_t hash, struct bytes der, X509 *certificate) {
-    struct known_certificate *known = arena_array(&reader->arena, 1, sizeof *known);
-    char *copy = arena_text(&reader->arena, der);
-    if (!known || !copy)
-        return false;
-    *known = (struct known_certificate){ { .key = hash }, bytes_of(copy, der.len), certificate };
-    return idmap_insert(&reader->certificates, &known->node);
+static void *find_known(const struct idmap *map, struct digest_node *wanted) {
+    memcpy(&wanted->node.key, wanted->digest, sizeof wanted->node.key);
+    struct idmap_node *node = idmap_find(map, wanted->node.key);
+    struct digest_node *found = node ? CONTAINER_OF(node, struct digest_node, node) : NULL;
+    return found && memcmp(found->digest, wanted->digest, sizeof found->digest) == 0 ? found : NULL;
 }
 
-static X509 *intern_certificate(const struct bundle_object *object) {
-    struct bundle_reader *reader = object->reader;
-    uint64_t hash = hash_bytes(object->der, 0);
-    struct idmap_node *node = idmap_find(&reader->certificates, hash);
-    const struct known_certificate *known = node ? CONTAINER_OF(node, struct known_certificate, node) : NULL;
-    if (known && bytes_equal(known->der, object->der))
-        return known->certificate;
-    const uint8_t *at = object->der.at;
-    X509 *certificate = d2i_X509(NULL, &at, (long)object->der.len);
-    /* Asking for the flags also fills the caches that threads would otherwise fill under a lock. */
-    if (!certificate || X509_get_extension_flags(certificate) & EXFLAG_INVALID ||
-        !X509_get0_pubkey(certificate)) {
-        X509_free(certificate);
-        damaged(object);
-        return NULL;
-    }
-    if (arena_adopt(&reader->arena, certificate, release_certificate) &&
-        (known || remember(reader, hash, object->der, certificate)))
-        return certificate;
-    error_set(object->error, "out of memory");
-    return NULL;
+/* If another digest has the same key, the thing is simply not remembered. */
+static bool remember(struct bundle_reader *reader, struct idmap *map, const void *thing, size_t size) {
+    struct digest_node *copy = arena_array(&reader->arena, 1, size);
+    if (copy)
+        memcpy(copy, thing, size);
+    return copy && (idmap_find(map, copy->node.key) || idmap_insert(map, &copy->node));
 }
 
-static bool add_certificate(const struct bundle_object *object) {
-    struct bundle *bundle = object->bundle;
-    X509 *certificate = intern_certificate(object);
-    if (!certificate)
-        return false;
+/* Makes the reader the owner of one reference. */
+static bool adopt_certificate(struct bundle_reader *reader, const struct known_certificate *known) {
+    return arena_adopt(&reader->arena, known->certificate, release_certificate) &&
+           remember(reader, &reader->certificates, known, sizeof *known);
+}
+
+static bool push_certificate(struct bundle_reader *reader, struct bundle *bundle, X509 *certificate) {
     for (size_t i = 0; i < bundle->certificate_count; i++)
         if (bundle->certificates[i] == certificate)
             return true;
-    X509 **slot = ARENA_PUSH(&object->reader->arena, bundle->certificates, bundle->certificate_count);
+    X509 **slot = ARENA_PUSH(&reader->arena, bundle->certificates, bundle->certificate_count);
     if (slot)
         *slot = certificate;
-    return slot || error_set(object->error, "out of memory");
+    return slot;
+}
+
+static bool add_certificate(const struct bundle_object *object) {
+    struct bundle_reader *reader = object->reader;
+    struct known_certificate fresh = { 0 };
+    if (!SHA256(object->der.at, object->der.len, fresh.id.digest))
+        return error_set(object->error, "out of memory");
+    const struct known_certificate *known = find_known(&reader->certificates, &fresh.id);
+    const uint8_t *at = object->der.at;
+    fresh.certificate = known ? known->certificate : d2i_X509(NULL, &at, (long)object->der.len);
+    /* Asking for the flags also fills the caches that threads would otherwise fill under a lock. */
+    if (!known && (!fresh.certificate || X509_get_extension_flags(fresh.certificate) & EXFLAG_INVALID ||
+                   !X509_get0_pubkey(fresh.certificate))) {
+        X509_free(fresh.certificate);
+        return damaged(object);
+    }
+    return ((known || adopt_certificate(reader, &fresh)) &&
+            push_certificate(reader, object->bundle, fresh.certificate)) ||
+           error_set(object->error, "out of memory");
+}
+
+static bool add_parsed_certificate(struct bundle_reader *reader, struct bundle *bundle, X509 *certificate) {
+    struct known_certificate fresh = { .certificate = certificate };
+    if (!X509_digest(certificate, EVP_sha256(), fresh.id.digest, NULL))
+        return false;
+    const struct known_certificate *known = find_known(&reader->certificates, &fresh.id);
+    return (known || (X509_up_ref(certificate) && adopt_certificate(reader, &fresh))) &&
+           push_certificate(reader, bundle, known ? known->certificate : certificate);
+}
+
+static bool adopt_crl(struct bundle_reader *reader, struct bundle *bundle, X509_CRL *crl) {
+    X509_CRL **slot = arena_adopt(&reader->arena, crl, release_crl)
+                          ? ARENA_PUSH(&reader->arena, bundle->crls, bundle->crl_count)
+                          : NULL;
+    if (slot)
+        *slot = crl;
+    return slot;
 }
 
 static bool add_crl(const struct bundle_object *object) {
-    struct arena *arena = &object->reader->arena;
     const uint8_t *at = object->der.at;
-    X509_CRL *crl = d2i_X509_CRL(NULL, &at, (long)object->der.len), **slot = NULL;
+    X509_CRL *crl = d2i_X509_CRL(NULL, &at, (long)object->der.len);
     if (!crl)
         return damaged(object);
-    if (arena_adopt(arena, crl, release_crl) &&
-        (slot = ARENA_PUSH(arena, object->bundle->crls, object->bundle->crl_count)))
-        *slot = crl;
-    return slot || error_set(object->error, "out of memory");
+    return adopt_crl(object->reader, object->bundle, crl) || error_set(object->error, "out of memory");
 }
 
 int bundle_give_passphrase(char *out, int size, int encrypting UNUSED, void *context) {
@@ -223,8 +254,8 @@ static bool parse_der(struct bundle_object *object, const char *path, unsigned p
             : "is not a certificate or key, as it has no -----BEGIN line; replace or remove it");
 }
 
-bool bundle_parse(struct bundle_reader *reader, struct bytes content, const char *path, unsigned parts,
-                  struct bundle *bundle, struct error *error) {
+static bool parse_content(struct bundle_reader *reader, struct bytes content, const char *path,
+                          unsigned parts, struct bundle *bundle, struct error *error) {
     struct bundle_object object = { .reader = reader, .bundle = bundle, .der = content, .error = error };
     struct buffer text = { .secret = true };
     bool found = false;
@@ -234,10 +265,57 @@ bool bundle_parse(struct bundle_reader *reader, struct bytes content, const char
     return done && (found || parse_der(&object, path, parts));
 }
 
-void bundle_reader_free(struct bundle_reader *reader) {
+bool bundle_add_all(struct bundle_reader *reader, struct bundle *to, const struct bundle *from) {
+    bool done = true;
+    for (size_t i = 0; done && i < from->certificate_count; i++)
+        done = add_parsed_certificate(reader, to, from->certificates[i]);
+    for (size_t i = 0; done && i < from->key_count; i++)
+        done = EVP_PKEY_up_ref(from->keys[i]) && bundle_add_key(reader, to, from->keys[i]);
+    for (size_t i = 0; done && i < from->crl_count; i++)
+        done = X509_CRL_up_ref(from->crls[i]) && adopt_crl(reader, to, from->crls[i]);
+    return done;
+}
+
+/* The passphrase counts too, or a wrong one would go unnoticed until the next start. */
+static bool digest_input(const struct bundle_reader *reader, struct bytes content, unsigned parts,
+                         uint8_t *digest) {
+    struct bytes passphrase = buffer_bytes(&reader->passphrase);
+    const size_t header[] = { parts, passphrase.len };
+    EVP_MD_CTX *sum = EVP_MD_CTX_new();
+    bool done = sum && EVP_DigestInit(sum, EVP_sha256()) && EVP_DigestUpdate(sum, header, sizeof header) &&
+                EVP_DigestUpdate(sum, passphrase.at, passphrase.len) &&
+                EVP_DigestUpdate(sum, content.at, content.len) && EVP_DigestFinal(sum, digest, NULL);
+    EVP_MD_CTX_free(sum);
+    return done;
+}
+
+bool bundle_parse(struct bundle_reader *reader, struct bytes content, const char *path, unsigned parts,
+                  struct bundle *bundle, struct error *error) {
+    struct known_file fresh = { 0 };
+    if (!digest_input(reader, content, parts, fresh.id.digest))
+        return error_set(error, "out of memory");
+    const struct known_file *known = find_known(&reader->files, &fresh.id);
+    const struct known_file *old = reader->previous ? find_known(&reader->previous->files, &fresh.id) : NULL;
+    if (!known && !old) {
+        if (!parse_content(reader, content, path, parts, &fresh.bundle, error))
+            return false;
+        metric_add(&files_parsed, 1);
+    }
+    bool remembered = known || ((!old || bundle_add_all(reader, &fresh.bundle, &old->bundle)) &&
+                                remember(reader, &reader->files, &fresh, sizeof fresh));
+    return (remembered && bundle_add_all(reader, bundle, known ? &known->bundle : &fresh.bundle)) ||
+           error_set(error, "out of memory");
+}
+
+void bundle_reader_finish(struct bundle_reader *reader) {
     OSSL_DECODER_CTX_free(reader->decoder);
     idmap_free(&reader->certificates);
-    arena_free(&reader->arena);
     buffer_free(&reader->passphrase);
-    *reader = (struct bundle_reader){ 0 };
+    *reader = (struct bundle_reader){ .arena = reader->arena, .files = reader->files };
+}
+
+void bundle_reader_free(struct bundle_reader *reader) {
+    bundle_reader_finish(reader);
+    idmap_free(&reader->files);
+    arena_free(&reader->arena);
 }

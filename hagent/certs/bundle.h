@@ -12,8 +12,10 @@
 /* The state that the files of one load share. OpenSSL 3.0 is slow to parse a certificate and slower to set up
  * a key decoder, so each is done once. Start with all zeroes. */
 struct bundle_reader {
-    struct arena arena;        /* owns all that is read; take a reference to keep something */
-    struct idmap certificates; /* equal certificates are one object */
+    struct arena arena;                   /* owns all that is read; take a reference to keep something */
+    struct idmap certificates;            /* equal certificates are one object */
+    struct idmap files;                   /* what each content parsed to */
+    const struct bundle_reader *previous; /* optional: content that it has parsed is not parsed again */
     OSSL_DECODER_CTX *decoder;
     EVP_PKEY *decoded;
     struct buffer passphrase; /* empty if there is none */
@@ -34,6 +36,9 @@ struct bundle {
 bool bundle_parse(struct bundle_reader *reader, struct bytes content, const char *path, unsigned parts,
                   struct bundle *bundle, struct error *error);
 
+/* Adds all of another bundle, which may be another reader's. False without memory. */
+MUST_CHECK bool bundle_add_all(struct bundle_reader *reader, struct bundle *to, const struct bundle *from);
+
 /* A pem_password_cb that never prompts. Its context is the reader. */
 int bundle_give_passphrase(char *out, int size, int encrypting, void *context);
 /* For after a key could not be opened although `passphrase_asked`. Returns false. */
@@ -41,4 +46,6 @@ bool bundle_explain_passphrase(const struct bundle_reader *reader, struct error 
 /* Makes the reader the key's owner. */
 MUST_CHECK bool bundle_add_key(struct bundle_reader *reader, struct bundle *bundle, EVP_PKEY *key);
 
+/* Drops the passphrase and all else but what a later reader needs of its `previous`. */
+void bundle_reader_finish(struct bundle_reader *reader);
 void bundle_reader_free(struct bundle_reader *reader);

@@ -3,6 +3,10 @@
 #include <openssl/err.h>
 #include <openssl/x509v3.h>
 
+#include "common/trust/revocation_id.h"
+#include "hagent/certs/hello_info.h"
+
+enum { NOTED_CAS_MAX = 16 };
 enum { ANNOUNCED_CAS_MAX = 64 }; /* with more, the request would outgrow what clients accept */
 
 static void release_trust(void *thing) {
@@ -61,14 +65,22 @@ static bool add_cas(struct client_trust *trust, const struct bundle *cas, EVP_MD
     return true;
 }
 
+/* A delta list (RFC 5280, 5.2.4) holds only what has changed since a complete one. */
+static bool is_delta(const X509_CRL *crl) {
+    return X509_CRL_get_ext_by_NID(crl, NID_delta_crl, -1) >= 0;
+}
+
+/* Deltas stay out of the store. OpenSSL uses one only if the certificates point to it, and may otherwise take
+ * it for the complete list. verify_chain applies them. */
 static bool add_crls(struct client_trust *trust, const struct bundle *lists, EVP_MD_CTX *sum) {
     uint8_t digest[SHA256_DIGEST_LENGTH];
     for (size_t i = 0; i < lists->crl_count; i++) {
         X509_CRL *crl = lists->crls[i];
-        time_t expires = loader_time(X509_CRL_get0_nextUpdate(crl));
+        time_t expires = is_delta(crl) ? 0 : loader_time(X509_CRL_get0_nextUpdate(crl));
         if (expires != 0 && (trust->about.crl_expires == 0 || expires < trust->about.crl_expires))
             trust->about.crl_expires = expires;
-        if (!X509_STORE_add_crl(trust->store, crl) || !X509_CRL_digest(crl, EVP_sha256(), digest, NULL) ||
+        if ((!is_delta(crl) && !X509_STORE_add_crl(trust->store, crl)) ||
+            !X509_CRL_digest(crl, EVP_sha256(), digest, NULL) ||
             !EVP_DigestUpdate(sum, digest, sizeof digest))
             return false;
         X509_STORE_set_flags(trust->store, X509_V_FLAG_CRL_CHECK | X509_V_FLAG_CRL_CHECK_ALL);
@@ -82,7 +94,8 @@ static bool note_missing_crl(struct client_trust *trust, const struct bundle *bu
         const X509_NAME *name = X509_get_subject_name(bundle->certificates[i]);
         bool excused = false;
         for (size_t j = 0; j < bundle->crl_count; j++)
-            excused = excused || X509_NAME_cmp(X509_CRL_get_issuer(bundle->crls[j]), name) == 0;
+            excused = excused || (!is_delta(bundle->crls[j]) &&
+                                  X509_NAME_cmp(X509_CRL_get_issuer(bundle->crls[j]), name) == 0);
         for (size_t j = 0; j < bundle->certificate_count; j++)
             excused = excused ||
                       (j != i && X509_NAME_cmp(X509_get_issuer_name(bundle->certificates[j]), name) == 0);
@@ -96,30 +109,40 @@ static bool note_missing_crl(struct client_trust *trust, const struct bundle *bu
     return true;
 }
 
+/* After a failure, `setting` is the one that is at fault. */
 static bool read_files(struct loader *loader, const struct config_client_policy *policy,
-                       struct bundle *bundle) {
+                       struct bundle *bundle, const struct config_text **setting) {
     const struct config_text *ca = &policy->ca, *crl = &policy->crl;
     struct search search;
+    *setting = ca;
     bool done = loader_search(loader, ca->text, SEARCH_CERTIFICATES, &search);
     for (size_t i = 0; done && i < search.count; i++)
         done = loader_read_bundle(loader, search.paths[i], TRUST_FILE_MAX, BUNDLE_CERTIFICATES, bundle);
     if (done && bundle->certificate_count == 0)
         done = error_set(loader->error, "%s holds no certificate; name the CA's certificate", ca->text);
-    if (!done)
-        return config_error_at(ca->place, loader->error);
-    if (!crl->text)
-        return true;
-    done = loader_read_bundle(loader, crl->text, TRUST_FILE_MAX, BUNDLE_CRLS, bundle);
-    if (done && bundle->crl_count == 0)
-        done = error_set(loader->error, "%s holds no revocation list; name the file with BEGIN X509 CRL",
-                         crl->text);
-    return done || config_error_at(crl->place, loader->error);
+    if (!done || !crl->text)
+        return done;
+    *setting = crl;
+    return loader_read_bundle(loader, crl->text, TRUST_FILE_MAX, BUNDLE_CRLS, bundle) &&
+           (bundle->crl_count > 0 ||
+            error_set(loader->error, "%s holds no revocation list; name the file with BEGIN X509 CRL",
+                      crl->text));
 }
 
-const struct client_trust *client_trust_load(struct loader *loader,
-                                             const struct config_client_policy *policy) {
+static bool read_or_keep_files(struct loader *loader, const struct config_client_policy *policy,
+                               const struct client_trust *previous, struct bundle *bundle) {
+    const struct config_text *setting;
+    if (read_files(loader, policy, bundle, &setting))
+        return true;
+    *bundle = (struct bundle){ 0 };
+    return loader_fail_at(loader, setting->place) &&
+           (bundle_add_all(&loader->reader, bundle, &previous->files) || loader_out_of_memory(loader));
+}
+
+const struct client_trust *client_trust_load(struct loader *loader, const struct config_client_policy *policy,
+                                             const struct client_trust *previous) {
     struct bundle bundle = { 0 };
-    if (!read_files(loader, policy, &bundle))
+    if (!read_or_keep_files(loader, policy, previous, &bundle))
         return NULL;
     struct client_trust *trust = arena_array(loader->arena, 1, sizeof *trust);
     EVP_MD_CTX *sum = EVP_MD_CTX_new();
@@ -136,6 +159,7 @@ const struct client_trust *client_trust_load(struct loader *loader,
         return NULL;
     }
     trust->about.policy = policy;
+    trust->files = bundle;
     return trust;
 }
 
@@ -159,15 +183,61 @@ static int on_verify(int good, X509_STORE_CTX *check) {
     return true;
 }
 
+/* The operator has supplied the lists, so their signatures are not checked. An entry that lifts a hold
+ * yields 2. */
+static bool is_revoked_by_delta(const struct bundle *lists, X509 *certificate) {
+    X509_REVOKED *entry;
+    for (size_t i = 0; i < lists->crl_count; i++)
+        if (is_delta(lists->crls[i]) && X509_CRL_get0_by_cert(lists->crls[i], &entry, certificate) == 1)
+            return true;
+    return false;
+}
+
+static bool check_deltas(const struct client_trust *trust, X509_STORE_CTX *check) {
+    STACK_OF(X509) *chain = X509_STORE_CTX_get0_chain(check);
+    for (int i = 0; i < sk_X509_num(chain); i++) {
+        if (is_revoked_by_delta(&trust->files, sk_X509_value(chain, i))) {
+            X509_STORE_CTX_set_error(check, X509_V_ERR_CERT_REVOKED);
+            return false;
+        }
+    }
+    return true;
+}
+
+/* In TLS 1.2 libssl accepts a client's ECDSA key only on a curve of `groups`, which is meant for key
+ * exchange. The group for that has been chosen by now, so the list can be replaced. */
+static bool allow_every_curve(SSL *ssl) {
+    return SSL_version(ssl) != TLS1_2_VERSION || SSL_set1_groups_list(ssl, "P-256:P-384:P-521");
+}
+
+/* A DAgent needs these to end the connection if a CA is revoked later. They go into the session, so that a
+ * ticket carries them to a resumed handshake, which has no chain. */
+static bool note_cas(SSL *ssl, X509_STORE_CTX *check) {
+    STACK_OF(X509) *chain = X509_STORE_CTX_get0_chain(check);
+    struct revocation_id ids[NOTED_CAS_MAX];
+    size_t count = 0;
+    bool done = true;
+    for (int i = 1; done && i < sk_X509_num(chain) && count < NOTED_CAS_MAX; i++) {
+        X509 *ca = sk_X509_value(chain, i);
+        struct bytes issuer;
+        BIO *memory = revocation_print_name(X509_get_issuer_name(ca), &issuer);
+        done = memory && revocation_id_of_serial(issuer, X509_get0_serialNumber(ca), &ids[count++]);
+        BIO_free(memory);
+    }
+    return done && SSL_SESSION_set1_ticket_appdata(SSL_get_session(ssl), ids, count * sizeof ids[0]);
+}
+
 /* Offers the file's intermediates beside those that the client sent, since many clients send none. */
 static int verify_chain(X509_STORE_CTX *check, void *unused UNUSED) {
     const struct client_trust *trust = X509_STORE_get_ex_data(X509_STORE_CTX_get0_store(check), 0);
+    SSL *ssl = X509_STORE_CTX_get_ex_data(check, SSL_get_ex_data_X509_STORE_CTX_idx());
+    hello_info_note_certificate(ssl, X509_STORE_CTX_get0_cert(check));
     STACK_OF(X509) *sent = X509_STORE_CTX_get0_untrusted(check);
     STACK_OF(X509) *offered = trust ? sk_X509_dup(trust->intermediates) : NULL;
-    bool good = offered && X509_add_certs(offered, sent, X509_ADD_FLAG_DEFAULT);
+    bool good = offered && X509_add_certs(offered, sent, X509_ADD_FLAG_DEFAULT) && allow_every_curve(ssl);
     X509_STORE_CTX_set0_untrusted(check, offered);
     if (good)
-        good = X509_verify_cert(check) > 0;
+        good = X509_verify_cert(check) > 0 && check_deltas(trust, check) && note_cas(ssl, check);
     else
         X509_STORE_CTX_set_error(check, X509_V_ERR_OUT_OF_MEM);
     X509_STORE_CTX_set0_untrusted(check, sent);

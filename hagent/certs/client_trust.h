@@ -8,15 +8,17 @@
 
 struct client_trust {
     struct site_client_trust about;
-    X509_STORE *store;                    /* the trust anchors and the revocation lists */
+    X509_STORE *store;                    /* the trust anchors and the complete revocation lists */
+    struct bundle files;                  /* what it was made from; the set's reader owns that */
     STACK_OF(X509) * intermediates;       /* the CAs whose issuer is in the file too */
     STACK_OF(X509_NAME) * names;          /* that clients are told, to pick a certificate by */
     uint8_t digest[SHA256_DIGEST_LENGTH]; /* of the contents, so equal on every machine */
 };
 
-/* The set's arena owns the result. Errors name the config's file and line. */
-const struct client_trust *client_trust_load(struct loader *loader,
-                                             const struct config_client_policy *policy);
+/* The set's arena owns the result. Errors name the config's file and line. If the loader tolerates one, the
+ * contents of `previous` stay in force. */
+const struct client_trust *client_trust_load(struct loader *loader, const struct config_client_policy *policy,
+                                             const struct client_trust *previous);
 
 /* Call it once for each context whose connections go through client_trust_apply. */
 void client_trust_install(SSL_CTX *context);

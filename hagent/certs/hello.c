@@ -1,8 +1,11 @@
 #include "hagent/certs/hello.h"
 
+#include <arpa/inet.h>
 #include <openssl/err.h>
 
 #include "common/config/routing.h"
+#include "hagent/certs/alpn_challenge.h"
+#include "hagent/certs/hello_info.h"
 
 enum { SERVER_NAME_MAX = 255 };
 
@@ -49,12 +52,33 @@ static int refuse(int *alert, int description, int reason) {
     return SSL_CLIENT_HELLO_ERROR;
 }
 
+static bool is_challenge(const SSL *ssl) {
+    const struct hello_info *info = hello_info_of(ssl);
+    return info && info->is_challenge;
+}
+
+/* The CA has no client certificate, so no policy applies. Hence no ticket is issued, and none is taken. */
+static int on_challenge(SSL *ssl, int *alert, struct bytes name) {
+    hello_info_of(ssl)->is_challenge = true;
+    SSL_set_verify(ssl, SSL_VERIFY_NONE, NULL);
+    SSL_set_options(ssl, SSL_OP_NO_TICKET);
+    bool done = SSL_set_num_tickets(ssl, 0) &&
+                SSL_set_session_id_context(ssl, (const uint8_t *)ALPN_CHALLENGE_PROTOCOL,
+                                           strlen(ALPN_CHALLENGE_PROTOCOL)) &&
+                alpn_challenge_answer(ssl, name);
+    return done ? SSL_CLIENT_HELLO_SUCCESS : refuse(alert, SSL_AD_INTERNAL_ERROR, ERR_R_INTERNAL_ERROR);
+}
+
 /* Runs before any ticket is tried, and again after a HelloRetryRequest, when the name may be another. */
 static int on_hello(SSL *ssl, int *alert, void *context) {
     const struct tls_listener *tls = context;
     struct bytes name;
-    if (!read_server_name(ssl, &name))
+    bool well_formed = read_server_name(ssl, &name);
+    hello_info_note_hello(ssl, name);
+    if (!well_formed)
         return refuse(alert, SSL_AD_DECODE_ERROR, SSL_R_BAD_EXTENSION);
+    if (is_challenge(ssl) || (hello_info_of(ssl) && alpn_challenge_is_asked(ssl, name)))
+        return on_challenge(ssl, alert, name);
     if (tls->listener->strict_sni && !catalog_find(&tls->catalog, name))
         return refuse(alert, SSL_AD_UNRECOGNIZED_NAME, SSL_R_TLSV1_UNRECOGNIZED_NAME);
     const struct config_client_policy *policy = routing_client_policy(tls->config, tls->listener, name);
@@ -82,8 +106,15 @@ static SSL_TICKET_RETURN on_ticket(SSL *ssl UNUSED, SSL_SESSION *session, const 
     return status == SSL_TICKET_SUCCESS ? SSL_TICKET_RETURN_USE : SSL_TICKET_RETURN_USE_RENEW;
 }
 
+/* A client that was given an IP address sends no name (RFC 6066, 3), and looks for that address in the
+ * certificate. */
 static const struct site *site_of(const struct tls_listener *tls, const SSL *ssl) {
     const char *name = SSL_get_servername(ssl, TLSEXT_NAMETYPE_host_name);
+    const struct hello_info *info = name ? NULL : hello_info_of(ssl);
+    char address[INET6_ADDRSTRLEN];
+    if (info && info->local.version != 0)
+        name =
+            inet_ntop(info->local.version == 4 ? AF_INET : AF_INET6, info->local.ip, address, sizeof address);
     const struct site *site = catalog_find(&tls->catalog, bytes_of_text(name));
     return site ? site : tls->catalog.fallback;
 }
@@ -92,7 +123,7 @@ static const struct site *site_of(const struct tls_listener *tls, const SSL *ssl
 static int on_certificate(SSL *ssl, void *context) {
     const struct tls_listener *tls = context;
     const struct site *site = site_of(tls, ssl);
-    if (memcmp(site, tls->catalog.fallback, sizeof *site) == 0)
+    if (is_challenge(ssl) || memcmp(site, tls->catalog.fallback, sizeof *site) == 0)
         return true;
     SSL_certs_clear(ssl);
     for (enum key_kind kind = 0; kind < KIND_COUNT; kind++)
@@ -125,11 +156,16 @@ static struct bytes find_protocol(struct bytes offered, const char *wanted) {
     return (struct bytes){ 0 };
 }
 
-static int on_alpn(SSL *ssl UNUSED, const uint8_t **chosen, uint8_t *chosen_len, const uint8_t *list,
+static int on_alpn(SSL *ssl, const uint8_t **chosen, uint8_t *chosen_len, const uint8_t *list,
                    unsigned list_len, void *context) {
     const struct config_listener *listener = ((const struct tls_listener *)context)->listener;
     struct bytes offered = bytes_of(list, list_len);
     bool speaks_http1 = false;
+    if (is_challenge(ssl)) {
+        *chosen = (const uint8_t *)ALPN_CHALLENGE_PROTOCOL;
+        *chosen_len = strlen(ALPN_CHALLENGE_PROTOCOL);
+        return SSL_TLSEXT_ERR_OK;
+    }
     for (size_t i = 0; i < listener->alpn.count; i++) {
         struct bytes protocol = find_protocol(offered, listener->alpn.items[i].text);
         if (protocol.len > 0) {
@@ -139,7 +175,8 @@ static int on_alpn(SSL *ssl UNUSED, const uint8_t **chosen, uint8_t *chosen_len,
         }
         speaks_http1 = speaks_http1 || strcmp(listener->alpn.items[i].text, "http/1.1") == 0;
     }
-    if (speaks_http1 && find_protocol(offered, "http/1.0").len > 0) /* as `curl --http1.0` offers */
+    /* `curl --http1.0` offers only that. */
+    if (listener->alpn.count == 0 || (speaks_http1 && find_protocol(offered, "http/1.0").len > 0))
         return SSL_TLSEXT_ERR_NOACK;
     return SSL_TLSEXT_ERR_ALERT_FATAL; /* RFC 7301, 3.2 */
 }
@@ -152,8 +189,7 @@ bool hello_install(struct tls_listener *tls) {
     SSL_CTX_set_cert_cb(context, on_certificate, tls);
     SSL_CTX_set_tlsext_status_cb(context, on_status_request);
     SSL_CTX_set_tlsext_status_arg(context, tls);
-    if (tls->listener->alpn.count > 0)
-        SSL_CTX_set_alpn_select_cb(context, on_alpn, tls);
+    SSL_CTX_set_alpn_select_cb(context, on_alpn, tls);
     bool done = SSL_CTX_set_session_ticket_cb(context, NULL, on_ticket, NULL);
     for (enum key_kind kind = 0; done && kind < KIND_COUNT; kind++) {
         const struct identity *identity = tls->catalog.fallback->by_kind[kind];

@@ -7,7 +7,7 @@
 
 #include "common/config/names.h"
 
-enum { CHAIN_MAX = 16, STAPLE_MAX = 32 * 1024 };
+enum { CHAIN_MAX = 16 };
 
 static void release_identity(void *thing) {
     struct identity *identity = thing;
@@ -107,16 +107,15 @@ static struct bytes common_name(const X509 *certificate) {
 }
 
 /* The common name counts only where there is no DNS name (RFC 6125, 6.4.4). */
-static bool set_names(struct identity *identity, struct arena *arena) {
-    GENERAL_NAMES *alternatives = X509_get_ext_d2i(identity->about.leaf, NID_subject_alt_name, NULL, NULL);
+const char *const *identity_names(struct arena *arena, const X509 *leaf) {
+    GENERAL_NAMES *alternatives = X509_get_ext_d2i(leaf, NID_subject_alt_name, NULL, NULL);
     size_t max = (size_t)MAX(sk_GENERAL_NAME_num(alternatives), 0) + 1;
     struct name_list list = { arena_array(arena, max + 1, sizeof *list.names), 0 };
     bool done = list.names && add_alternatives(&list, arena, alternatives, GEN_DNS) &&
-                (list.count > 0 || add_name(&list, arena, common_name(identity->about.leaf))) &&
+                (list.count > 0 || add_name(&list, arena, common_name(leaf))) &&
                 add_alternatives(&list, arena, alternatives, GEN_IPADD);
     GENERAL_NAMES_free(alternatives);
-    identity->about.names = list.names;
-    return done;
+    return done ? list.names : NULL;
 }
 
 static bool in_chain(const struct identity *identity, const X509 *certificate) {
@@ -143,26 +142,44 @@ static bool set_chain(struct identity *identity, const struct bundle *bundle) {
     return chain;
 }
 
-/* A staple is optional, so a bad one is left out and the certificate is served without it. */
-static bool set_staple(struct identity *identity, struct loader *loader) {
-    const char *path = arena_printf(&loader->reader.arena, "%s.ocsp", identity->about.file);
+/* Keeps the file's response if it is good, and lasts longer than the one that the identity has. */
+static bool try_staple(struct identity *identity, struct loader *loader, const char *path,
+                       const char **problem) {
     if (!path || !watch_file(loader->watch, loader->arena, path))
         return false;
     if (access(path, F_OK) != 0)
         return true;
     struct buffer content;
-    struct staple *staple = &identity->staple;
-    const char *problem = "cannot be read, or is over 32 KiB";
+    struct staple staple = { 0 };
+    *problem = "cannot be read, or is over 32 KiB";
     if (loader_read(loader, path, STAPLE_MAX, &content))
-        problem = staple_parse(buffer_bytes(&content), identity->about.leaf,
-                               sk_X509_value(identity->about.chain, 0), staple);
-    if (!problem && !staple_fresh(staple, loader->now))
-        problem = staple->until <= loader->now ? "has expired" : "is not valid yet";
-    staple->der.at = (const uint8_t *)arena_text(loader->arena, staple->der);
+        *problem = staple_parse(buffer_bytes(&content), identity->about.leaf,
+                                sk_X509_value(identity->about.chain, 0), &staple);
+    if (!*problem && !staple_fresh(&staple, loader->now))
+        *problem = staple.until <= loader->now ? "has expired" : "is not valid yet";
+    bool better = staple.der.len > 0 && staple.until > identity->staple.until;
+    if (better) {
+        identity->staple = staple;
+        identity->staple.der.at = (const uint8_t *)arena_text(loader->arena, staple.der);
+        identity->about.staple_expires = *problem ? 0 : staple.until;
+        identity->about.staple_refresh = staple.refresh;
+    }
     buffer_free(&content);
-    identity->about.staple_problem = problem;
-    identity->about.staple_expires = problem ? 0 : staple->until;
-    return staple->der.at;
+    return !better || identity->staple.der.at;
+}
+
+/* A staple is optional, so a bad one is left out and the certificate is served without it. One that was
+ * fetched is replaced by itself, so its faults are not reported. */
+static bool set_staple(struct identity *identity, struct loader *loader) {
+    struct fingerprint fingerprint;
+    const char *unreported;
+    return try_staple(identity, loader, arena_printf(&loader->scratch, "%s.ocsp", identity->about.file),
+                      &identity->about.staple_problem) &&
+           (!loader->fetches_staples ||
+            (staple_fingerprint(identity->about.leaf, &fingerprint) &&
+             try_staple(identity, loader,
+                        arena_printf(&loader->scratch, "%s/%s.ocsp", loader->acme_folder, fingerprint.text),
+                        &unreported)));
 }
 
 struct identity *identity_make(struct loader *loader, const char *path, X509 *leaf,
@@ -178,12 +195,13 @@ struct identity *identity_make(struct loader *loader, const char *path, X509 *le
         .leaf = X509_up_ref(leaf) ? leaf : NULL,
         .file = arena_text(arena, bytes_of_text(path)),
         .key_file = key->file ? arena_text(arena, bytes_of_text(key->file)) : NULL,
+        .names = identity_names(arena, leaf),
         .starts = loader_time(X509_get0_notBefore(leaf)),
         .expires = loader_time(X509_get0_notAfter(leaf)),
     };
     const struct site_certificate *about = &identity->about;
-    if (identity->key && about->leaf && about->file && (about->key_file || !key->file) &&
-        set_names(identity, arena) && set_chain(identity, bundle) && set_staple(identity, loader))
+    if (identity->key && about->leaf && about->file && (about->key_file || !key->file) && about->names &&
+        set_chain(identity, bundle) && set_staple(identity, loader))
         return set_kind(identity, loader) ? identity : NULL;
     loader_out_of_memory(loader);
     return NULL;

@@ -13,11 +13,15 @@ struct identity {
     enum key_kind kind;
     EVP_PKEY *key;
     struct staple staple;
+    const char *source; /* the config's own text of the setting that led to it */
 };
 
 /* The chain is ordered from the bundle, and takes only what belongs to the leaf. The set's arena owns the
  * result. */
 struct identity *identity_make(struct loader *loader, const char *path, X509 *leaf,
                                const struct bundle *bundle, const struct found_key *key);
+
+/* The names that the certificate answers for, ending with NULL. NULL without memory. */
+const char *const *identity_names(struct arena *arena, const X509 *leaf);
 
 bool identity_install(const struct identity *identity, SSL *ssl);

@@ -11,10 +11,12 @@
 #include "common/config/text_file.h"
 
 struct ring_key {
+    struct idmap_node by_hint; /* only the first key of each hint is in the map */
+    struct ring_key *same_hint;
     EVP_PKEY *key;
-    uint64_t hint;
     const char *file;
     const struct config_text *named_by; /* NULL if a search found it */
+    bool configured;                    /* a `key` setting led to it */
     bool used;
 };
 
@@ -92,33 +94,57 @@ static bool read_uri(struct loader *loader, const char *uri, struct bundle *bund
     return error_prefix(loader->error, "%.*s: ", BYTES_PRINT(without_pin(uri)));
 }
 
+static struct ring_key *first_with_hint(const struct keyring *ring, uint64_t hint) {
+    struct idmap_node *node = idmap_find(&ring->by_hint, hint);
+    return node ? CONTAINER_OF(node, struct ring_key, by_hint) : NULL;
+}
+
+/* `like` has the file and the origin that the keys share. */
 static bool add_keys(struct keyring *ring, struct loader *loader, const struct bundle *bundle,
-                     const char *file, const struct config_text *named_by) {
+                     struct ring_key like) {
     for (size_t i = 0; i < bundle->key_count; i++) {
-        struct ring_key *slot = ARENA_PUSH(&loader->reader.arena, ring->keys, ring->count);
-        if (!slot)
+        struct ring_key *key = arena_array(&loader->scratch, 1, sizeof *key);
+        if (!key || (like.configured && !ARENA_PUSH(&loader->scratch, ring->keys, ring->count)))
             return loader_out_of_memory(loader);
-        *slot =
-            (struct ring_key){ bundle->keys[i], file ? hint_of(bundle->keys[i]) : 0, file, named_by, false };
+        *key = like;
+        key->key = bundle->keys[i];
+        key->by_hint.key = like.file ? hint_of(key->key) : 0;
+        if (like.configured)
+            ring->keys[ring->count - 1] = key;
+        struct ring_key *first = first_with_hint(ring, key->by_hint.key);
+        if (first) {
+            key->same_hint = first->same_hint;
+            first->same_hint = key;
+        } else if (!idmap_insert(&ring->by_hint, &key->by_hint)) {
+            return loader_out_of_memory(loader);
+        }
     }
     return true;
+}
+
+static bool add_key_file(struct keyring *ring, struct loader *loader, struct ring_key like) {
+    struct bundle bundle = { 0 };
+    return loader_read_bundle(loader, like.file, SITE_FILE_MAX, BUNDLE_KEYS, &bundle) &&
+           add_keys(ring, loader, &bundle, like);
 }
 
 static bool add_source(struct keyring *ring, struct loader *loader, const struct config_text *source) {
     struct bundle bundle = { 0 };
     struct search search;
     if (config_is_uri(source->text))
-        return read_uri(loader, source->text, &bundle) && add_keys(ring, loader, &bundle, NULL, source);
+        return read_uri(loader, source->text, &bundle) &&
+               add_keys(ring, loader, &bundle, (struct ring_key){ .named_by = source, .configured = true });
     if (!loader_search(loader, source->text, SEARCH_KEYS, &search))
         return false;
-    size_t before = ring->count;
+    size_t before = ring->count + loader->problem_count;
     for (size_t i = 0; i < search.count; i++) {
-        bundle = (struct bundle){ 0 };
-        if (!loader_read_bundle(loader, search.paths[i], SITE_FILE_MAX, BUNDLE_KEYS, &bundle) ||
-            !add_keys(ring, loader, &bundle, search.paths[i], search.named ? source : NULL))
+        struct ring_key like = { .file = search.paths[i],
+                                 .named_by = search.named ? source : NULL,
+                                 .configured = true };
+        if (!add_key_file(ring, loader, like) && (search.named || !loader_tolerate(loader)))
             return false;
     }
-    return ring->count > before ||
+    return ring->count + loader->problem_count > before ||
            error_set(loader->error, "%s holds no private key; name the file with BEGIN PRIVATE KEY",
                      source->text);
 }
@@ -127,12 +153,18 @@ bool keyring_load(struct keyring *ring, struct loader *loader, const struct conf
     *ring = (struct keyring){ 0 };
     buffer_free(&loader->reader.passphrase);
     const struct config_text *file = &listener->key_passphrase_file;
-    if (file->text && !read_passphrase(loader, file->text))
-        return config_error_at(file->place, loader->error);
+    if (file->text && !read_passphrase(loader, file->text) && !loader_fail_at(loader, file->place))
+        return false;
     for (size_t i = 0; i < listener->keys.count; i++)
-        if (!add_source(ring, loader, &listener->keys.items[i]))
-            return config_error_at(listener->keys.items[i].place, loader->error);
+        if (!add_source(ring, loader, &listener->keys.items[i]) &&
+            !loader_fail_at(loader, listener->keys.items[i].place))
+            return false;
     return true;
+}
+
+void keyring_free(struct keyring *ring) {
+    idmap_free(&ring->by_hint);
+    idmap_free(&ring->searched_folders);
 }
 
 static void try_bundle(const X509 *leaf, const struct bundle *bundle, const char *file,
@@ -145,20 +177,25 @@ static void try_bundle(const X509 *leaf, const struct bundle *bundle, const char
     }
 }
 
-static void try_ring(struct keyring *ring, const X509 *leaf, struct found_key *found) {
-    uint64_t hint = ring->count > 0 ? hint_of(X509_get0_pubkey(leaf)) : 0;
-    for (size_t i = 0; i < ring->count; i++) {
-        struct ring_key *key = &ring->keys[i];
-        bool may_match = key->hint == hint || key->hint == 0 || hint == 0;
+static void try_hint(struct keyring *ring, const X509 *leaf, uint64_t hint, bool configured,
+                     struct found_key *found) {
+    for (struct ring_key *key = first_with_hint(ring, hint); key; key = key->same_hint) {
         bool matters = !found->key || (key->named_by && !key->used);
-        if (!may_match || !matters || !is_pair(leaf, key->key))
+        if (key->configured != configured || !matters || !is_pair(leaf, key->key))
             continue;
         key->used = true;
         if (!found->key)
             *found = (struct found_key){ key->key, key->file };
     }
+}
+
+static void try_ring(struct keyring *ring, const X509 *leaf, struct found_key *found) {
+    if (ring->count == 0)
+        return;
+    try_hint(ring, leaf, hint_of(X509_get0_pubkey(leaf)), true, found);
+    try_hint(ring, leaf, 0, true, found);
     if (!found->key && !found->file && ring->count == 1)
-        found->file = ring->keys[0].file;
+        found->file = ring->keys[0]->file;
 }
 
 static struct bytes without_ending(struct bytes text, const char *ending) {
@@ -206,29 +243,60 @@ bool keyring_find(struct keyring *ring, struct loader *loader, const X509 *leaf,
         if (access(place, F_OK) != 0)
             continue;
         struct bundle beside = { 0 };
-        const char *file = arena_text(&loader->reader.arena, bytes_of_text(place));
+        const char *file = arena_text(&loader->scratch, bytes_of_text(place));
         if (!file)
             return loader_out_of_memory(loader);
         if (!loader_read_bundle(loader, file, SITE_FILE_MAX, BUNDLE_KEYS, &beside))
             return false;
         try_bundle(leaf, &beside, file, found);
     }
+    for (size_t number = 0; !found->key && place_beside(path, number, place, sizeof place); number++)
+        if (!watch_file(loader->watch, loader->arena, place))
+            return loader_out_of_memory(loader);
     return true;
 }
 
-bool keyring_check_used(const struct keyring *ring, struct error *error) {
+/* What is wrong with the folder's other files is no concern of this certificate's, so it is not reported. */
+static bool add_folder(struct keyring *ring, struct loader *loader, struct bytes folder) {
+    uint64_t hash = hash_bytes(folder, 0);
+    if (idmap_find(&ring->searched_folders, hash))
+        return true;
+    struct idmap_node *node = arena_array(&loader->scratch, 1, sizeof *node);
+    const char *pattern = arena_text(&loader->scratch, folder);
+    if (node)
+        node->key = hash;
+    if (!node || !pattern || !idmap_insert(&ring->searched_folders, node))
+        return loader_out_of_memory(loader);
+    struct search search;
+    bool done = loader_search(loader, pattern, SEARCH_KEYS, &search) || !loader_lacks_memory(loader);
+    for (size_t i = 0; done && i < search.count; i++)
+        done = add_key_file(ring, loader, (struct ring_key){ .file = search.paths[i] }) ||
+               !loader_lacks_memory(loader);
+    return done;
+}
+
+bool keyring_search_folder(struct keyring *ring, struct loader *loader, const X509 *leaf, const char *path,
+                           struct found_key *found) {
+    if (!add_folder(ring, loader, bytes_of(path, (size_t)(strrchr(path, '/') - path) + 1)))
+        return false;
+    try_hint(ring, leaf, hint_of(X509_get0_pubkey(leaf)), false, found);
+    return true;
+}
+
+bool keyring_check_used(const struct keyring *ring, struct loader *loader) {
     for (size_t first = 0, next; first < ring->count; first = next) {
-        const struct config_text *source = ring->keys[first].named_by;
+        const struct config_text *source = ring->keys[first]->named_by;
         bool used = !source;
-        for (next = first; next < ring->count && ring->keys[next].named_by == source; next++)
-            used = used || ring->keys[next].used;
-        if (!used) {
-            error_set(error,
-                      "the key in %.*s does not match any certificate of this listener; remove it, or add "
-                      "its certificate",
-                      BYTES_PRINT(without_pin(source->text)));
-            return config_error_at(source->place, error);
-        }
+        for (next = first; next < ring->count && ring->keys[next]->named_by == source; next++)
+            used = used || ring->keys[next]->used;
+        if (used)
+            continue;
+        error_set(loader->error,
+                  "the key in %.*s does not match any certificate of this listener; remove it, or add its "
+                  "certificate",
+                  BYTES_PRINT(without_pin(source->text)));
+        if (!loader_fail_at(loader, source->place))
+            return false;
     }
     return true;
 }

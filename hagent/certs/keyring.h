@@ -4,9 +4,11 @@
 #include "common/config/config.h"
 #include "hagent/certs/loader.h"
 
-struct keyring { /* the keys that one listener's `key` settings name */
-    struct ring_key *keys;
+struct keyring {
+    struct ring_key **keys; /* those that the listener's `key` settings name */
     size_t count;
+    struct idmap by_hint; /* these, and those of the folders that have been searched */
+    struct idmap searched_folders;
 };
 
 struct found_key {
@@ -20,5 +22,10 @@ bool keyring_load(struct keyring *ring, struct loader *loader, const struct conf
 /* `own` is what the certificate's file holds. False only if a file cannot be read. */
 bool keyring_find(struct keyring *ring, struct loader *loader, const X509 *leaf, const char *path,
                   const struct bundle *own, struct found_key *found);
+/* The last resort for a file that a search found: every key in its folder. `found` changes only on a match.
+ */
+bool keyring_search_folder(struct keyring *ring, struct loader *loader, const X509 *leaf, const char *path,
+                           struct found_key *found);
 /* Refuses a file or URI that was named by itself and served no certificate. */
-bool keyring_check_used(const struct keyring *ring, struct error *error);
+bool keyring_check_used(const struct keyring *ring, struct loader *loader);
+void keyring_free(struct keyring *ring);

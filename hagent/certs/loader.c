@@ -23,14 +23,36 @@ bool loader_read_bundle(struct loader *loader, const char *path, size_t limit, u
 }
 
 bool loader_search(struct loader *loader, const char *pattern, enum search_kind kind, struct search *search) {
-    if (!search_files(pattern, kind, &loader->reader.arena, search, loader->error))
-        return false;
-    if (search->count == 0)
+    bool searched = search_files(pattern, kind, &loader->scratch, search, loader->error);
+    if (!searched)
+        search->count = 0;
+    if (!watch_search(loader->watch, loader->arena, pattern, kind, search))
+        return loader_out_of_memory(loader);
+    if (searched && search->count == 0)
         return error_set(loader->error,
                          "nothing is found at %s; check the path, and that the files' names end in one of %s",
                          pattern, search_endings(kind));
-    return search->named || watch_search(loader->watch, loader->arena, pattern, kind, search) ||
-           loader_out_of_memory(loader);
+    return searched;
+}
+
+bool loader_lacks_memory(const struct loader *loader) {
+    return strstr(loader->error->text, "out of memory");
+}
+
+bool loader_tolerate(struct loader *loader) {
+    if (loader_lacks_memory(loader))
+        return false;
+    const char *text = arena_text(loader->arena, bytes_of_text(loader->error->text));
+    struct site_problem *slot =
+        text ? ARENA_PUSH(loader->arena, loader->problems, loader->problem_count) : NULL;
+    if (slot)
+        slot->text = text;
+    return slot || loader_out_of_memory(loader);
+}
+
+bool loader_fail_at(struct loader *loader, struct config_place place) {
+    config_error_at(place, loader->error);
+    return loader->config_unchanged && loader_tolerate(loader);
 }
 
 time_t loader_time(const ASN1_TIME *time) {

@@ -11,6 +11,10 @@ struct sites;
 /* `tune` is called for each SSL_CTX that is made, after our own settings. It may be NULL. */
 struct sites *sites_load(const struct config *config, void (*tune)(SSL_CTX *, void *), void *context,
                          struct error *error);
+/* The same for a server that is running. It parses only the files that have changed since `previous`, and
+ * keeps the certificates of files that have gone bad. With the very config of `previous`, no file makes it
+ * fail. */
+struct sites *sites_reload(const struct sites *previous, const struct config *config, struct error *error);
 struct sites *sites_ref(struct sites *sites);
 void sites_unref(struct sites *sites); /* accepts NULL */
 
@@ -29,15 +33,25 @@ struct site_certificate {
     const char *key_kind;     /* such as "ECDSA P-256" */
     time_t expires;
     time_t starts;
+    bool by_acme;
+    bool superseded;      /* all its names are served by other certificates */
     const char *key_file; /* NULL for a provider's key */
     X509 *leaf;
     STACK_OF(X509) * chain;     /* what is sent after the leaf */
     time_t staple_expires;      /* 0 without a staple */
+    time_t staple_refresh;      /* likewise */
     const char *staple_problem; /* why FILE.ocsp is not served; usually NULL */
 };
 
+/* Whether a renewal is overdue: less than 30 days are left, and less than a third of its lifetime, or a sixth
+ * if it is renewed by ACME. */
+bool site_certificate_ends_soon(const struct site_certificate *certificate, time_t now);
+
 /* False past the last. */
 bool sites_certificate(const struct sites *sites, size_t index, struct site_certificate *certificate);
+
+/* Whether the listener has a certificate, valid or not, for this name or wildcard. */
+bool sites_has_name(const struct sites *sites, const char *listener, const char *name);
 
 struct site_client_trust { /* one pair of client_ca and client_crl */
     const struct config_client_policy *policy;
@@ -47,3 +61,11 @@ struct site_client_trust { /* one pair of client_ca and client_crl */
 };
 
 bool sites_client_trust(const struct sites *sites, size_t index, struct site_client_trust *trust);
+
+struct site_problem {            /* a file that could not be loaded, which did not stop the others */
+    const char *text;            /* names the file, the cause and the cure */
+    const char *listener, *file; /* NULL unless a search for certificates found the file */
+    bool harmless;               /* it holds an old certificate, and a newer one serves its names */
+};
+
+bool sites_problem(const struct sites *sites, size_t index, struct site_problem *problem);

@@ -51,7 +51,25 @@ static const char *check_response(OCSP_BASICRESP *basic, X509 *leaf, X509 *issue
                                                    : "says that the certificate is unknown";
     staple->from = loader_time(this_update) - CLOCK_SLACK;
     staple->until = next_update ? loader_time(next_update) : loader_time(this_update) + UNDATED_LIFETIME;
+    staple->refresh = (loader_time(this_update) + staple->until) / 2;
     return NULL;
+}
+
+bool staple_fingerprint(const X509 *leaf, struct fingerprint *fingerprint) {
+    uint8_t digest[SHA256_DIGEST_LENGTH];
+    return X509_digest(leaf, EVP_sha256(), digest, NULL) &&
+           OPENSSL_buf2hexstr_ex(fingerprint->text, sizeof fingerprint->text, NULL, digest, sizeof digest,
+                                 '\0');
+}
+
+bool staple_is_response(struct bytes der) {
+    OCSP_RESPONSE *response = der.len > 0 && der.at[0] == (V_ASN1_CONSTRUCTED | V_ASN1_SEQUENCE)
+                                  ? d2i_OCSP_RESPONSE(NULL, &der.at, (long)der.len)
+                                  : NULL;
+    bool parsed = response;
+    OCSP_RESPONSE_free(response);
+    ERR_clear_error();
+    return parsed;
 }
 
 const char *staple_parse(struct bytes der, X509 *leaf, X509 *issuer, struct staple *staple) {

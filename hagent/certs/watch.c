@@ -1,8 +1,7 @@
 #include "hagent/certs/watch.h"
 
-#include <sys/stat.h>
-
 #include "common/base/hash.h"
+#include "common/trust/file.h"
 
 struct watched {
     const char *path;
@@ -10,21 +9,6 @@ struct watched {
     enum search_kind kind;
     uint64_t stamp;
 };
-
-/* Links are followed, since certbot and Kubernetes renew by pointing a link at a new file. The ctime catches
- * a copy that keeps the size and the mtime. */
-static uint64_t stamp_file(const char *path) {
-    struct stat status;
-    if (stat(path, &status) != 0)
-        return 0;
-    const uint64_t inputs[] = { status.st_ino,
-                                (uint64_t)status.st_size,
-                                (uint64_t)status.st_mtim.tv_sec,
-                                (uint64_t)status.st_mtim.tv_nsec,
-                                (uint64_t)status.st_ctim.tv_sec,
-                                (uint64_t)status.st_ctim.tv_nsec };
-    return hash_bytes(bytes_of(inputs, sizeof inputs), 0);
-}
 
 /* Not the folder's own time, which any log or temporary file in it would change. */
 static uint64_t stamp_search(const struct search *search) {
@@ -43,7 +27,7 @@ static bool add(struct watch *watch, struct arena *arena, struct watched item) {
 }
 
 bool watch_file(struct watch *watch, struct arena *arena, const char *path) {
-    return add(watch, arena, (struct watched){ .path = path, .stamp = stamp_file(path) });
+    return add(watch, arena, (struct watched){ .path = path, .stamp = file_stamp(path) });
 }
 
 bool watch_search(struct watch *watch, struct arena *arena, const char *pattern, enum search_kind kind,
@@ -53,17 +37,25 @@ bool watch_search(struct watch *watch, struct arena *arena, const char *pattern,
 
 static bool item_changed(const struct watched *item) {
     if (!item->is_search)
-        return stamp_file(item->path) != item->stamp;
+        return file_stamp(item->path) != item->stamp;
     struct arena scratch = { 0 };
     struct search search;
     struct error error;
-    bool changed = !search_files(item->path, item->kind, &scratch, &search, &error) ||
-                   stamp_search(&search) != item->stamp;
+    if (!search_files(item->path, item->kind, &scratch, &search, &error))
+        search.count = 0;
+    bool changed = stamp_search(&search) != item->stamp;
     arena_free(&scratch);
     return changed;
 }
 
+void watch_time(struct watch *watch, time_t when, time_t now) {
+    if (when > now && (watch->until == 0 || when < watch->until))
+        watch->until = when;
+}
+
 bool watch_changed(const struct watch *watch) {
+    if (watch->until != 0 && time(NULL) >= watch->until)
+        return true;
     for (size_t i = 0; i < watch->count; i++)
         if (item_changed(&watch->items[i]))
             return true;

@@ -57,11 +57,11 @@ def test_files_name_the_prefix_that_they_were_installed_to(prefix):
 
 def test_systemd_accepts_the_units(prefix):
     units = sorted((prefix / "lib/systemd/system").iterdir())
-    assert len(units) == 4
+    assert len(units) == 5
     assert "cssl" not in run("systemd-analyze", "verify", "--man=no", *units).output
 
 
-@pytest.mark.parametrize("agent", AGENTS)
+@pytest.mark.parametrize("agent", [*AGENTS, "cssl-acme"])
 def test_a_unit_has_its_own_user_and_an_exposure_of_at_most_2(prefix, agent):
     unit = prefix / f"lib/systemd/system/{agent}.service"
     assert f"\nUser={agent}\n" in unit.read_text()
@@ -108,7 +108,7 @@ def complete(prefix, line):
         ("cssl status --j", "--json"),
         ("cssl run --mode ", "http tcp"),
         ("cssl status -c ", ""),
-        ("cssl issue --days 5 creds n1 ", "gagent hagent dagent"),
+        ("cssl issue --days 5 creds n1 ", "gagent hagent dagent acme"),
         ("cssl role -c file n1 a", "auto"),
         ("cssl role n1 -c ", ""),
         ("cssl-hagent --w", "--workers"),

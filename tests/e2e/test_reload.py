@@ -70,11 +70,13 @@ def test_a_bad_file_leaves_the_old_config_serving_and_says_why(lab, pki):
     refused(f'{site.source_path}:7: unknown key "mdoe" in [listener]; did you mean "mode"?')
     del site.config["listener web"]["mdoe"]
     site.config["backend app"]["server"] = lab.origin("new").address
-    junk = lab.write("certs/junk.pem", "<html>404</html>")
+    junk = lab.write("junk.pem", "<html>404</html>")
+    site.config["listener web"]["certificate"] = ["certs", junk]
     refused(f"{junk} is not a certificate")
-    junk.unlink()
-    lab.write("certs/other.crt", pki.server("other.test").cert.read_bytes())
-    key = lab.write("certs/other.key", pki.site().key.read_bytes())
+    site.config["listener web"]["certificate"][1] = lab.write(
+        "other.crt", pki.server("other.test").cert.read_bytes()
+    )
+    key = lab.write("other.key", pki.site().key.read_bytes())
     refused(f"the key in {key} does not match")
 
 

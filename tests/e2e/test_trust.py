@@ -15,9 +15,9 @@ from cryptography.hazmat.primitives import hashes, serialization
 from harness import TIMEOUT, cssl, program, run, wait_until
 from harness.ports import split_address
 
-SHARED = ["dagent.pem", "gagent.pem", "hagent.pem", "operator.pem"]
+SHARED = ["acme.pem", "dagent.pem", "gagent.pem", "hagent.pem", "operator.pem"]
 HELLO, LEDGER, COMMAND, REPLY = 1, 3, 4, 5
-ROLES = {"gagent": 0, "hagent": 1, "dagent": 2, "operator": 3}
+ROLES = {"gagent": 0, "hagent": 1, "dagent": 2, "operator": 3, "acme": 4}
 
 
 def contents(folder):

@@ -2,7 +2,7 @@
 #include <stdlib.h>
 
 #include "common/config/text_file.h"
-#include "hagent/certs/pem.h"
+#include "common/trust/pem.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 

@@ -29,6 +29,8 @@ def new_key(kind: str) -> Key:
             return ec.generate_private_key(ec.SECP256R1())
         case "ecdsa384":
             return ec.generate_private_key(ec.SECP384R1())
+        case "ecdsa521":
+            return ec.generate_private_key(ec.SECP521R1())
         case "rsa":
             return rsa.generate_private_key(65537, 2048)
         case "ed25519":
@@ -104,7 +106,9 @@ class Authority:
             builder = builder.add_extension(extension, isinstance(extension, x509.BasicConstraints))
         return builder.sign(self.private_key, hashes.SHA256())
 
-    def issue(self, *names: str, kind: str = "ecdsa", days: float = 90, client: bool = False) -> Identity:
+    def issue(
+        self, *names: str, kind: str = "ecdsa", days: float = 90, client: bool = False, responder: str = ""
+    ) -> Identity:
         """The first name is the common name. Negative `days` make an expired certificate."""
         names = names or LOCAL_NAMES
         key = new_key(kind)
@@ -112,6 +116,9 @@ class Authority:
         extensions: list[x509.ExtensionType] = [x509.ExtendedKeyUsage([use])]
         if not client:
             extensions.append(x509.SubjectAlternativeName(map(_general_name, names)))
+        if responder:
+            place = x509.AccessDescription(x509.OID_OCSP, x509.UniformResourceIdentifier(responder))
+            extensions.append(x509.AuthorityInformationAccess([place]))
         subject = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, names[0][:64])])
         certificate = self._sign(subject, key, days, extensions)
         chain = certificate.public_bytes(Encoding.PEM) + self.chain
@@ -119,12 +126,14 @@ class Authority:
         files = ((".crt", chain), (".key", secret), (".pem", chain + secret))
         return Identity(certificate, key, *(_write(self.folder, *file) for file in files))
 
-    def crl(self, *revoked: Identity, days: float = 30, key_id: bool = True) -> Path:
+    def crl(self, *revoked: Identity, days: float = 30, key_id: bool = True, delta: bool = False) -> Path:
         since = _in_days(min(days, 0) - 1)
         builder = x509.CertificateRevocationListBuilder(self.name, since, _in_days(days))
         for identity in revoked:
             entry = x509.RevokedCertificateBuilder(identity.certificate.serial_number, since)
             builder = builder.add_revoked_certificate(entry.build())
+        if delta:
+            builder = builder.add_extension(x509.DeltaCRLIndicator(1), True)
         if key_id:
             builder = builder.add_extension(self._key_id(), False)
         crl = builder.sign(self.private_key, hashes.SHA256())

@@ -9,9 +9,9 @@
 static const struct {
     const char *senders, *receivers;
 } allowed[UINT8_MAX + 1] = {
-    [MSG_HELLO] = { "ghdo", "ghdo" },
-    [MSG_HEARTBEAT] = { "ghdo", "ghdo" },
-    [MSG_LEDGER] = { "ghdo", "ghd" },
+    [MSG_HELLO] = { "ghdoa", "ghdoa" },
+    [MSG_HEARTBEAT] = { "ghdoa", "ghdoa" },
+    [MSG_LEDGER] = { "ghdo", "ghda" },
     [MSG_COMMAND] = { "o", "ghd" },
     [MSG_REPLY] = { "ghd", "o" },
     [MSG_NODE_ROLE] = { "g", "hd" },
@@ -40,10 +40,17 @@ static const struct {
     [MSG_BULK_ORDER] = { "gd", "gd" },
     [MSG_BULK_BATCH] = { "gd", "gd" },
     [MSG_BULK_WAIT] = { "gd", "gd" },
-    [MSG_RENEWAL] = { "ghd", "ghd" },
+    [MSG_REVOKE_CREDIT] = { "gd", "gd" },
+    [MSG_ACME_REQUEST] = { "h", "a" },
+    [MSG_ACME_CERTIFICATE] = { "a", "h" },
+    [MSG_ACME_STATE] = { "a", "h" },
+    [MSG_CHALLENGE] = { "a", "gh" },
+    [MSG_CHALLENGE_READY] = { "gh", "a" },
+    [MSG_STAPLE_REQUEST] = { "h", "a" },
+    [MSG_STAPLE] = { "a", "h" },
+    [MSG_RENEWAL] = { "ghda", "ghda" },
     [MSG_SUMMARY_REQUEST] = { "g", "ghd" },
     [MSG_SUMMARY] = { "ghd", "g" },
-    [MSG_REVOKE_CREDIT] = { "gd", "gd" },
 };
 
 static bool among(const char *letters, enum role role) {

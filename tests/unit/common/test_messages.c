@@ -29,6 +29,7 @@ static const struct {
 #define SAMPLE_optional_u32 SAMPLE_u32
 #define SAMPLE_optional_u64 SAMPLE_u64
 #define SAMPLE_optional_flag SAMPLE_flag
+#define SAMPLE_optional_ip_port SAMPLE_ip_port
 #define SAMPLE_optional_blob SAMPLE_blob
 #define SAMPLE_session_id(n)                          \
     {                                                 \

@@ -18,7 +18,8 @@ static struct sites *load(const char *keys, struct error *error) {
     return sites;
 }
 
-/* `want` is each certificate's first name and the length of its chain, or else "!" and words of the error. */
+/* `want` is each certificate's first name and the length of its chain, or "!" and words of the error, or "?"
+ * and words of a problem that did not keep a.test from loading. */
 static void expect(const char *row, const char *keys, const char *want) {
     struct error error = { "" };
     struct sites *sites = load(keys, &error);
@@ -26,8 +27,12 @@ static void expect(const char *row, const char *keys, const char *want) {
     struct site_certificate site;
     for (size_t i = 0; sites && sites_certificate(sites, i, &site); i++)
         assert_true(buffer_printf(&got, "%s%s+%d", i ? " " : "", site.names[0], sk_X509_num(site.chain)));
-    if (want[0] == '!' ? sites || !strstr(error.text, want + 1) || !strstr(error.text, "cssl.conf:")
-                       : !bytes_equal(buffer_bytes(&got), bytes_of_text(want)))
+    struct site_problem problem = { .text = "" };
+    bool troubled = sites && sites_problem(sites, 0, &problem) && !problem.harmless;
+    if (want[0] == '?' ? !troubled || !strstr(problem.text, want + 1) ||
+                             !bytes_equal(buffer_bytes(&got), BYTES_LITERAL("a.test+1"))
+        : want[0] == '!' ? sites || !strstr(error.text, want + 1) || !strstr(error.text, "cssl.conf:")
+                         : troubled || !bytes_equal(buffer_bytes(&got), bytes_of_text(want)))
         fail_msg("%s: wanted %s, got %.*s%s", row, want, BYTES_PRINT(buffer_bytes(&got)), error.text);
     buffer_free(&got);
     sites_unref(sites);
@@ -148,11 +153,18 @@ static void gathers_files_folders_and_globs(void **state) {
         { "s.pem=Al p={open_sesame}", "certificate = s.pem\nkey_passphrase_file = p",
           "!does not open the key" },
         { "s.pem=Ae p={\n}", "certificate = s.pem\nkey_passphrase_file = p", "!is empty" },
-        { "d/a.pem=AIa d/junk.pem={junk}", "certificate = d", "!d/junk.pem is not a certificate" },
+        { "d/a.pem=AIa d/junk.pem={junk}", "certificate = d", "?d/junk.pem is not a certificate" },
         { "d/a.pem=AIa d/b.crt=BI d/b.key=w", "certificate = d",
-          "!d/b.key does not match the certificate in" },
-        { "d/a.pem=AIa d/s.crt=S d/s.key=w", "certificate = d", "!d/s.key does not match" },
-        { "d/a.pem=AIa d/b.crt=BI", "certificate = d", "!no key matches the certificate in" },
+          "?d/b.key does not match the certificate in" },
+        { "d/a.pem=AIa d/s.crt=S d/s.key=w", "certificate = d", "?d/s.key does not match" },
+        { "d/a.pem=AIa d/b.crt=BI", "certificate = d", "?no key matches the certificate in" },
+        { "d/b.crt=BI", "certificate = d", "!no key matches the certificate in" },
+        { "d/a.pem=AIa e/b.crt=BI", "certificate = d, e", "?no key matches the certificate in" },
+        { "c/1.pem=AI k/a.key=a k/junk.key={x}", "certificate = c\nkey = k", "?junk.key is not" },
+        { "d/cert1.pem=O d/privkey1.pem=o d/cert2.pem=BI d/privkey2.pem=b", "certificate = d",
+          "a.test+0 b.test+1" },
+        { "d/a.pem=AIa d/old.crt=X d/cert-1700000000.pem=", "certificate = d", "a.test+1" },
+        { "d/a.pem=AIa d/b.pem=", "certificate = d", "?b.pem is empty" },
         { "s.crt=AI k=b", "certificate = s.crt\nkey = k", "!/k does not match the certificate in" },
         { "s.pem=AIa k=b", "certificate = s.pem\nkey = k", "!cssl.conf:7: the key in" },
         { "s.crt=AI", "certificate = s.crt\nkey = s.crt", "!holds no private key" },

@@ -399,14 +399,29 @@ static void sheds_stale_hellos_and_ends_old_handshakes(void **state UNUSED) {
     expect_failure(2, false);
 }
 
+/* The totals stand for other workers of the process. */
 static void the_slowest_client_makes_room(void **state UNUSED) {
     core.workers = HANDSHAKES_OPEN_MAX / 2;
-    for (uint64_t stream = 0; stream < 3; stream++) {
+    core.totals->open = HANDSHAKES_OPEN_MAX - 3;
+    for (uint64_t stream = 0; stream < 4; stream++) {
         assert_true(begin(stream, "web", buffer_bytes(&hello)));
-        if (stream == 2)
+        if (stream == 3)
             expect_failure(0, false);
         expect_step(MSG_HANDSHAKE_DOWN, stream);
     }
+    core.totals->open += 10;
+    hagent_worker_shed(&core);
+    expect_failure(1, false);
+    assert_int_equal(core.open, 2);
+}
+
+static void the_queue_s_limit_is_the_process_s(void **state UNUSED) {
+    core.workers = 16;
+    core.totals->hellos = 1;
+    for (uint64_t stream = 0; stream < 3; stream++)
+        assert_true(begin(stream, "web", buffer_bytes(&hello)));
+    expect_failure(2, true);
+    assert_int_equal(core.hellos, 2);
 }
 
 static void a_failed_allocation_ends_one_handshake_at_most(void **state UNUSED) {
@@ -484,6 +499,7 @@ int main(void) {
         TEST(serves_the_newest_only_while_clients_give_up_in_the_queue),
         TEST(sheds_stale_hellos_and_ends_old_handshakes),
         TEST(the_slowest_client_makes_room),
+        TEST(the_queue_s_limit_is_the_process_s),
         TEST(the_idle_thread_runs_steps_and_wakes_the_worker),
         TEST(a_failed_allocation_ends_one_handshake_at_most),
     };

@@ -1,4 +1,4 @@
-#include "hagent/certs/pem.h"
+#include "common/trust/pem.h"
 
 #include <ctype.h>
 
