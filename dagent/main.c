@@ -8,6 +8,7 @@
 #include "dagent/log/access_log.h"
 #include "dagent/proxy/resources.h"
 #include "dagent/session/replication.h"
+#include "dagent/session/revocations.h"
 #include "dagent/upgrade.h"
 
 enum { RELAY_UPGRADE_WAIT_MS = 15000 };
@@ -19,6 +20,7 @@ struct dagent {
     struct backends *backends;
     struct health_checks *health_checks;
     struct access_log *access_log;
+    struct revocations *revocations, *previous_revocations; /* workers use the second until their refresh */
     struct relay_upgrade relays;
     _Atomic bool copy_wanted;
     bool giving_sessions; /* to its successor */
@@ -104,10 +106,28 @@ static void stop(struct agent *agent) {
     health_checks_free(dagent->health_checks);
     backends_free(dagent->backends);
     table_free(dagent->table);
+    revocations_free(dagent->revocations);
+    revocations_free(dagent->previous_revocations);
     free(dagent);
 }
 
-static bool start(struct agent *agent, void *prepared UNUSED, struct error *error) {
+static void *prepare(struct agent *agent, const struct config *config, struct error *error) {
+    const struct dagent *dagent = agent->state;
+    struct revocations *revocations = revocations_load(config, dagent ? dagent->revocations : NULL);
+    if (!revocations)
+        error_set(error, "out of memory");
+    return revocations;
+}
+
+static void discard(void *prepared) {
+    revocations_free(prepared);
+}
+
+static bool stale(struct agent *agent) {
+    return revocations_stale(((const struct dagent *)agent->state)->revocations);
+}
+
+static bool start(struct agent *agent, void *prepared, struct error *error) {
     struct dagent *dagent = agent->state = calloc(1, sizeof *dagent);
     if (!dagent)
         return error_set(error, "out of memory");
@@ -125,6 +145,7 @@ static bool start(struct agent *agent, void *prepared UNUSED, struct error *erro
         return false;
     }
     refresh(agent);
+    dagent->revocations = prepared;
     table_configure(dagent->table, agent->config->cluster.session_lease, agent->config->cluster.max_sessions);
     return true;
 }
@@ -134,13 +155,15 @@ static bool can_reload(struct agent *agent, const struct config *config, struct 
            backends_check(((struct dagent *)agent->state)->backends, config, error);
 }
 
-static bool reload(struct agent *agent, const struct config *config, void *prepared UNUSED,
-                   struct error *error) {
+static bool reload(struct agent *agent, const struct config *config, void *prepared, struct error *error) {
     struct dagent *dagent = agent->state;
     if (!access_log_check(config, error) || !resources_load(config, error) ||
         !backends_reload(dagent->backends, config, error))
         return false;
     access_log_reopen(dagent->access_log, config);
+    revocations_free(dagent->previous_revocations);
+    dagent->previous_revocations = dagent->revocations;
+    dagent->revocations = prepared;
     table_configure(dagent->table, config->cluster.session_lease, config->cluster.max_sessions);
     return true;
 }
@@ -162,6 +185,10 @@ static void worker_refresh(struct worker *worker) {
     worker_context->config = worker->config;
     worker_context->access_log = worker->config->cluster.access_log.text ? self->access_log : NULL;
     backend_worker_refresh(worker_context->backend_worker);
+    worker_context->revocations =
+        revocations_empty(self->dagent->revocations) ? NULL : self->dagent->revocations;
+    if (worker_context->revocations)
+        dagent_worker_cut_revoked(self->core);
 }
 
 static bool worker_start(struct worker *worker) {
@@ -230,6 +257,7 @@ static void describe(struct agent *agent, json_t *status) {
 }
 
 static void warn(struct agent *agent, struct warnings *warnings) {
+    revocations_warn(((const struct dagent *)agent->state)->revocations, warnings);
     backends_warn(((struct dagent *)agent->state)->backends, warnings);
 }
 
@@ -244,6 +272,9 @@ int main(int argc, char **argv) {
         .control_dials = DAGENTS,
         .worker_links = &dagent_worker_channels,
         .control_links = &replication_channels,
+        .prepare = prepare,
+        .discard = discard,
+        .stale = stale,
         .start = start,
         .can_reload = can_reload,
         .reload = reload,

@@ -12,6 +12,7 @@ enum tls_alert {
     ALERT_UNEXPECTED_MESSAGE = 10,
     ALERT_BAD_RECORD_MAC = 20,
     ALERT_RECORD_OVERFLOW = 22,
+    ALERT_CERTIFICATE_REVOKED = 44,
     ALERT_ILLEGAL_PARAMETER = 47,
     ALERT_DECODE_ERROR = 50,
     ALERT_PROTOCOL_VERSION = 70,
@@ -43,6 +44,7 @@ struct record_layer {
     const struct tls_suite *suite;
     uint16_t fragment_limit;
     bool is_client, peer_closed;
+    bool renegotiation_asked; /* its hello has been dropped; the owner clears this, and answers */
     struct {
         uint8_t empty_records, warnings, messages;
     } in_a_row;
@@ -85,7 +87,7 @@ MUST_CHECK bool record_layer_seal_split(struct record_layer *layer, const struct
 bool record_layer_keeps_key(const struct record_layer *layer, size_t plaintext_len);
 /* Seals one record of application data that holds no byte. */
 MUST_CHECK bool record_layer_seal_empty(struct record_layer *layer, struct writer *out);
-/* Every alert but close_notify and user_canceled is fatal. */
+/* Every alert but close_notify, user_canceled and no_renegotiation is fatal. */
 MUST_CHECK bool record_layer_seal_alert(struct record_layer *layer, enum tls_alert alert, struct writer *out);
 
 enum open_result {

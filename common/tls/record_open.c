@@ -9,7 +9,8 @@ DEFINE_LIMIT_COUNTER(too_many_warnings, "tls_warnings")
 DEFINE_LIMIT_COUNTER(too_many_messages, "tls_key_updates_in_a_row")
 DEFINE_LIMIT_COUNTER(too_many_generations, "tls_key_updates")
 
-enum { MESSAGE_LEN_BITS = 24, MESSAGE_LEN_MASK = (1 << MESSAGE_LEN_BITS) - 1, TICKET_MESSAGE_MAX = 1 << 17 };
+enum { MESSAGE_CLIENT_HELLO = 1 };
+enum { MESSAGE_LEN_BITS = 24, MESSAGE_LEN_MASK = (1 << MESSAGE_LEN_BITS) - 1, SKIPPED_MESSAGE_MAX = 1 << 17 };
 
 struct content {
     uint8_t type;
@@ -114,25 +115,30 @@ static enum open_result on_key_update(struct record_layer *layer, struct bytes r
 
 static enum open_result check_message_header(struct record_layer *layer, struct tls_fault *fault) {
     uint32_t type = layer->message.header >> MESSAGE_LEN_BITS, len = layer->message.header & MESSAGE_LEN_MASK;
-    if (type != MESSAGE_KEY_UPDATE && (type != MESSAGE_NEW_SESSION_TICKET || !layer->is_client))
+    bool tls13 = record_layer_is_tls13(layer);
+    if (tls13 ? type != MESSAGE_KEY_UPDATE && (type != MESSAGE_NEW_SESSION_TICKET || !layer->is_client)
+              : type != MESSAGE_CLIENT_HELLO || layer->is_client)
         return invalid(fault, ALERT_UNEXPECTED_MESSAGE, "a handshake message came after the handshake");
-    if (len == 0 || len > (type == MESSAGE_KEY_UPDATE ? 1 : TICKET_MESSAGE_MAX))
+    if (len == 0 || len > (type == MESSAGE_KEY_UPDATE ? 1 : SKIPPED_MESSAGE_MAX))
         return invalid(fault, ALERT_DECODE_ERROR, "a handshake message has the wrong length");
+    if (!tls13 && ++layer->in_a_row.warnings > WARNINGS_IN_A_ROW_MAX)
+        return excessive(fault, &too_many_warnings, "too many attempts to renegotiate");
     if (++layer->in_a_row.messages > MESSAGES_IN_A_ROW_MAX)
         return excessive(fault, &too_many_messages, "too many key updates in a row");
     return OPENED;
 }
 
-static void skip_ticket(struct record_layer *layer, struct reader *in) { /* our clients never resume */
+/* A ticket, since our clients never resume, or a hello, since we never renegotiate. */
+static void skip_message(struct record_layer *layer, struct reader *in) {
     struct bytes skipped = take_bytes(in, MIN(in->rest.len, layer->message.header & MESSAGE_LEN_MASK));
     layer->message.header -= (uint32_t)skipped.len;
-    if ((layer->message.header & MESSAGE_LEN_MASK) == 0)
-        layer->message.header_len = 0;
+    if ((layer->message.header & MESSAGE_LEN_MASK) > 0)
+        return;
+    layer->message.header_len = 0;
+    layer->renegotiation_asked = !record_layer_is_tls13(layer);
 }
 
 static enum open_result on_handshake(struct record_layer *layer, struct bytes body, struct tls_fault *fault) {
-    if (!record_layer_is_tls13(layer))
-        return invalid(fault, ALERT_NO_RENEGOTIATION, "the peer tried to renegotiate");
     if (body.len == 0)
         return invalid(fault, ALERT_UNEXPECTED_MESSAGE, "a handshake record is empty");
     for (struct reader in = reader_of(body); in.rest.len > 0;) {
@@ -144,7 +150,7 @@ static enum open_result on_handshake(struct record_layer *layer, struct bytes bo
         } else if (layer->message.header >> MESSAGE_LEN_BITS == MESSAGE_KEY_UPDATE) {
             return on_key_update(layer, in.rest, fault);
         } else {
-            skip_ticket(layer, &in);
+            skip_message(layer, &in);
         }
     }
     return OPENED;

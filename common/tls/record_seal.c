@@ -124,7 +124,8 @@ bool record_layer_seal_empty(struct record_layer *layer, struct writer *out) {
 }
 
 bool record_layer_seal_alert(struct record_layer *layer, enum tls_alert alert, struct writer *out) {
-    bool closure = alert == ALERT_CLOSE_NOTIFY || alert == ALERT_USER_CANCELED;
-    uint8_t message[ALERT_LEN] = { closure ? ALERT_LEVEL_WARNING : ALERT_LEVEL_FATAL, (uint8_t)alert };
+    bool is_warning =
+        alert == ALERT_CLOSE_NOTIFY || alert == ALERT_USER_CANCELED || alert == ALERT_NO_RENEGOTIATION;
+    uint8_t message[ALERT_LEN] = { is_warning ? ALERT_LEVEL_WARNING : ALERT_LEVEL_FATAL, (uint8_t)alert };
     return layer->suite && seal_message(layer, CONTENT_ALERT, bytes_of(message, sizeof message), out);
 }

@@ -11,7 +11,8 @@ struct client_stream;
 
 struct worker_context { /* one per worker */
     struct scheduler *scheduler;
-    const struct config *config; /* the current one; take a reference to keep it past a callback */
+    const struct config *config;           /* the current one; take a reference to keep it past a callback */
+    const struct revocations *revocations; /* NULL if the config has no list */
     struct backend_worker *backend_worker;
     struct access_log_writer *access_log; /* NULL while the log is off */
 };

@@ -1,4 +1,5 @@
 /* From the client to a protocol: records are opened in batches, under the credit that we give. */
+#include "dagent/session/revocations.h"
 #include "dagent/session/stream.h"
 
 DEFINE_COUNTER(bad_records, "cssl_record_errors_total", "",
@@ -47,6 +48,23 @@ void stream_end_input(struct client_stream *stream, enum input_end end) {
     stream->protocol->on_input_end(stream->protocol_state, end);
 }
 
+void stream_fail(struct client_stream *stream, enum tls_alert alert) {
+    stream_send_alert(stream, alert);
+    stream_end_input(stream, INPUT_CUT);
+}
+
+void stream_check_revocation(struct client_stream *stream) {
+    const struct worker_context *context = &stream->worker->worker_context;
+    struct msg_session session;
+    if (!context->revocations || !stream->protocol || stream_ended(stream) || stream->input == RECEIVED_CUT ||
+        !msg_session_decode(session_fields(stream->session), &session) ||
+        !revocations_cover(context->revocations, context->config, &session))
+        return;
+    log_info(LOG_CONN "cutting %s: its certificate, or a CA above it, has been revoked",
+             stream->by_number.key, ip_port_format(&stream->client).text);
+    stream_fail(stream, ALERT_CERTIFICATE_REVOKED);
+}
+
 static void on_fault(struct client_stream *stream, enum open_result result, const struct tls_fault *fault) {
     if (result == OPENED_INVALID) {
         metric_add(&bad_records, 1);
@@ -73,6 +91,12 @@ static void deliver_batch(struct client_stream *stream, struct bytes *records) {
                      ? record_layer_open(&stream->layer, &record, &out, &fault)
                      : OPENED_INVALID;
     }
+    bool renegotiates = stream->layer.renegotiation_asked;
+    stream->layer.renegotiation_asked = false;
+    if (renegotiates && result == OPENED && stream->kind == KIND_HTTP2) { /* RFC 9113, 9.2.1 */
+        result = OPENED_INVALID;
+        fault = (struct tls_fault){ ALERT_UNEXPECTED_MESSAGE, "it tried to renegotiate under HTTP/2" };
+    }
     if (result != OPENED)
         stream->input = RECEIVING_LAST;
     if (out.len > 0) {
@@ -84,6 +108,8 @@ static void deliver_batch(struct client_stream *stream, struct bytes *records) {
         stream_end_input(stream, INPUT_CLOSED);
     else if (result != OPENED)
         on_fault(stream, result, &fault);
+    else if (renegotiates)
+        stream_decline_renegotiation(stream);
 }
 
 void stream_on_records(struct client_stream *stream, struct bytes records) {

@@ -158,6 +158,14 @@ void client_stream_probe(struct client_stream *stream) {
                   stream->kind == KIND_HTTP1 ? stream->state : STREAM_ACTIVE);
 }
 
+/* RFC 5246, 7.2.2. A client that does not read gets no answer, so that it cannot overrun the window. */
+void stream_decline_renegotiation(struct client_stream *stream) {
+    static const enum tls_alert alert = ALERT_NO_RENEGOTIATION;
+    if (stream_may_seal(stream) && stream->credit > 0)
+        send_more(stream, (struct output){ .alert = &alert },
+                  stream->kind == KIND_HTTP1 ? stream->state : STREAM_ACTIVE);
+}
+
 size_t client_stream_room(struct client_stream *stream) {
     if (stream_ended(stream))
         return 0;

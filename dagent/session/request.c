@@ -79,6 +79,10 @@ void stream_on_request(struct client_stream *stream, const struct msg_request *r
         answer_detach(stream, ANSWER_BUSY);
     } else if (stream->parking) {
         stream->parking->requests |= request->kind <= REQUEST_ABORT ? 1U << request->kind : 0;
+    } else if (request->kind == REQUEST_INPUT_CUT && request->alert != 0) {
+        /* A GAgent must not be able to have a clean end or a mere warning sealed. */
+        stream_fail(stream, request->alert == ALERT_RECORD_OVERFLOW ? ALERT_RECORD_OVERFLOW
+                                                                    : ALERT_UNEXPECTED_MESSAGE);
     } else if (request->kind == REQUEST_INPUT_END || request->kind == REQUEST_INPUT_CUT) {
         stream_end_input(stream, request->kind == REQUEST_INPUT_END ? INPUT_FIN : INPUT_CUT);
     } else if (request->kind == REQUEST_DETACH) {

@@ -114,4 +114,5 @@ void stream_start(struct client_stream *stream, const struct attach *attach) {
     }
     stream->kind = (uint8_t)kind_of(stream, &session, message);
     start_at_cursor(stream, &session, attach);
+    stream_check_revocation(stream);
 }

@@ -141,6 +141,11 @@ void stream_update_window(struct client_stream *stream);
 bool stream_at_rest(const struct client_stream *stream);
 /* Gives the GAgent the cursor of an HTTP/1 session at rest, if the cursor has moved or `again` is set. */
 void stream_report_rest(struct client_stream *stream, bool again);
+void stream_decline_renegotiation(struct client_stream *stream);
+/* Sends a fatal alert, and tells the protocol that the client is gone. */
+void stream_fail(struct client_stream *stream, enum tls_alert alert);
+/* Ends the stream if its client's certificate has been revoked since the handshake. */
+void stream_check_revocation(struct client_stream *stream);
 void stream_send_alert(struct client_stream *stream, enum tls_alert alert);
 void stream_on_credit(struct client_stream *stream, int64_t change);
 void stream_offer_room(struct client_stream *stream);

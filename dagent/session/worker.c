@@ -162,6 +162,15 @@ static void cut_stream(struct idmap_node *node, void *context UNUSED) {
     stream_cut(stream_of(node));
 }
 
+static void check_revocation(struct idmap_node *node, void *context UNUSED) {
+    stream_check_revocation(stream_of(node));
+}
+
+void dagent_worker_cut_revoked(struct dagent_worker *worker) {
+    LIST_EACH (node, &worker->links)
+        idmap_each(&CONTAINER_OF(node, struct gagent_link, node)->streams, check_revocation, NULL);
+}
+
 void dagent_worker_cut_all(struct dagent_worker *worker) {
     LIST_EACH (node, &worker->links)
         idmap_each(&CONTAINER_OF(node, struct gagent_link, node)->streams, cut_stream, NULL);

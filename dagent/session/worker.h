@@ -51,6 +51,8 @@ void dagent_worker_free(struct dagent_worker *worker); /* once its channels have
 
 /* Tries the parked streams again, and drops the channels that their GAgent has given up. */
 void dagent_worker_recheck(struct dagent_worker *worker);
+/* Ends the streams of clients that the context's revocations name. */
+void dagent_worker_cut_revoked(struct dagent_worker *worker);
 void dagent_worker_cut_all(struct dagent_worker *worker);
 /* Streams in all workers of the process. */
 uint32_t dagent_worker_streams_total(void);

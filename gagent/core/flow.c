@@ -64,6 +64,10 @@ void flow_close(struct flow *flow, struct bytes last_bytes) {
     if (flow->state == FLOW_GONE)
         return;
     log_debug(LOG_CONN "closing", flow_number(flow));
+    if (flow->alert != 0) { /* a reset could destroy the alert, so further input is read and dropped */
+        flow->input = CLIENT_SENDING;
+        flow->reset_due = false;
+    }
     leave_agent(flow);
     flow_set_state(flow, FLOW_CLOSING);
     output_end(flow);

@@ -81,6 +81,7 @@ struct flow {
     uint8_t detach;         /* enum flow_detach */
     uint8_t attach_kind;    /* enum attach_kind */
     uint8_t failovers;      /* since the client was last sent a record */
+    uint8_t alert;          /* that the client has earned by a bad record, or 0 */
     bool tls13;
     bool refused;         /* by a DAgent that has been further in the session */
     bool close_requested; /* of its present DAgent */

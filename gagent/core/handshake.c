@@ -46,15 +46,14 @@ static void send_to_hagent(struct flow *flow) {
     peer_link_take(link, flow);
     flow_set_state(flow, FLOW_HELLO_SENT);
     flow->kept_sent = 0;
-    struct msg_handshake_begin begin = { flow_number(flow), bytes_of_text(flow->listener->name),
-                                         flow->client, flow->local };
+    struct msg_handshake_begin begin = { flow_number(flow), bytes_of_text(flow->listener->name), flow->client,
+                                         flow->local };
     msg_handshake_begin_send(link->channel, &begin, next_run(flow).records);
 }
 
 void handshake_start(struct flow *flow) {
     if (dispatch_run(flow, flow_unsent(flow), TO_HAGENT, 1).refused) {
-        flow_reject_input(flow, "no hello first");
-        flow_finish(flow);
+        flow_reject_record(flow, ALERT_UNEXPECTED_MESSAGE, "no hello first");
     } else if (!within_rate(flow->dispatcher)) {
         metric_add(&over_rate, 1);
         log_warning(LOG_CONN "handshake failed for %s: past max_handshake_rate", flow_number(flow),
@@ -63,6 +62,13 @@ void handshake_start(struct flow *flow) {
     } else {
         send_to_hagent(flow);
     }
+}
+
+/* Only the HAgent has the keys for an alert now, and libssl sends the right one when it meets such a record.
+ */
+static struct bytes bad_record_for(enum tls_alert alert) {
+    return alert == ALERT_RECORD_OVERFLOW ? BYTES_LITERAL("\x17\3\3\xff\xff")
+                                          : BYTES_LITERAL("\x63\3\3\0\1\0");
 }
 
 void handshake_forward(struct flow *flow) {
@@ -81,9 +87,14 @@ void handshake_forward(struct flow *flow) {
         return;
     }
     bool last = flow->input != CLIENT_SENDING && flow->input_reported == CLIENT_SENDING;
+    bool rejected = last && flow->alert != 0;
     if (run.count > 0 || last)
-        msg_handshake_up_send(flow->link->channel, &(struct msg_handshake_up){ flow_number(flow), last },
+        msg_handshake_up_send(flow->link->channel,
+                              &(struct msg_handshake_up){ flow_number(flow), last && !rejected },
                               run.records);
+    if (rejected)
+        msg_handshake_up_send(flow->link->channel, &(struct msg_handshake_up){ flow_number(flow), true },
+                              bad_record_for(flow->alert));
     if (last)
         flow->input_reported = CLIENT_ENDED;
 }

@@ -65,6 +65,15 @@ void flow_reject_input(struct flow *flow, const char *why) {
     buffer_free(&flow->partial);
 }
 
+void flow_reject_record(struct flow *flow, enum tls_alert alert, const char *why) {
+    flow_reject_input(flow, why);
+    flow->alert = (uint8_t)alert;
+    if (flow->state <= FLOW_HELLO_SENT) { /* there are no keys yet */
+        const uint8_t record[] = { CONTENT_ALERT, 3, 3, 0, 2, 2 /* fatal */, flow->alert };
+        flow_close(flow, bytes_of(record, sizeof record));
+    }
+}
+
 struct input_room flow_input_room(struct flow *flow) {
     struct input_room room = { .start = flow->dispatcher->scratch, .len = UNSENT_MAX };
     if (!flow_wants_input(flow))
@@ -161,9 +170,12 @@ void flow_on_input(struct flow *flow, const struct input_room *room, size_t len)
     if (framing == RECORD_NOT_TLS && flow->state == FLOW_HELLO && buffer_len(&flow->kept) == 0 &&
         starts_like_http(input))
         answer_plain_http(flow);
-    else if (framing != RECORD_PARTIAL)
-        flow_reject_input(flow, framing == RECORD_TOO_LONG ? "a record that is too long"
-                                                           : "something that is not TLS");
+    else if (framing == RECORD_TOO_LONG) /* RFC 8446, 5.1 and 5.2 */
+        flow_reject_record(flow, ALERT_RECORD_OVERFLOW, "a record that is too long");
+    else if (framing == RECORD_NOT_TLS && (flow->state > FLOW_HELLO || buffer_len(&flow->kept) > 0))
+        flow_reject_record(flow, ALERT_UNEXPECTED_MESSAGE, "a record of an unknown type or version");
+    else if (framing == RECORD_NOT_TLS)
+        flow_reject_input(flow, "something that is not TLS");
     else if (!buffer_append(&flow->partial, input))
         flow_cut(flow, "out of memory");
     flow_advance(flow);

@@ -3,6 +3,7 @@
 
 #include "common/base/log.h"
 #include "common/base/metrics.h"
+#include "common/tls/record_layer.h"
 #include "gagent/core/client.h"
 #include "gagent/core/dispatcher.h"
 
@@ -86,6 +87,8 @@ struct run dispatch_run(const struct flow *flow, struct bytes records, enum dest
                         size_t budget);
 bool flow_wants_input(const struct flow *flow);
 /* Drops what was not yet sent, and treats the client as gone. */
+/* Like flow_reject_input, but the client is sent that fatal alert where an agent can seal it. */
+void flow_reject_record(struct flow *flow, enum tls_alert alert, const char *why);
 void flow_reject_input(struct flow *flow, const char *why);
 
 /* output.c */

@@ -10,7 +10,10 @@
 
 void stream_request(struct flow *flow, enum request_kind kind) {
     msg_request_send(flow_channel(flow, 0),
-                     &(struct msg_request){ .stream = flow_number(flow), .kind = (uint8_t)kind }, NO_PAYLOAD);
+                     &(struct msg_request){ .stream = flow_number(flow),
+                                            .kind = (uint8_t)kind,
+                                            .alert = kind == REQUEST_INPUT_CUT ? flow->alert : 0 },
+                     NO_PAYLOAD);
 }
 
 void stream_ask_to_close(struct flow *flow) {
@@ -80,7 +83,7 @@ static bool send_unsent(struct flow *flow) {
     flow->kept_sent += (uint32_t)run.records.len;
     if (run.refused) {
         flow->kept.end -= (uint32_t)flow_unsent(flow).len;
-        flow_reject_input(flow, "a ChangeCipherSpec after the handshake");
+        flow_reject_record(flow, ALERT_UNEXPECTED_MESSAGE, "a ChangeCipherSpec after the handshake");
     }
     return run.count > 0;
 }

@@ -239,3 +239,65 @@ def test_a_dagent_holds_a_policy_that_its_hagent_has_not_loaded(lab, pki, mode):
     assert cluster["d1"].reload()
     assert not admitted(cluster, "localhost")
     assert len(origin.requests) == 1
+
+
+def test_a_refused_certificate_is_logged_by_its_subject(site, people):
+    assert not admitted(site, "need.test", identity=people["expired"])
+    site.wait_for_log(r'has expired; listener=web sni="need.test" .* subject="CN=expired"$')
+
+
+def test_any_curve_signs_for_a_client_whatever_the_groups(lab, pki):
+    listener = {"client_auth": "required", "client_ca": pki.client_ca, "groups": "X25519"}
+    site = lab.run(lab.origin(), listener=listener)
+    for kind in ("ecdsa", "ecdsa384", "ecdsa521"):
+        for version in ("1.2", "1.3"):
+            options = {"identity": pki.client(kind, kind=kind), "groups": "X25519:P-256:P-384:P-521"}
+            assert admitted(site, "localhost", version=version, **options), (kind, version)
+
+
+def test_a_delta_list_adds_to_the_complete_one(lab, pki, people):
+    lists = [
+        pki.clients.crl(people["rsa"], people["fired CA"], delta=True),
+        pki.clients.crl(people["revoked"]),
+    ]
+    crl = lab.write("clients.crl", b"".join(path.read_bytes() for path in [*lists, people["fired CA"].crl()]))
+    listener = {"client_auth": "required", "client_ca": pki.client_ca, "client_crl": crl}
+    site = lab.run(lab.origin(), listener=listener)
+    everyone = ("alice", "rsa", "revoked", "fired")
+    assert [who for who in everyone if admitted(site, "localhost", identity=people[who])] == ["alice"]
+
+
+@pytest.mark.parametrize("mode", ["http", "tcp"])
+def test_a_new_list_ends_the_connections_that_it_revokes(lab, pki, people, mode):
+    def write_lists(*revoked):
+        lists = [pki.clients.crl(*(people[who] for who in revoked)), people["fired CA"].crl()]
+        return lab.write("clients.crl", b"".join(path.read_bytes() for path in lists))
+
+    def connect(who, **options):
+        client = site.connect(identity=people[who], **options)
+        assert client.get("/").status == 200
+        return client
+
+    listener = {
+        "mode": mode,
+        "client_auth": "required",
+        "client_ca": pki.client_ca,
+        "client_crl": write_lists(),
+    }
+    site = lab.run(origin := lab.origin(), listener=listener, cluster={"certificate_poll": "50ms"}, workers=2)
+    alice, revoked = connect("alice"), [connect("revoked"), connect("revoked", version="1.2")]
+    fired = connect("fired")
+    resumed = connect("fired", resume=fired)
+    assert resumed.tls.session_reused
+    write_lists("revoked")
+    assert site.reload()
+    served = len(origin.requests)
+    for client in revoked:
+        with pytest.raises((ssl.SSLError, Cut, ConnectionError)):
+            client.get("/")
+    assert len(origin.requests) == served and fired.get("/").status == 200
+    write_lists("revoked", "fired CA")
+    for client in (fired, resumed):
+        with pytest.raises(ssl.SSLError, match="CERTIFICATE_REVOKED"):
+            client.recv()
+    assert alice.get("/").status == 200

@@ -113,13 +113,44 @@ def test_a_forged_record_ends_the_connection_with_an_alert(site, version):
             client.recv()
 
 
-def test_renegotiation_is_refused(scripted):
+@pytest.mark.parametrize("record_size", [16384, 3])
+def test_renegotiation_is_declined_with_a_warning(scripted, record_size):
+    def answer():
+        header, parser = next(each for each in scripted._recordLayer.recvRecord() if each not in (0, 1))
+        return header.type, *parser.bytes
+
     hellos = []
     scripted.edit_hello = hellos.append
     scripted.shake_hands("1.2")
-    assert_echoes(scripted)
-    scripted.send_record(HANDSHAKE, hellos[0].write())
-    assert alert_that_ends(scripted) == NO_RENEGOTIATION
+    hello = hellos[0].write()
+    for attempts in (1, 4):
+        assert_echoes(scripted)
+        for _ in range(attempts):
+            for at in range(0, len(hello), record_size):
+                scripted.send_record(HANDSHAKE, hello[at : at + record_size])
+            assert answer() == (ALERT, 1, NO_RENEGOTIATION)
+    scripted.send_record(HANDSHAKE, hello)
+    assert alert_that_ends(scripted) == UNEXPECTED_MESSAGE
+
+
+@pytest.mark.parametrize("version", ["1.2", "1.3"])
+@pytest.mark.parametrize("stage", ["hello", "handshake", "established"])
+@pytest.mark.parametrize(
+    ("record", "alert"),
+    [(b"\x17\3\3\x48\1" + bytes(0x4801), "RECORD_OVERFLOW"), (b"\x18\3\3\0\3abc", "UNEXPECTED_MESSAGE")],
+    ids=["oversized", "unknown"],
+)
+def test_a_record_that_cannot_be_framed_earns_its_alert(site, record, alert, stage, version):
+    with site.connect_manually(version=version) as client:
+        if stage == "established":
+            client.handshake()
+            assert_echoes(client)
+        first = client.hello() if stage == "hello" else b""
+        if stage == "handshake":
+            client.handshake_but_last_flight()
+        client.send_raw(first + record)
+        with pytest.raises(ssl.SSLError, match=alert):
+            client.recv()
 
 
 @pytest.mark.parametrize(
@@ -127,6 +158,7 @@ def test_renegotiation_is_refused(scripted):
     [(DATA, b"", 32, "tls_empty_records"), (ALERT, bytes([1, 90]), 4, "tls_warnings")],
 )
 def test_records_that_carry_nothing_are_bounded(site, scripted, kind, content, most, limit):
+    before = site.metrics()("cssl_limit_refusals_total", limit=limit)
     scripted.shake_hands("1.3")
     for _ in range(most):
         scripted.send_record(kind, content)
@@ -134,7 +166,7 @@ def test_records_that_carry_nothing_are_bounded(site, scripted, kind, content, m
     for _ in range(most + 1):
         scripted.send_record(kind, content)
     assert alert_that_ends(scripted) == UNEXPECTED_MESSAGE
-    assert site.metrics()("cssl_limit_refusals_total", limit=limit) == 1
+    assert site.metrics()("cssl_limit_refusals_total", limit=limit) == before + 1
 
 
 def test_a_flood_of_key_updates_is_cut(site):

@@ -58,8 +58,9 @@ static bool start_dagent(struct node *node) {
     if (node->self.features == 0) /* so that it takes unsigned cursors, as that release did */
         table_note_old_release(node->table);
     table_configure(node->table, world.config->cluster.session_lease, world.config->cluster.max_sessions);
-    struct worker_context worker_context = { &node->scheduler, world.config, (struct backend_worker *)node,
-                                             NULL };
+    struct worker_context worker_context = { .scheduler = &node->scheduler,
+                                             .config = world.config,
+                                             .backend_worker = (struct backend_worker *)node };
     struct dagent_worker_hooks hooks = { .recheck_others = node_recheck_workers,
                                          .copy_again = copy_again,
                                          .copying = copying,

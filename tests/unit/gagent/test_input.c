@@ -36,7 +36,8 @@ static enum destination destination_of(enum stage stage, struct bytes record) {
         return TO_HAGENT;
     if (agents_got(D1, RIG_AGENTS, MSG_RECORDS_UP, record))
         return TO_DAGENT;
-    return rig.clients[0].reset || rig.clients[0].flow->input == CLIENT_GONE ? REFUSE : HOLD;
+    return rig.clients[0].reset || rig.clients[0].fin || rig.clients[0].flow->input == CLIENT_GONE ? REFUSE
+                                                                                                   : HOLD;
 }
 
 static void routes_each_type_at_each_stage_however_it_is_split(void **state UNUSED) {
@@ -77,7 +78,7 @@ static void ends_a_client_whose_first_bytes_are_no_record(void **state UNUSED) {
         { "plain HTTP", BYTES_LITERAL("GET / HTTP/1.1\r\n"), "HTTP/1.1 400 " },
         { "SSL 2", BYTES_LITERAL("\x80\x2e\1"), NULL },
         { "another version", BYTES_LITERAL("\x16\2\0"), NULL },
-        { "one byte too long", BYTES_LITERAL("\x16\3\3\x41\1"), NULL },
+        { "one byte too long", BYTES_LITERAL("\x16\3\3\x41\1"), "\x15\3\3" },
     };
     for (size_t i = 0; i < ARRAY_LEN(rows); i++) {
         reach(FIRST);
