@@ -285,7 +285,7 @@ void exchange_continue(struct exchange *exchange, struct request *request, struc
     request->framing = FRAMING_NONE;
     request->length = LENGTH_UNSTATED;
     enum outcome outcome = exchange_admit(exchange, request);
-    if (outcome == OUTCOME_OK && !loaded)
+    if (outcome == OUTCOME_OK && !(loaded && exchange->backend->continue_downloads))
         outcome = OUTCOME_NOT_CONTINUED;
     if (outcome == OUTCOME_OK && !download_ask_for_rest(download, request->fields))
         outcome = OUTCOME_NO_MEMORY;

@@ -15,6 +15,7 @@ from harness import (
     Cut,
     client_context,
     curl,
+    format_head,
     format_request,
     free_port,
     pattern,
@@ -334,3 +335,35 @@ def test_a_body_streams_both_ways_at_once(site):
         sender.start()
         assert hashlib.sha256(client.read_response().body).hexdigest() == pattern_hash(size)
         sender.join()
+
+
+@pytest.mark.parametrize("early", [False, True], ids=["101 after the body", "101 before it"])
+def test_an_upgrade_with_a_body_as_docker_exec_sends(site, raw, early):
+    switch = b"HTTP/1.1 101 UPGRADED\r\nConnection: Upgrade\r\nUpgrade: tcp\r\n\r\n$ "
+    with site.connect() as client:
+        client.send(raw_request("POST", {"Connection": "Upgrade", "Upgrade": "tcp", "Content-Length": 2}))
+        server = raw.accept()
+        assert server.read_head().header("upgrade") == "tcp"
+        server.send(switch * early)
+        client.send(b"{}ls\n")
+        assert server.read_exactly(2) == b"{}"
+        server.send(switch * (not early))
+        assert client.read_head().status == 101
+        assert (client.read_exactly(2), server.read_exactly(3)) == (b"$ ", b"ls\n")
+
+
+def test_a_body_ended_by_closing_costs_the_client_no_connection(site):
+    with site.connect() as client:
+        for _ in range(2):
+            response = client.get("/bytes/100000?close")
+            assert (response.header("transfer-encoding"), response.body) == ("chunked", pattern(100_000))
+
+
+@pytest.mark.parametrize("version", ["--http1.1", "--http2"])
+def test_only_size_limits_the_fields_of_a_head(site, origin, version):
+    fields = {f"f{index}": index for index in range(900)}
+    head = format_head("HTTP/1.1 200 OK", fields | {"Content-Length": 0})
+    origin.routes["/fields"] = lambda peer, _: peer.send(head)
+    sent = [word for name, value in fields.items() for word in ("-H", f"{name}: {value}")]
+    assert "f899: 899" in curl(version, "-i", *sent, site.url("/fields")).stdout
+    assert origin.seen("/fields")[-1].header("f899") == "899"
