@@ -130,6 +130,17 @@ static void test_a_part_is_taken_out_of_a_whole_answer(void **state UNUSED) {
     rig_close();
 }
 
+static void test_only_so_much_is_discarded(void **state UNUSED) {
+    for (unsigned over = 0; over <= 1; over++) {
+        begin(GET, PART TAG "Content-Range: bytes 268435456-268435465/999999999\r\n" TEN);
+        server_says(first, over ? "0" : "");
+        fail_over(SIZE_MAX, true);
+        server_says(second, OK TAG "Content-Length: 999999999\r\n\r\n");
+        assert_int_equal(rig.client.ended, over);
+        rig_close();
+    }
+}
+
 static void test_earlier_requests_are_skipped_and_crashes_may_repeat(void **state UNUSED) {
     begin("POST / HTTP/1.1\r\nHost: a\r\nContent-Length: 1\r\n\r\nx\r\n" GET, "HTTP/1.1 204 N\r\n\r\n");
     tape_clear(&rig.client.got);
@@ -198,6 +209,7 @@ int main(void) {
         cmocka_unit_test(test_a_long_tag_counts_to_its_last_byte),
         cmocka_unit_test(test_the_checkpoint_keeps_its_format),
         cmocka_unit_test(test_a_part_is_taken_out_of_a_whole_answer),
+        cmocka_unit_test(test_only_so_much_is_discarded),
         cmocka_unit_test(test_earlier_requests_are_skipped_and_crashes_may_repeat),
         cmocka_unit_test(test_no_page_lands_in_a_body),
         cmocka_unit_test(test_only_a_drain_moves_and_only_a_long_download),

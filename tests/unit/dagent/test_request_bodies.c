@@ -2,6 +2,7 @@
 #include "tests/unit/support/unit.h"
 
 #include "common/base/metrics.h"
+#include "dagent/proxy/held_request.h"
 #include "tests/unit/support/proxy_rig.h"
 
 #define POST "POST / HTTP/1.1\r\nHost: a\r\n"
@@ -114,6 +115,22 @@ static void test_a_retry_gets_what_came_before_and_after_the_failure(void **stat
     end();
 }
 
+static void test_with_the_total_used_up_bodies_pass_as_they_arrive(void **state UNUSED) {
+    struct held_request others = { 0 };
+    struct body nothing;
+    body_clear(&nothing, false);
+    assert_non_null(buffer_reserve(&others.body, 512 * MIB)); /* never touched, so it takes no memory */
+    buffer_commit(&others.body, 512 * MIB);
+    assert_true(held_add(&others, &nothing));
+    begin("buffer_request = 1k");
+    client_says(POST "Content-Length: 4\r\n\r\nbo");
+    assert_true(bytes_equal(body_of(first), BYTES_LITERAL("bo")));
+    client_says("dy");
+    assert_true(bytes_equal(body_of(first), BYTES_LITERAL("body")));
+    held_free(&others);
+    end();
+}
+
 static void test_a_body_past_the_limit_gets_413(void **state UNUSED) {
     static const struct {
         const char *request;
@@ -162,6 +179,7 @@ int main(void) {
         cmocka_unit_test(test_a_client_that_leaves_early_costs_no_backend),
         cmocka_unit_test(test_a_large_buffered_body_arrives_even_if_its_client_leaves),
         cmocka_unit_test(test_a_retry_gets_what_came_before_and_after_the_failure),
+        cmocka_unit_test(test_with_the_total_used_up_bodies_pass_as_they_arrive),
         cmocka_unit_test(test_a_body_past_the_limit_gets_413),
         cmocka_unit_test(test_each_allocation_may_fail),
     };
