@@ -1,8 +1,10 @@
-"""An HTTP/2 server whose answer to each request a test decides, and a client that shows each event."""
+"""An HTTP/2 server whose answer to each request a test decides, and a client that uploads."""
 
 import h2.config
 import h2.connection
 import h2.events
+
+from http2_client import Client
 
 
 def http2_script(on_request, early=False):
@@ -39,51 +41,19 @@ def respond(connection, stream_id, body=b""):
     connection.send_data(stream_id, body, end_stream=True)
 
 
-class Http2Client:
-    def __init__(self, site):
-        self.tls = site.connect(alpn=["h2"])
-        self.connection = h2.connection.H2Connection()
-        self.connection.initiate_connection()
-        self.events = []
-
-    def flush(self):
-        self.tls.send(self.connection.data_to_send())
-
-    def start(self, method="GET", target="/", fields=(), end=True):
-        stream_id = self.connection.get_next_available_stream_id()
-        head = [(":method", method), (":scheme", "https"), (":authority", "localhost"), (":path", target)]
-        self.connection.send_headers(stream_id, [*head, *fields], end_stream=end)
-        self.flush()
-        return stream_id
-
-    def send_body(self, stream_id, body, end=True):
+class Http2Client(Client):
+    def send_body(self, stream, body, end=True):
         while body:
-            room = min(self.connection.local_flow_control_window(stream_id), 16384)
-            if room == 0:
-                self._read()
-                continue
-            self.connection.send_data(stream_id, body[:room])
+            self.read_until(lambda: self.h2.local_flow_control_window(stream) > 0)
+            room = min(self.h2.local_flow_control_window(stream), 16384)
+            self.h2.send_data(stream, body[:room])
             body = body[room:]
             self.flush()
         if end:
-            self.connection.end_stream(stream_id)
+            self.h2.end_stream(stream)
             self.flush()
 
-    def _read(self):
-        data = self.tls.recv()
-        assert data, "the connection has ended"
-        self.events += self.connection.receive_data(data)
-
-    def wait_for(self, *kinds):
-        """Takes the first event of one of those kinds."""
-        while not (found := [event for event in self.events if isinstance(event, kinds)]):
-            self._read()
-        self.events.remove(found[0])
-        return found[0]
-
-    def result(self):
-        """The next response's status, or the code of the reset that came in its place."""
-        event = self.wait_for(h2.events.ResponseReceived, h2.events.StreamReset)
-        if isinstance(event, h2.events.StreamReset):
-            return event.error_code
-        return int(dict(event.headers)[b":status"])
+    def result(self, stream):
+        """The code of the stream's reset, or else the status of its complete response."""
+        self.read_until(lambda: stream in self.ended or stream in self.resets)
+        return self.statuses[stream] if stream in self.ended else self.resets[stream]

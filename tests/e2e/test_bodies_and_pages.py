@@ -52,13 +52,12 @@ def test_a_body_of_unknown_length_reaches_the_backend_with_one(site, origin, ver
 
 def test_a_slow_upload_takes_no_backend(site, origin):
     client = Http2Client(site)
-    stream_id = client.start("POST", "/slow", end=False)
-    client.send_body(stream_id, b"ten ", end=False)
-    client.start("GET", "/meanwhile")
-    assert client.result() == 200
+    stream = client.request("/slow", "POST", end=False)
+    client.send_body(stream, b"ten ", end=False)
+    assert client.get("/meanwhile")[0] == 200
     assert not origin.seen("/slow")
-    client.send_body(stream_id, b"bytes.")
-    assert client.result() == 200
+    client.send_body(stream, b"bytes.")
+    assert client.result(stream) == 200
     assert origin.seen("/slow")[0].body == b"ten bytes."
 
 

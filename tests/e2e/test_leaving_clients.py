@@ -56,8 +56,8 @@ def begin(site, version, phase):
     """Returns the TLS client, and a function that waits for the response's head."""
     if version == "h2":
         client = Http2Client(site)
-        client.start("POST", f"/{phase}", end=phase != "uploading")
-        return client.tls, client.result
+        stream = client.request(f"/{phase}", "POST", end=phase != "uploading")
+        return client.tls, lambda: client.read_until(lambda: stream in client.statuses)
     client = site.connect()
     client.send(format_request("POST", f"/{phase}", {"Content-Length": int(phase == "uploading")}))
     return client, client.read_head

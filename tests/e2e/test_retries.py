@@ -64,8 +64,9 @@ def test_a_refused_post_is_sent_again_whole(site, seen, size):
 
 def test_a_refused_post_that_is_no_longer_held_is_left_to_the_client(site, seen):
     client = Http2Client(site)
-    client.send_body(client.start("POST", "/test/REFUSED_STREAM-1-h2", end=False), pattern(1_100_000))
-    assert client.result() == ErrorCodes.REFUSED_STREAM
+    stream = client.request("/test/REFUSED_STREAM-1-h2", "POST", end=False)
+    client.send_body(stream, pattern(1_100_000))
+    assert client.result(stream) == ErrorCodes.REFUSED_STREAM
     assert site.connect().post("/test/REFUSED_STREAM-1-h1", pattern(1_100_000)).status == 502
     assert seen["/test/REFUSED_STREAM-1-h2"] == seen["/test/REFUSED_STREAM-1-h1"] == 1
 
@@ -73,16 +74,15 @@ def test_a_refused_post_that_is_no_longer_held_is_left_to_the_client(site, seen)
 @pytest.mark.parametrize("code", ["INTERNAL_ERROR", "CANCEL", "NO_ERROR", "HTTP_1_1_REQUIRED"])
 def test_a_post_that_may_have_run_is_neither_repeated_nor_refused(site, seen, code):
     client = Http2Client(site)
-    client.start("POST", f"/test/{code}-1-once")
-    assert client.result() == 502
+    stream = client.request(f"/test/{code}-1-once", "POST")
+    assert client.result(stream) == 502
     assert seen[f"/test/{code}-1-once"] == 1
 
 
 def test_a_refusal_after_a_response_has_begun_is_not_believed(site, seen):
     client = Http2Client(site)
-    client.start("POST", "/test/REFUSED_STREAM-1-late")
-    result = client.result()
-    assert (client.result() if result == 200 else result) in (ErrorCodes.INTERNAL_ERROR, 502)
+    stream = client.request("/test/REFUSED_STREAM-1-late", "POST")
+    assert client.result(stream) in (ErrorCodes.INTERNAL_ERROR, 502)
     assert seen["/test/REFUSED_STREAM-1-late"] == 1
 
 
