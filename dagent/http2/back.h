@@ -13,7 +13,7 @@ struct back_connection {
     uint32_t stream_count, pool_timeout;
     struct token_bucket resets; /* that we send */
     struct deferred flush;
-    struct timer idle_timer;
+    struct timer idle_timer, waiting_timer;
     bool connected;
     bool has_answered; /* a response has come */
     bool retiring;     /* it takes no more streams */
@@ -75,9 +75,9 @@ void back_connection_remove(struct back_stream *stream);
 /* back_stream.c */
 
 /* Callbacks of the http2_handler. */
-void back_stream_on_response(struct http2_stream *http2, struct header_list *head, bool ended);
+void back_stream_on_response(struct http2_stream *http2, struct header_list *list, bool ended);
 void back_stream_on_content(struct http2_stream *http2, struct bytes content, bool ended);
-void back_stream_on_trailers(struct http2_stream *http2, struct header_list *trailers);
+void back_stream_on_trailers(struct http2_stream *http2, struct header_list *list);
 void back_stream_on_sent(struct http2_stream *http2);
 void back_stream_on_close(struct http2_stream *http2, enum stream_closer closer, uint32_t error);
 

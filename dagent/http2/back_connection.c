@@ -9,6 +9,7 @@ enum {
     STREAMS_MAX = 100,
     HEAD_MAX = 128 * 1024, /* the largest max_header_size; each stream applies its own listener's */
     BACKLOG_MAX = 256 * 1024,
+    WAITING_MS = 500, /* for a stream to end, before the requests beyond the server's limit go elsewhere */
 };
 
 /* Servers end a connection that resets many streams, and with it the requests of other clients. So we stop
@@ -56,9 +57,9 @@ void back_connection_remove(struct back_stream *stream) {
     }
 }
 
-static void fail_streams(struct list *streams, enum fault fault) {
+static void fail_streams(struct list *streams, struct failure failure) {
     for (struct back_stream *stream; (stream = first_stream(streams));) {
-        back_stream_fail(stream, (struct failure){ .fault = fault });
+        back_stream_fail(stream, failure);
         if (!stream->exchange)
             back_stream_free(stream);
     }
@@ -68,10 +69,11 @@ static void fail_streams(struct list *streams, enum fault fault) {
 static struct upstream *connection_free(struct back_connection *connection, enum fault fault) {
     struct upstream *upstream = connection->upstream;
     http2_free(&connection->http2);
-    fail_streams(&connection->opened, fault);
-    fail_streams(&connection->waiting, fault);
+    fail_streams(&connection->opened, (struct failure){ .fault = fault });
+    fail_streams(&connection->waiting, (struct failure){ .fault = fault });
     deferred_cancel(&connection->flush);
     timer_cancel(&connection->idle_timer);
+    timer_cancel(&connection->waiting_timer);
     free(connection);
     return upstream;
 }
@@ -99,7 +101,7 @@ static void write_to_server(struct http2_connection *http2, const struct bytes *
 static void open_waiting_streams(struct back_connection *connection) {
     struct http2_connection *http2 = &connection->http2;
     if (http2->peer_leaving)
-        fail_streams(&connection->waiting, FAULT_GOING_AWAY);
+        fail_streams(&connection->waiting, (struct failure){ .fault = FAULT_GOING_AWAY });
     for (struct back_stream *stream;
          (stream = first_stream(&connection->waiting)) && http2_may_open(http2);) {
         if (buffer_len(&http2->output) >= room(http2))
@@ -109,6 +111,17 @@ static void open_waiting_streams(struct back_connection *connection) {
         list_append(&connection->opened, &stream->node);
         back_stream_open(stream);
     }
+    if (list_empty(&connection->waiting) || !http2->has_settings || http2_may_open(http2))
+        timer_cancel(&connection->waiting_timer);
+    else if (!timer_armed(&connection->waiting_timer))
+        timer_set(connection->scheduler, &connection->waiting_timer, WAITING_MS);
+}
+
+/* A new connection takes requests before it knows how many streams its server allows. */
+static void on_waiting_timeout(struct timer *timer) {
+    struct back_connection *connection = CONTAINER_OF(timer, struct back_connection, waiting_timer);
+    fail_streams(&connection->waiting,
+                 (struct failure){ .fault = FAULT_GOING_AWAY, .reused = connection->http2.stream_count > 0 });
 }
 
 static void on_flush(struct deferred *deferred) {
@@ -186,7 +199,8 @@ static struct back_connection *connection_new(struct upstream *upstream,
                                             .scheduler = options->worker_context->scheduler,
                                             .pool_timeout = options->upstream.backend->pool_timeout,
                                             .flush.run = on_flush,
-                                            .idle_timer.fire = on_idle_timeout };
+                                            .idle_timer.fire = on_idle_timeout,
+                                            .waiting_timer.fire = on_waiting_timeout };
     list_init(&connection->waiting);
     list_init(&connection->opened);
     list_init(&connection->arrived);

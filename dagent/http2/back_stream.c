@@ -49,7 +49,8 @@ void back_stream_fail(struct back_stream *stream, struct failure failure) {
         failure.sent = stream->http2.id != 0;
         failure.heard = stream->heard;
         /* If the request is one that servers answer by closing, that says nothing against this server. */
-        failure.reused = connection->has_answered || (http2->peer_leaving && http2->accepted_id > 0) ||
+        failure.reused = failure.reused || connection->has_answered ||
+                         (http2->peer_leaving && http2->accepted_id > 0) ||
                          (connection->exclusive && http2->has_settings);
         exchange_attempt_failed(stream->exchange, connection->upstream, &failure);
     }

@@ -71,7 +71,7 @@ static inline void front_schedule_flush(struct front_connection *connection) {
 void front_stream_on_request(struct http2_connection *http2, uint32_t id, struct header_list *head,
                              bool ended);
 void front_stream_on_content(struct http2_stream *http2, struct bytes content, bool ended);
-void front_stream_on_trailers(struct http2_stream *http2, struct header_list *trailers);
+void front_stream_on_trailers(struct http2_stream *http2, struct header_list *list);
 void front_stream_on_sent(struct http2_stream *http2);
 void front_stream_on_close(struct http2_stream *http2, enum stream_closer closer, uint32_t error);
 

@@ -285,6 +285,18 @@ static void test_resets_retire_a_connection_before_its_server_would_close_it(voi
     rig_close();
 }
 
+static void test_requests_beyond_the_servers_limit_get_another_connection(void **state UNUSED) {
+    begin(http2_serve);
+    rig_client_sends(headers_frame(1, 0, CALL), false);
+    rig_client_sends(headers_frame(3, END_STREAM, CALL), false);
+    rig_server_sends(first, frame(NGHTTP2_SETTINGS, 0, 0, BYTES_LITERAL("\0\3\0\0\0\1")));
+    rig_wait(600);
+    assert_null(strstr(transcribe(&first->got)->text, "HEADERS 3"));
+    expect_frames(&second->got, "HEADERS 1 END " CALL);
+    assert_int_equal(first->failures, 0);
+    rig_close();
+}
+
 static void test_each_allocation_may_fail(void **state UNUSED) {
     bool struck = true;
     for (unsigned successes = 0; struck; successes++) {
@@ -319,6 +331,7 @@ int main(void) {
         cmocka_unit_test(test_an_untidy_head_is_passed_on_clean),
         cmocka_unit_test(test_never_indexed_fields_stay_so_both_ways),
         cmocka_unit_test(test_resets_retire_a_connection_before_its_server_would_close_it),
+        cmocka_unit_test(test_requests_beyond_the_servers_limit_get_another_connection),
         cmocka_unit_test(test_each_allocation_may_fail),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
