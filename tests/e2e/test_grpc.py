@@ -9,6 +9,7 @@ import threading
 import grpc
 import pytest
 
+from crash_scenario import Crashes
 from harness import TIMEOUT, pattern, wait_until
 
 NO_PROXY = [("grpc.enable_http_proxy", 0)]
@@ -23,6 +24,8 @@ class Server:
             "Fail": grpc.unary_unary_rpc_method_handler(self.fail),
             "Count": grpc.stream_unary_rpc_method_handler(lambda all, _: b"%d" % sum(map(len, all))),
             "Endless": grpc.unary_stream_rpc_method_handler(self.endless),
+            "Watch": grpc.unary_stream_rpc_method_handler(self.watch),
+            "Hang": grpc.unary_unary_rpc_method_handler(self.hang),
             "Chat": grpc.stream_stream_rpc_method_handler(lambda all, _: (each.upper() for each in all)),
         }
         server = grpc.server(concurrent.futures.ThreadPoolExecutor(8))
@@ -37,7 +40,18 @@ class Server:
         return message
 
     def fail(self, _, context):
-        context.abort(grpc.StatusCode.NOT_FOUND, "no such thing")
+        context.abort(grpc.StatusCode.NOT_FOUND, "no such user: ")
+
+    def hang(self, message, context):
+        ended = threading.Event()
+        self.calls.append(message)
+        if context.add_callback(ended.set):
+            ended.wait()
+        return message
+
+    def watch(self, message, context):
+        yield message
+        self.hang(b"watch", context)
 
     def endless(self, message, context):
         context.add_callback(self.cancelled.set)
@@ -76,9 +90,10 @@ def test_a_unary_call_with_trailers(channel, size):
 
 
 def test_an_error_keeps_its_status(channel):
+    """The server's message ends in a blank, which no field may."""
     with pytest.raises(grpc.RpcError) as raised:
         channel.unary_unary("/test/Fail")(b"", TIMEOUT)
-    assert (raised.value.code(), raised.value.details()) == (grpc.StatusCode.NOT_FOUND, "no such thing")
+    assert (raised.value.code(), raised.value.details()) == (grpc.StatusCode.NOT_FOUND, "no such user:")
 
 
 def test_calls_of_one_connection_are_balanced(channel):
@@ -101,6 +116,36 @@ def test_streams_in_each_direction_and_in_both(channel, servers):
         assert next(chat) == word.upper()
     words.put(None)
     assert (list(chat), chat.code()) == ([], grpc.StatusCode.OK)
+
+
+def test_calls_that_are_cancelled_after_one_message_disturb_no_other(channel):
+    bystander = channel.unary_stream("/test/Watch")(b"stays", TIMEOUT * 4)
+    assert next(bystander) == b"stays"
+    for _ in range(900):
+        call = channel.unary_stream("/test/Watch")(b"first", TIMEOUT)
+        assert next(call) == b"first"
+        call.cancel()
+    assert bystander.is_active()
+    bystander.cancel()
+
+
+def test_a_channel_outlives_its_dagents_and_no_call_runs_twice(lab, pki):
+    server = Server(lab, "one")
+    crashes = Crashes(lab, server, backend={"protocol": "h2"})
+    with open_channel(crashes.cluster, pki) as channel:
+        for number in (b"1", b"2", b"3"):
+            stream = channel.unary_stream("/test/Watch")(b"first", TIMEOUT)
+            assert next(stream) == b"first"
+            unanswered = channel.unary_unary("/test/Hang").future(number, TIMEOUT)
+            wait_until(lambda: number in server.calls, "the call")  # noqa: B023
+            crashes.kill()
+            assert (unanswered.code(), stream.code()) == (
+                grpc.StatusCode.UNAVAILABLE,
+                grpc.StatusCode.INTERNAL,
+            )
+            assert channel.unary_unary("/test/Echo")(b"again", TIMEOUT) == b"again"
+    assert [call for call in server.calls if call.isdigit()] == [b"1", b"2", b"3"]
+    assert crashes.cluster.metrics("hagent")("cssl_handshakes_total", outcome="ok") == 1
 
 
 def test_no_call_fails_or_repeats_through_drains_and_an_upgrade(site, servers, pki):
