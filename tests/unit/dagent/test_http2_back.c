@@ -297,6 +297,28 @@ static void test_requests_beyond_the_servers_limit_get_another_connection(void *
     rig_close();
 }
 
+static void test_a_large_head_or_trailers_share_no_connection(void **state UNUSED) {
+    static char large[6000];
+    char *filler = stpcpy(large, CALL "a=");
+    memset(filler, 'a', 5000);
+    filler[5000] = '|';
+    begin(http2_serve);
+    rig_client_sends(headers_frame(1, 0, CALL), false);
+    rig_server_greets(first);
+    rig_client_sends(headers_frame(3, END_STREAM, large), false);
+    rig_client_sends(headers_frame(5, 0, CALL "trailer=sum|"), false);
+    rig_client_sends(headers_frame(7, 0, CALL), false);
+    assert_int_equal(rig.server_count, 3);
+    rig_client_sends(headers_frame(5, END_STREAM, "sum=1|"), false);
+    rig_client_sends(headers_frame(7, END_STREAM, "sum=1|"), false);
+    expect_frames(&rig.servers[2].got, "HEADERS 1 END sum=1|");
+    expect_frames(&first->got, "DATA 3 END");
+    rig_server_greets(second);
+    rig_server_ends(second, UPSTREAM_CLOSED);
+    assert_int_equal(second->failures, 0);
+    rig_close();
+}
+
 static void test_each_allocation_may_fail(void **state UNUSED) {
     bool struck = true;
     for (unsigned successes = 0; struck; successes++) {
@@ -332,6 +354,7 @@ int main(void) {
         cmocka_unit_test(test_never_indexed_fields_stay_so_both_ways),
         cmocka_unit_test(test_resets_retire_a_connection_before_its_server_would_close_it),
         cmocka_unit_test(test_requests_beyond_the_servers_limit_get_another_connection),
+        cmocka_unit_test(test_a_large_head_or_trailers_share_no_connection),
         cmocka_unit_test(test_each_allocation_may_fail),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -206,7 +206,8 @@ struct upstream *upstream_open(struct backend_worker *backend_worker UNUSED,
 struct upstream *upstream_open_shared(struct backend_worker *backend_worker,
                                       const struct upstream_options *request) {
     for (struct upstream *server = rig.servers; server < rig.servers + rig.server_count; server++)
-        if (server->fate == FATE_OPEN && server->takes_more)
+        if (server->fate == FATE_OPEN && server->takes_more &&
+            (!request->fits || request->fits(server->owner, request->fits_context)))
             return server;
     return upstream_open(backend_worker, request, NULL, NULL);
 }
