@@ -61,6 +61,14 @@ static inline void back_schedule_flush(struct back_connection *connection) {
     deferred_schedule(connection->scheduler, &connection->flush);
 }
 
+static inline void back_stream_schedule(struct back_stream *stream) {
+    deferred_schedule(stream->scheduler, &stream->serve);
+}
+
+static inline bool back_stream_is_listening(const struct back_stream *stream) {
+    return stream->exchange && stream->response < RESPONSE_COMPLETE;
+}
+
 /* back_connection.c */
 
 /* Puts the stream on a connection to the server whose turn it is; with `exclusive`, on one that it has to
@@ -75,16 +83,26 @@ void back_connection_remove(struct back_stream *stream);
 /* back_stream.c */
 
 /* Callbacks of the http2_handler. */
-void back_stream_on_response(struct http2_stream *http2, struct header_list *list, bool ended);
-void back_stream_on_content(struct http2_stream *http2, struct bytes content, bool ended);
-void back_stream_on_trailers(struct http2_stream *http2, struct header_list *list);
 void back_stream_on_sent(struct http2_stream *http2);
 void back_stream_on_close(struct http2_stream *http2, enum stream_closer closer, uint32_t error);
 
 /* Opens the stream, and sends what there is of its request. */
 void back_stream_open(struct back_stream *stream);
-/* Passes on what has arrived, and keeps a copy of what the client has no room for. It may free the stream. */
-void back_stream_deliver(struct back_stream *stream);
 /* Takes the stream off its connection, and reports the failure unless the response is complete. */
 void back_stream_fail(struct back_stream *stream, struct failure failure);
 void back_stream_free(struct back_stream *stream);
+
+static inline void back_stream_refuse(struct back_stream *stream, enum parse_result refusal) {
+    enum fault fault = refusal == PARSE_NO_MEMORY ? FAULT_NO_MEMORY : FAULT_MALFORMED;
+    back_stream_fail(stream, (struct failure){ .fault = fault, .refusal = refusal });
+}
+
+/* back_response.c */
+
+/* Callbacks of the http2_handler. */
+void back_stream_on_response(struct http2_stream *http2, struct header_list *list, bool ended);
+void back_stream_on_content(struct http2_stream *http2, struct bytes content, bool ended);
+void back_stream_on_trailers(struct http2_stream *http2, struct header_list *list);
+
+/* Passes on what has arrived, and keeps a copy of what the client has no room for. It may free the stream. */
+void back_stream_deliver(struct back_stream *stream);

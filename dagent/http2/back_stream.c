@@ -15,10 +15,6 @@ enum {
     SHARED_HEAD_MAX = 8 * 1024,
 };
 
-static void schedule(struct back_stream *stream) {
-    deferred_schedule(stream->scheduler, &stream->serve);
-}
-
 static void drop_head(struct back_stream *stream) {
     fields_free(&stream->fields);
     header_list_free(&stream->head_text);
@@ -37,14 +33,10 @@ void back_stream_free(struct back_stream *stream) {
     free(stream);
 }
 
-static bool is_listening(const struct back_stream *stream) {
-    return stream->exchange && stream->response < RESPONSE_COMPLETE;
-}
-
 void back_stream_fail(struct back_stream *stream, struct failure failure) {
     const struct back_connection *connection = stream->connection;
     const struct http2_connection *http2 = &connection->http2;
-    if (is_listening(stream)) {
+    if (back_stream_is_listening(stream)) {
         stream->response = RESPONSE_FAILED;
         failure.sent = stream->http2.id != 0;
         failure.heard = stream->heard;
@@ -55,12 +47,7 @@ void back_stream_fail(struct back_stream *stream, struct failure failure) {
         exchange_attempt_failed(stream->exchange, connection->upstream, &failure);
     }
     back_connection_remove(stream);
-    schedule(stream);
-}
-
-static void refuse(struct back_stream *stream, enum parse_result refusal) {
-    enum fault fault = refusal == PARSE_NO_MEMORY ? FAULT_NO_MEMORY : FAULT_MALFORMED;
-    back_stream_fail(stream, (struct failure){ .fault = fault, .refusal = refusal });
+    back_stream_schedule(stream);
 }
 
 void back_stream_on_close(struct http2_stream *http2, enum stream_closer closer, uint32_t error) {
@@ -73,131 +60,6 @@ void back_stream_on_close(struct http2_stream *http2, enum stream_closer closer,
     else if (error == H2_REFUSED_STREAM)
         failure.fault = http2->id > stream->connection->http2.accepted_id ? FAULT_GOING_AWAY : FAULT_REFUSED;
     back_stream_fail(stream, failure);
-}
-
-static void note_arrival(struct back_stream *stream) {
-    if (stream->connection && !list_linked(&stream->arrived_node))
-        list_append(&stream->connection->arrived, &stream->arrived_node);
-}
-
-void back_stream_on_response(struct http2_stream *http2, struct header_list *list, bool ended UNUSED) {
-    struct back_stream *stream = back_stream_of(http2);
-    struct back_connection *connection = stream->connection;
-    if (!is_listening(
-            stream)) { /* the server has answered, so only the rest of the request is worth waiting for */
-        http2_expect_content(http2, CONTENT_UNLIMITED);
-        return;
-    }
-    stream->heard = true;
-    stream->head.fields = &stream->fields;
-    enum parse_result result = list->size > stream->head_limit
-                                   ? PARSE_HEAD_TOO_LARGE
-                                   : response_from_headers(list, stream->is_head, &stream->head);
-    if (result != PARSE_OK) {
-        refuse(stream, result);
-    } else if (stream->head.status < 200) {
-        exchange_interim(stream->exchange, &stream->head);
-        fields_free(&stream->fields);
-    } else {
-        enum body_framing framing = stream->head.framing;
-        http2_expect_content(http2, framing == FRAMING_NONE     ? 0
-                                    : framing == FRAMING_LENGTH ? stream->head.length
-                                                                : CONTENT_UNLIMITED);
-        header_list_move(&stream->head_text, list);
-        connection->has_answered = true;
-        bool accepted = exchange_answered(stream->exchange, connection->upstream, stream->head.status);
-        stream->response = accepted ? RESPONSE_BEGUN : RESPONSE_FAILED;
-        note_arrival(stream);
-    }
-}
-
-/* Copies the fresh content from byte `from` on, and leaves the views of what comes before. */
-static bool keep_fresh(struct back_stream *stream, size_t from) {
-    struct body all = stream->fresh;
-    body_clear(&stream->fresh, false);
-    for (size_t i = 0; i < all.count; i++) {
-        struct bytes passed = bytes_first(all.views[i], from - stream->fresh.len);
-        body_add(&stream->fresh, passed);
-        if (!buffer_append(&stream->content, bytes_after(all.views[i], passed.len)))
-            return false;
-    }
-    return true;
-}
-
-void back_stream_on_content(struct http2_stream *http2, struct bytes content, bool ended) {
-    struct back_stream *stream = back_stream_of(http2);
-    if (!is_listening(stream))
-        return;
-    if (stream->fresh.count == BODY_VIEWS_MAX && !keep_fresh(stream, 0)) {
-        refuse(stream, PARSE_NO_MEMORY);
-        return;
-    }
-    body_add(&stream->fresh, content);
-    if (ended)
-        stream->response = RESPONSE_COMPLETE;
-    note_arrival(stream);
-}
-
-void back_stream_on_trailers(struct http2_stream *http2, struct header_list *list) {
-    struct back_stream *stream = back_stream_of(http2);
-    if (!is_listening(stream))
-        return;
-    enum parse_result result = list->size > stream->head_limit
-                                   ? PARSE_HEAD_TOO_LARGE
-                                   : trailers_from_headers(list, &stream->trailers);
-    if (result != PARSE_OK) {
-        refuse(stream, result);
-        return;
-    }
-    header_list_move(&stream->trailer_text, list);
-    stream->response = RESPONSE_COMPLETE;
-    note_arrival(stream);
-}
-
-/* Takes up to `room` bytes of the content, oldest first. False without memory. */
-static bool take_content(struct back_stream *stream, size_t room, struct body *body) {
-    bool from_fresh = buffer_len(&stream->content) == 0;
-    if (!keep_fresh(stream, from_fresh ? room : 0))
-        return false;
-    *body = stream->fresh;
-    body_clear(&stream->fresh, false);
-    if (!from_fresh) {
-        body_add(body, bytes_first(buffer_bytes(&stream->content), room));
-        buffer_consume(&stream->content, body->len); /* the bytes stay in place until on_serve trims it */
-    }
-    return true;
-}
-
-/* The head, the content and the end go together where they can: gRPC tells an error by a head that ends the
- * stream, and an HTTP/1.1 client is at rest with the last byte of a stated length. */
-void back_stream_deliver(struct back_stream *stream) {
-    bool complete = stream->response == RESPONSE_COMPLETE;
-    if (!stream->exchange || (!complete && stream->response != RESPONSE_BEGUN))
-        return;
-    size_t room = !complete && stream->http2.content_left == 0 ? 0 : exchange_room(stream->exchange);
-    struct body body;
-    if (!take_content(stream, room, &body)) {
-        stream->response = RESPONSE_FAILED;
-        exchange_attempt_failed(stream->exchange, NULL,
-                                &(struct failure){ .fault = FAULT_NO_MEMORY, .sent = true, .heard = true });
-        return;
-    }
-    body.last = complete && buffer_len(&stream->content) == 0;
-    body.trailers = body.last && stream->trailers.count > 0 ? &stream->trailers : NULL;
-    bool first = !stream->head_delivered;
-    if (room == 0 || (!first && body.len == 0 && !body.last))
-        return;
-    stream->head_delivered = true;
-    if (stream->connection) {
-        http2_consume(&stream->connection->http2, &stream->http2, body.len);
-        back_schedule_flush(stream->connection);
-    }
-    if (body.last)
-        stream->response = RESPONSE_DELIVERED;
-    if (body.last && !stream->connection && stream->http2.sending != MESSAGE_ENDED)
-        exchange_server_closing(stream->exchange);
-    schedule(stream); /* to tidy up, and for whatever is left */
-    exchange_deliver(stream->exchange, first ? &stream->head : NULL, &body);
 }
 
 static void on_serve(struct deferred *deferred) {
@@ -213,7 +75,7 @@ static void on_serve(struct deferred *deferred) {
     } else if (stream->congested && stream->response != RESPONSE_FAILED &&
                buffer_len(&stream->http2.pending) < HTTP2_PENDING_FULL) {
         stream->congested = false;
-        schedule(stream); /* for whatever else there is to do */
+        back_stream_schedule(stream); /* for whatever else there is to do */
         exchange_drained(stream->exchange);
     } else {
         back_stream_deliver(stream);
@@ -223,13 +85,13 @@ static void on_serve(struct deferred *deferred) {
 void back_stream_on_sent(struct http2_stream *http2) {
     struct back_stream *stream = back_stream_of(http2);
     if (stream->congested)
-        schedule(stream);
+        back_stream_schedule(stream);
 }
 
 void back_stream_open(struct back_stream *stream) {
     struct http2_connection *http2 = &stream->connection->http2;
     if (!http2_open(http2, &stream->http2)) {
-        refuse(stream, PARSE_NO_MEMORY);
+        back_stream_refuse(stream, PARSE_NO_MEMORY);
         return;
     }
     bool bodiless = stream->request_ended && buffer_len(&stream->http2.pending) == 0 &&
@@ -317,7 +179,7 @@ static bool congested(const void *attempt) {
 }
 
 static void resume(void *attempt) {
-    schedule(attempt);
+    back_stream_schedule(attempt);
 }
 
 /* The connection itself may be dead without a sign, so it gets no further request. */

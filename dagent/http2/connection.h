@@ -144,7 +144,7 @@ static inline void http2_expect_content(struct http2_stream *stream, uint64_t co
     stream->content_left = content_len;
 }
 
-/* receive.c */
+/* receive.c and flow_control.c */
 
 void http2_receive(struct http2_connection *connection, struct bytes in, uint64_t now_ms);
 /* The owner has passed on so much of the stream's content, so the peer may send more. */

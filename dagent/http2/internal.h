@@ -38,6 +38,10 @@ void http2_close_stream(struct http2_connection *connection, struct http2_stream
 /* Closes the stream if both directions have ended. */
 void http2_close_if_ended(struct http2_connection *connection, struct http2_stream *stream);
 
+/* flow_control.c; for the peer's SETTINGS_INITIAL_WINDOW_SIZE and its WINDOW_UPDATE */
+enum http2_fault http2_set_initial_window(struct http2_connection *connection, uint32_t window);
+enum http2_fault http2_add_credit(struct http2_connection *connection, uint32_t id, uint32_t increment);
+
 /* send.c */
 void http2_queue_frame(struct http2_connection *connection, enum frame_type type, unsigned flags, uint32_t id,
                        struct bytes payload);
