@@ -168,6 +168,10 @@ static bool reload(struct agent *agent, const struct config *config, void *prepa
     return true;
 }
 
+static void reopen_logs(struct agent *agent) {
+    access_log_reopen(((struct dagent *)agent->state)->access_log, agent->config);
+}
+
 static void tick(struct agent *agent) {
     struct dagent *dagent = agent->state;
     dagent->giving_sessions =
@@ -278,6 +282,7 @@ int main(int argc, char **argv) {
         .start = start,
         .can_reload = can_reload,
         .reload = reload,
+        .reopen_logs = reopen_logs,
         .tick = tick,
         .refresh = refresh,
         .stop = stop,

@@ -1,5 +1,5 @@
 # Alert rules for C-SSL; name this file under rule_files in prometheus.yml. CsslAgentDown expects the scrape job
-# to be called cssl. docs/monitoring.md says what to do about each alert.
+# to be called cssl, and CsslConfigsDiffer takes each job for one cluster.
 groups:
   - name: cssl
     rules:
@@ -9,6 +9,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} {{ $labels.agent }} does not answer"
+          cure: "Read its log; `cssl status` shows whether its peers reach it."
 
       - alert: CsslCannotServe
         expr: cssl_agent_ready == 0 unless cssl_agent_draining == 1
@@ -16,6 +17,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.instance }} {{ $labels.agent }} lacks the peers that it needs"
+          cure: "Start an HAgent or DAgent; look for refused links in the logs."
 
       - alert: CsslAgentBusy
         expr: cssl_agent_load_ratio > 0.85
@@ -23,6 +25,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} {{ $labels.agent }} uses {{ $value | humanizePercentage }} of its CPU"
+          cure: "Add workers or agents of that role."
 
       - alert: CsslHandshakesQueued
         expr: histogram_quantile(0.99, rate(cssl_handshake_queue_delay_seconds_bucket[5m])) > 0.25
@@ -30,6 +33,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Hellos wait {{ $value | humanizeDuration }} at {{ $labels.instance }}"
+          cure: "Add HAgents, or turn a node with `cssl role`."
 
       - alert: CsslHandshakesFailing
         expr: |
@@ -39,6 +43,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Over a fifth of handshakes fail"
+          cure: "The HAgents log each reason and client."
 
       - alert: CsslServerErrors
         expr: |
@@ -48,6 +53,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Over 5% of requests get a 5xx status"
+          cure: "The status page shows which backend fails, and the access log says why."
 
       - alert: CsslBackendDown
         expr: cssl_backend_servers_up == 0
@@ -55,12 +61,14 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "Backend {{ $labels.backend }} has no server up, as {{ $labels.instance }} sees it"
+          cure: "Start its servers; `cssl status` says why each counts as down."
 
       - alert: CsslConnectionsLost
         expr: increase(cssl_failovers_total{outcome="reset"}[10m]) > 0
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} reset connections after it lost a DAgent"
+          cure: "Find out why the DAgent died; drain before planned stops."
 
       - alert: CsslLimitReached
         expr: rate(cssl_limit_refusals_total[5m]) > 1
@@ -68,6 +76,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The limit {{ $labels.limit }} keeps refusing at {{ $labels.instance }}"
+          cure: "Raise it, unless the traffic is unwanted; docs/limits.md has its key."
 
       - alert: CsslCertificateExpiring
         # A certificate from ACME may be short-lived by design; cssl_warnings tells when its renewal fails.
@@ -78,6 +87,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "A certificate of listener {{ $labels.listener }} expires in {{ $value | humanizeDuration }}"
+          cure: "Renew the file; it is picked up by itself."
 
       - alert: CsslCredentialExpiring
         expr: cssl_credential_expiry_timestamp_seconds - time() < 30 * 86400
@@ -85,6 +95,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The cluster credential of {{ $labels.instance }} expires in {{ $value | humanizeDuration }}"
+          cure: "Run `cssl init --renew` or `cssl issue`, copy the file, and run `cssl reload`."
 
       - alert: CsslLedgerNotSaved
         expr: cssl_ledger_saved == 0
@@ -92,3 +103,108 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} would forget revocations and roles in a restart"
+          cure: "Give it a state_dir that it may write to."
+
+      - alert: CsslBackendPartlyDown
+        expr: min by (job, backend) (cssl_backend_servers_up) == 0 and max by (job, backend) (cssl_backend_servers_up) > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "Only some DAgents reach backend {{ $labels.backend }}"
+          cure: "Check the network and DNS of those that `cssl status` names, or drain them."
+
+      - alert: CsslConfigsDiffer
+        expr: count by (job) (count by (job, digest) (cssl_config_info{agent=""})) > 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The agents of {{ $labels.job }} run on different configs"
+          cure: "Copy the same file to every node, and run `cssl reload`."
+
+      - alert: CsslServerDown
+        expr: cssl_warnings{kind="server_down"} > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} {{ $labels.agent }} sees a backend server down"
+          cure: "`cssl status` names it; start it, or take it out with `cssl drain --server`."
+
+      - alert: CsslNameUnresolved
+        expr: cssl_warnings{kind="name_unresolved"} > 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} {{ $labels.agent }} cannot resolve a name"
+          cure: "`cssl status` names it; mend the DNS record or the config."
+
+      - alert: CsslCertificateExpired
+        expr: cssl_warnings{kind="certificate_expired"} > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} {{ $labels.agent }} serves an expired certificate"
+          cure: "`cssl status` names the file; renew it, and it is picked up by itself."
+
+      - alert: CsslCertificateMissing
+        expr: cssl_warnings{kind="certificate_missing"} > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} {{ $labels.agent }} has no certificate for a name that it serves"
+          cure: "`cssl status` names it; see that `cssl acme` runs and reaches the CA."
+
+      - alert: CsslCertificateUnusable
+        expr: cssl_warnings{kind="certificate_unusable"} > 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} {{ $labels.agent }} cannot load a certificate"
+          cure: "`cssl status` names the file and its fault; mend it before the next restart."
+
+      - alert: CsslClientTrust
+        expr: cssl_warnings{kind="client_trust"} > 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} {{ $labels.agent }} has a client CA or CRL that is out of date"
+          cure: "`cssl status` names the file; fetch it again."
+
+      - alert: CsslAcmeFailing
+        expr: cssl_warnings{kind="acme_failing"} > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} {{ $labels.agent }} gets no certificate from the ACME CA"
+          cure: "`cssl status` shows the name and the CA's answer."
+
+      - alert: CsslReloadRefused
+        expr: cssl_warnings{kind="reload_refused"} > 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} {{ $labels.agent }} refused its last reload"
+          cure: "`cssl status` gives the reason; mend that, and reload again."
+
+      - alert: CsslConfigInvalid
+        expr: cssl_warnings{kind="config_invalid"} > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} {{ $labels.agent }} would not start again from the files on its disk"
+          cure: "`cssl status` gives the file and line; mend it before the next restart."
+
+      - alert: CsslPairBroken
+        expr: cssl_warnings{kind=~"peer_unreachable|pair_broken"} > 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} {{ $labels.agent }} has no link to another agent"
+          cure: "`cssl status` names the pair; start that agent, or check the firewall between them."
+
+      - alert: CsslAgentRevoked
+        expr: cssl_warnings{kind="revoked"} > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} {{ $labels.agent }} is revoked"
+          cure: "Stop it, or give it a new credential from `cssl issue`."

@@ -75,9 +75,10 @@ def test_reload_opens_a_low_port_and_an_access_log(machine):
         machine.sh(f"sed -i 's/^address = :443/&, :444/' {CONFIG}; systemctl reload cssl.target")
         wait_until(lambda: serves(machine, 444), "the new port")
     machine.sh(f"sed -i 's/^; access_log/access_log/' {CONFIG}; cssl reload -c {CONFIG}")
-    for _ in ("first", "rotated"):
+    for _ in ("first", "second", "third"):
         wait_until(lambda: serves(machine) and machine.succeeds("test -s /var/log/cssl/access.log"), "a line")
-        machine.sh("mv /var/log/cssl/access.log{,.1}; systemctl reload cssl-dagent")
+        machine.sh("logrotate --force /etc/logrotate.d/cssl")
+    machine.sh("test -s /var/log/cssl/access.log.3.gz")
     machine.sh(f"sed -i 's/^access_log/; &/' {CONFIG}; cssl reload -c {CONFIG}")
     assert pids(machine) == before
 

@@ -2,6 +2,7 @@
 
 import os
 import pwd
+import re
 import signal
 import socket
 import subprocess
@@ -147,3 +148,21 @@ def test_a_run_dir_under_a_folder_that_others_control_is_refused(tmp_path, fault
         "run", "--listen", "127.0.0.1:1", "--backend", "127.0.0.1:2", "--run-dir", run_dir, check=False
     )
     assert f"another user may write to {parent}, and so could replace the run dir" in refused.stderr
+
+
+def test_the_shipped_logrotate_file_rotates_while_the_config_is_broken(lab):
+    path = lab.folder / "access.log"
+    site = lab.run(lab.origin(), cluster={"access_log": path}, dagents=2)
+    site.write_config("not a config")
+    rules = (Path(__file__).parents[2] / "deploy/logrotate/cssl").read_text()
+    rules = re.sub(r"! systemctl .*--signal=(\w+).*", rf"kill -\1 {site.process.pid}", rules)
+    rules = re.sub(r" +su .*\n", "", rules).replace("/var/log/cssl/*.log", str(path))
+
+    def is_logged(target):
+        return site.get(target).status == 200 and path.exists() and target in path.read_text()
+
+    wait_until(lambda: is_logged("/before"), "a line")
+    run("logrotate", "--force", "--state", lab.folder / "state", lab.write("rules", rules))
+    wait_until(lambda: is_logged("/after"), "a line in the new file")
+    assert "/before" in (lab.folder / "access.log.1").read_text()
+    assert "reload" not in site.log
