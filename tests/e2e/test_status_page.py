@@ -132,7 +132,7 @@ def test_the_page_follows_an_outage(lab):
         assert "backend api has no server up" in tab.text("#warnings")
 
 
-def test_a_gagent_is_told_no_file_name_or_config_text(lab):
+def test_a_gagent_is_told_no_text_of_the_config(lab):
     cluster = start_cluster(lab, lab.origin())
     cluster.config["listener web"]["key"] = f"/absent/{SECRET}.key"
     cluster.write_config()
@@ -165,3 +165,14 @@ def test_a_large_pool_is_cut_to_its_failing_servers_and_a_frozen_agent_holds_not
     agents = {agent.get("name"): agent for agent in cluster_json(cluster["g1"])["agents"]}
     cluster["d2"].thaw()
     assert ("backends" in agents["d1"], "backends" in agents["d2"]) == (True, False)
+
+
+def test_an_expired_certificate_is_critical_on_the_page_of_cssl_run(lab):
+    site = lab.run(lab.origin(), listener={"certificate": lab.pki.server("old.test", days=-1).bundle})
+    data = cluster_json(site)
+    assert [(each["kind"], each["severity"]) for each in data["warnings"]] == [
+        ("certificate_expired", "critical")
+    ]
+    (certificate,) = (each for agent in data["agents"] for each in agent["certificates"])
+    assert (certificate["name"], certificate["expires"] < data["now_ms"] / 1000) == ("old.test", True)
+    assert site.command("status", "--check", check=False).returncode == 1

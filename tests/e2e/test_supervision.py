@@ -104,6 +104,24 @@ def test_the_metrics_address_outlives_the_gagent_and_its_own_process(lab):
     assert site.metrics()("cssl_agent_up", agent="d1") == 1
 
 
+def shares_memory(pid):
+    """Only a link without encryption has a ring."""
+    return "/memfd:" in Path(f"/proc/{pid}/maps").read_text()
+
+
+@pytest.mark.root
+@pytest.mark.plain_only
+@pytest.mark.parametrize("owner", ["root", "nobody"])
+def test_a_link_is_encrypted_if_another_user_owns_the_sockets_folder(lab, owner):
+    (folder := lab.folder / "sockets").mkdir(0o755)
+    os.chown(folder, pwd.getpwnam(owner).pw_uid, -1)
+    cluster = lab.cluster(lab.origin(), start=False)
+    cluster["d1"].address = f"unix:{folder}/d1"
+    cluster.start()
+    assert cluster.get().status == 200
+    assert shares_memory(cluster["g1"].pid) == (owner == "root")
+
+
 def can_connect(user, path, kind):
     script = "import socket, sys; socket.socket(socket.AF_UNIX, int(sys.argv[2])).connect(sys.argv[1])"
     command = ["/usr/bin/python3", "-c", script, path, str(int(kind))]
@@ -124,6 +142,7 @@ def test_only_the_agents_users_reach_the_sockets_of_a_run(lab):
     site = lab.run_flags(lab.origin(), *users, executable=programs / "cssl")
     sockets = [path for path in site.run_dir.rglob("*") if path.is_socket()]
     assert len(sockets) == 7
+    assert shares_memory(site.pid("g1"))
     for path in sockets:
         kind = socket.SOCK_DGRAM if path.parent.name == "notify" else socket.SOCK_STREAM
         assert (can_connect("www-data", path, kind), can_connect("nobody", path, kind)) == (True, False), path
