@@ -51,8 +51,9 @@ static void set_state(struct mesh_slot *slot, enum slot_state state) {
 }
 
 static bool reports(const struct mesh_slot *slot) { /* one link index speaks for all */
+    enum role own = slot->mesh->host->self->role;
     return slot->link_index == 0 ||
-           (slot->link_index == LINK_INDEX_CONTROL && slot->role == slot->mesh->host->self->role);
+           (slot->link_index == LINK_INDEX_CONTROL && (slot->role == own || own == ROLE_ACME));
 }
 
 /* The jitter keeps links that were lost together from being dialled together. */

@@ -47,9 +47,12 @@ static int is_visible(const struct dirent *entry) {
     return entry->d_name[0] != '.' && strcmp(entry->d_name, "lost+found") != 0;
 }
 
+/* A subfolder that cannot be listed is passed on like a file, so that it fails alone when it is read. */
 static bool add_folder(const struct walk *walk, const char *folder, bool with_subfolders) {
     struct dirent **entries;
     int count = scandir(folder, &entries, is_visible, alphasort);
+    if (count < 0 && errno == EACCES && !with_subfolders)
+        return add_file(walk, folder);
     if (count < 0)
         return error_set(walk->error, "cannot list %s: %s; let this user read it", folder, strerror(errno));
     const char *slash = folder[strlen(folder) - 1] == '/' ? "" : "/";
@@ -93,8 +96,10 @@ static const char *escape_folders(struct arena *arena, const char *pattern) {
     return out;
 }
 
-static int stops_glob(const char *path UNUSED, int cause) {
-    return cause != ENOENT && cause != ENOTDIR;
+static _Thread_local const struct walk *globbing; /* glob(3) gives its callback no context */
+
+static int stops_glob(const char *path, int cause) {
+    return cause == EACCES ? !add_file(globbing, path) : cause != ENOENT && cause != ENOTDIR;
 }
 
 static bool add_matches(const struct walk *walk, const char *pattern) {
@@ -102,7 +107,9 @@ static bool add_matches(const struct walk *walk, const char *pattern) {
     if (!escaped)
         return error_set(walk->error, "out of memory");
     glob_t matches = { 0 };
+    globbing = walk;
     int outcome = glob(escaped, GLOB_BRACE, stops_glob, &matches);
+    globbing = NULL;
     bool done = outcome == 0 || outcome == GLOB_NOMATCH ||
                 error_set(walk->error, "cannot list the folders in %s; let this user read them", pattern);
     bool any_ending = pattern[strlen(pattern) - 1] == '*'; /* which would take README and staples too */

@@ -186,19 +186,27 @@ static bool add_again(struct catalog_builder *builder, const struct identity *ol
                         &(struct found_key){ old->key, old->about.key_file });
 }
 
-/* A file may be caught in the midst of its renewal, so what it held before goes on serving. */
+static bool index_by_file_and_folder(struct name_index *index, struct arena *arena,
+                                     const struct identity *identity) {
+    const char *file = identity->about.file;
+    const char *folder = arena_text(arena, bytes_of(file, (size_t)(strrchr(file, '/') - file)));
+    return folder && name_index_add(index, arena, file, identity) &&
+           name_index_add(index, arena, folder, identity);
+}
+
+/* A file may be caught in the midst of its renewal, so what it held before goes on serving. The same holds
+ * for a folder that can no longer be read. */
 static bool keep_previous_of_file(struct catalog_builder *builder, const char *path) {
     const struct catalog *previous = builder->previous;
     struct name_index *index = &builder->previous_by_file;
     bool indexed = index->count > 0;
     for (size_t i = 0; !indexed && previous && i < previous->count; i++)
-        if (!name_index_add(index, &builder->loader->scratch, previous->identities[i]->about.file,
-                            previous->identities[i]))
+        if (!index_by_file_and_folder(index, &builder->loader->scratch, previous->identities[i]))
             return loader_out_of_memory(builder->loader);
     for (const struct name_entry *entry = name_index_find(index, bytes_of_text(path)); entry;
          entry = entry->next) {
         const struct identity *old = entry->thing;
-        if (strcmp(old->about.file, path) == 0 && !add_again(builder, old))
+        if (strncmp(old->about.file, path, strlen(path)) == 0 && !add_again(builder, old))
             return false;
     }
     return true;

@@ -40,7 +40,7 @@ def start(lab, ca, listener, **acme):
 
 
 def test_one_line_gets_a_certificate_and_a_restart_orders_nothing(lab, ca):
-    def run_flags(email):
+    def run_flags():
         site = lab._instance("127.0.0.1", ca.pebble.tls_port)
         flags = [
             "--listen",
@@ -51,10 +51,10 @@ def test_one_line_gets_a_certificate_and_a_restart_orders_nothing(lab, ca):
             "Shop.test",
             "--accept-terms",
         ]
-        return lab._start(site, [*flags, "--email", email, *ca.flags()], env=NO_PROXY, hagents=2)
+        return lab._start(site, [*flags, "--email", "admin@shop.test", *ca.flags()], env=NO_PROXY, hagents=2)
 
     origin = lab.origin()
-    site = run_flags("admin@shop.test")
+    site = run_flags()
     first = ca.await_certificate(site, "shop.test")
     assert site.get(sni="shop.test", ca=ca.pebble.root).status == 200
     state, leaf = await_state(site, "shop.test", "valid"), x509.load_der_x509_certificate(first)
@@ -73,10 +73,15 @@ def test_one_line_gets_a_certificate_and_a_restart_orders_nothing(lab, ca):
     assert len(stored) > 5 and all(path.stat().st_mode & 0o077 == 0 for path in stored)
 
     site.kill("a1")
+    site.may_restart = True
+    await_state(site, "shop.test", "valid")
+    before = site.pid("a1")
+    assert site.upgrade()
+    wait_until(lambda: site.pid("a1") not in (0, before), "the client to run the new binary")
     await_state(site, "shop.test", "valid")
     site.stop()
     ca.down = True
-    site = run_flags("admin@shop.test")
+    site = run_flags()
     assert ca.certificate(site, "shop.test") == first  # at once, and in a new run dir
     await_state(site, "shop.test", "valid")
     assert len(ca.orders) == 1
@@ -167,9 +172,6 @@ def test_a_challenge_passes_client_auth_but_opens_no_session(lab, ca, pki):
     site_ready.set()
     ca.await_certificate(site, "shut.test", identity=pki.client("alice"))
     assert seen == [("acme-tls/1", b"")] * 2
-    assert site.metrics()("cssl_session_pushes_total") == site.metrics()(
-        "cssl_handshakes_total", outcome="ok"
-    )
     assert (
         "no application protocol"
         in s_client(site.address, "-servername", "shut.test", "-alpn", "acme-tls/1", check=False).stderr

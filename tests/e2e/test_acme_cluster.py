@@ -7,6 +7,7 @@ import pytest
 from acme_lab import Ca, Pebble, await_state, domains_of
 from harness import cssl, wait_until
 from harness.site import plain_get
+from release import OLD
 from test_trust import LEDGER, command, frame, hello, visit
 
 
@@ -56,7 +57,7 @@ def test_any_agent_answers_and_a_failing_name_holds_up_no_other(lab, ca, challen
     assert "remove this domain" in await_state(cluster, "refused.test", "failing")["error"]
     error = await_state(cluster, "astray.test", "failing")["error"]
     assert challenge in error and "A and AAAA records" in error
-    assert cluster["h2"].metrics()("cssl_acme_state", name="astray.test", state="failing") == 1
+    wait_until(lambda: cluster["h2"].metrics()("cssl_acme_state", name="astray.test", state="failing") == 1)
     wait_until(
         lambda: (
             stored_by(cluster, "h1-*") == stored_by(cluster, "h2-*") == ["first.test.pem", "second.test.pem"]
@@ -155,3 +156,22 @@ def test_the_credential_can_do_nothing_else(lab, ca, pki):
     visit(hagent, credential, hello("acme") + sent + command("status"))
     wait_until(lambda: cluster.connect(sni="given.test", verify=False).peer_der == greedy.der, "the delivery")
     assert cluster.connect().peer_der == pki.site().der and stored_by(cluster, "h1-*") == ["given.test.pem"]
+
+
+@pytest.mark.plain_only
+def test_an_hagent_of_the_last_release_serves_on_beside_the_client(lab, ca, pki):
+    cluster = new_cluster(lab, ca, "mixed.test", hagents=2)
+    cluster.config["listener web"]["certificate"] = pki.site().bundle
+    for name in ("d1", "h2"):
+        OLD.assign(cluster[name])
+        cluster[name].overrides = {"listener web": {"domain": None, "redirect_from": None}}
+    cluster.write_config()
+    for name in ("d1", "h2"):
+        path = cluster[name].config_path
+        path.write_text(path.read_text().partition("[acme]")[0])
+    for name in ("d1", "h1", "h2", "g1"):
+        cluster[name].start()
+    ca.start_client(cluster).wait_for_log(f"cannot reach the hagent at {cluster['h2'].address}")
+    ca.await_certificate(cluster, "mixed.test")
+    cluster["h1"].stop()
+    assert cluster.get().status == 200

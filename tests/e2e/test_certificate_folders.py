@@ -43,11 +43,10 @@ def test_a_bad_file_stops_no_other_renewal_and_no_restart(lab, pki):
     wait_until(lambda: served(site, "a.test") == new_a.der, "the renewal")
     assert served(site, "b.test") == old["b"].der and served(site, "named.test") == old["named"].der
     assert site.get(sni="a.test", identity=pki.client("alice")).status == 200
+    wait_until(lambda: site.metrics()("cssl_warnings", kind="certificate_unusable") == 5, "all five warnings")
     warnings = warnings_of(site)
     assert all(file in warnings for file in ("keyless.crt", "junk.pem", "b.key", "named.pem", "ca.pem"))
-    unusable = site.metrics()
-    assert unusable("cssl_certificate_unusable", file=lab.folder / "certs/keyless.crt") == 1
-    assert unusable("cssl_warnings", kind="certificate_unusable") == 5
+    assert site.metrics()("cssl_certificate_unusable", file=lab.folder / "certs/keyless.crt") == 1
     assert not site.reload()  # the operator is told of a file that the config names
 
     lab.write("named.pem", old["named"].bundle.read_bytes())

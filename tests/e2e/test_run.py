@@ -14,6 +14,7 @@ from harness import cssl, curl, free_port, is_alive, program, wait_until
 
 COMMANDS = [
     "run",
+    "acme",
     "init",
     "issue",
     "check",

@@ -3,16 +3,21 @@
 #include <openssl/err.h>
 #include <openssl/pem.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "hagent/certs/sites.h"
 #include "tests/unit/support/site_files.h"
 
-static struct sites *load(const char *keys, struct error *error) {
+static const struct config *parse(const char *keys, struct error *error) {
     char text[1024];
     snprintf(text, sizeof text,
              "[backend app]\nserver = a:1\n[listener web]\naddress = :1\nbackend = app\n%s", keys);
-    const struct config *config = config_parse(bytes_of_text(text), "cssl.conf", error);
+    return config_parse(bytes_of_text(text), "cssl.conf", error);
+}
+
+static struct sites *load(const char *keys, struct error *error) {
+    const struct config *config = parse(keys, error);
     struct sites *sites = config ? sites_load(config, NULL, NULL, error) : NULL;
     config_unref(config);
     return sites;
@@ -322,6 +327,27 @@ static void notices_what_would_read_differently(void **state UNUSED) {
     }
 }
 
+static void a_folder_that_cannot_be_read_fails_alone(void **state UNUSED) {
+    enum { NOBODY = 65534 };
+    uid_t own = geteuid();
+    assert_true(own != 0 || (chown(".", NOBODY, NOBODY) == 0 && seteuid(NOBODY) == 0));
+    site_files_write_recipe("d/a/site.pem", "AIa");
+    site_files_write_recipe("d/b/site.pem", "BIb");
+    struct error error;
+    struct sites *before = load("certificate = d", &error);
+    assert_int_equal(chmod("d/b", 0), 0);
+    expect("folder", "certificate = d", "?d/b");
+    expect("glob", "certificate = d/*/*.pem", "?d/b");
+    const struct config *config = parse("certificate = d", &error);
+    struct sites *after = sites_reload(before, config, &error);
+    struct site_certificate kept;
+    assert_true(sites_certificate(after, 1, &kept) && strcmp(kept.names[0], "b.test") == 0);
+    assert_true(chmod("d/b", 0700) == 0 && sites_stale(after) && seteuid(own) == 0);
+    sites_unref(before);
+    sites_unref(after);
+    config_unref(config);
+}
+
 static void survives_each_failed_allocation(void **state UNUSED) {
     static const char *const files[][2] = { { "d/a.crt", "AI" }, { "d/a.key", "a" }, { "g/1.pem", "WI" },
                                             { "k", "w" },        { "ca", "R" },      { "pass", "{x}" } };
@@ -361,6 +387,7 @@ int main(void) {
         IN_A_FOLDER(follows_a_name_that_changes_after_a_retry),
         IN_A_FOLDER(serves_the_renewal_of_two_with_one_name),
         IN_A_FOLDER(notices_what_would_read_differently),
+        IN_A_FOLDER(a_folder_that_cannot_be_read_fails_alone),
         IN_A_FOLDER(survives_each_failed_allocation),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
