@@ -138,8 +138,8 @@ static bool all_acknowledged(struct flow *flow) {
 static void time_out(struct flow *flow) {
     if (flow->state <= FLOW_HANDSHAKE) {
         metric_add(&handshake_timeouts, 1);
-        log_info(LOG_CONN "handshake failed for %s: not done within handshake_timeout", flow_number(flow),
-                 ip_port_format(&flow->client).text);
+        log_info(LOG_CONN "handshake failed for %s: not done within handshake_timeout; listener=%s",
+                 flow_number(flow), ip_port_format(&flow->client).text, flow->listener->name);
     } else if (flow->state == FLOW_WAITING) {
         log_warning(LOG_CONN "cutting %s: no DAgent that holds its session can be reached", flow_number(flow),
                     ip_port_format(&flow->client).text);

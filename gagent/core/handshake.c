@@ -37,8 +37,9 @@ static void send_to_hagent(struct flow *flow) {
     struct peer_link *link = has_dagent ? peer_link_choose(flow, ROLE_HAGENT, FIT_LEAVING) : NULL;
     if (!link) {
         metric_add(&unserved, 1);
-        log_warning(LOG_CONN "handshake failed for %s: no %s can take it; see `cssl status`",
-                    flow_number(flow), ip_port_format(&flow->client).text, has_dagent ? "HAgent" : "DAgent");
+        log_warning(LOG_CONN "handshake failed for %s: no %s can take it; see `cssl status`; listener=%s",
+                    flow_number(flow), ip_port_format(&flow->client).text, has_dagent ? "HAgent" : "DAgent",
+                    flow->listener->name);
         refuse(flow);
         return;
     }
@@ -56,8 +57,8 @@ void handshake_start(struct flow *flow) {
         flow_reject_record(flow, ALERT_UNEXPECTED_MESSAGE, "no hello first");
     } else if (!within_rate(flow->dispatcher)) {
         metric_add(&over_rate, 1);
-        log_warning(LOG_CONN "handshake failed for %s: past max_handshake_rate", flow_number(flow),
-                    ip_port_format(&flow->client).text);
+        log_warning(LOG_CONN "handshake failed for %s: past max_handshake_rate; listener=%s",
+                    flow_number(flow), ip_port_format(&flow->client).text, flow->listener->name);
         refuse(flow);
     } else {
         send_to_hagent(flow);

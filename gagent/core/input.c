@@ -57,9 +57,9 @@ bool flow_wants_input(const struct flow *flow) {
 
 void flow_reject_input(struct flow *flow, const char *why) {
     metric_add(&bad_input, 1);
-    log_info(LOG_CONN "%s %s: it sent %s", flow_number(flow),
+    log_info(LOG_CONN "%s %s: it sent %s; listener=%s", flow_number(flow),
              flow_has_session(flow) ? "cutting" : "handshake failed for", ip_port_format(&flow->client).text,
-             why);
+             why, flow->listener->name);
     flow->input = CLIENT_GONE;
     flow->reset_due = true;
     buffer_free(&flow->partial);
@@ -102,8 +102,8 @@ static bool starts_like_http(struct bytes input) {
 
 static void answer_plain_http(struct flow *flow) {
     metric_add(&plain_http, 1);
-    log_info(LOG_CONN "handshake failed for %s: it sent plain text to a TLS port", flow_number(flow),
-             ip_port_format(&flow->client).text);
+    log_info(LOG_CONN "handshake failed for %s: it sent plain text to a TLS port; listener=%s",
+             flow_number(flow), ip_port_format(&flow->client).text, flow->listener->name);
     flow_close(flow, BYTES_LITERAL("HTTP/1.1 400 Bad Request\r\nContent-Type: text/plain\r\nContent-Length: "
                                    "61\r\nConnection: close\r\n\r\n"
                                    "400 Bad Request: this port speaks TLS. Use https:// instead.\n"));
