@@ -80,8 +80,9 @@ def http2(rig: Rig) -> Iterator[Table]:
 def bulk(rig: Rig) -> Iterator[Table]:
     """CPU per GiB down and up, on one host and over TCP links"""
     unsealed, _ = candidates.cluster(rig, f"{OURS}, TCP links, seal_data = no", cluster={"seal_data": False})
-    sealed, _ = candidates.cluster(rig, f"{OURS}, TCP links, seal_data = yes")
-    servers = [candidates.ours(rig), unsealed, sealed, *candidates.peers(rig)]
+    default, _ = candidates.cluster(rig, f"{OURS}, TCP links, seal_data = auto")
+    sealed, _ = candidates.cluster(rig, f"{OURS}, TCP links, seal_data = yes", cluster={"seal_data": True})
+    servers = [candidates.ours(rig), default, unsealed, sealed, *candidates.peers(rig)]
     milliseconds_per_gib = 1000 * (1 << 30) / SIZES["1m"]
     loads: dict[str, dict[str, Any]] = {
         "download": {"body": "1m"},
@@ -92,6 +93,9 @@ def bulk(rig: Rig) -> Iterator[Table]:
         title = f"CPU per GiB of {name}"
         targets = [
             against_best(title, results, 0.75),
+            against_best(
+                f"{title} over TCP links", results, 1.15 if name == "download" else 1.3, default.name
+            ),
             against_best(f"{title} over TCP links, unsealed", results, 1.1, unsealed.name),
             against_best(f"{title} over TCP links, sealed", results, 1.6, sealed.name),
         ]
