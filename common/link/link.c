@@ -4,6 +4,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include "common/base/clock.h"
@@ -17,8 +18,8 @@
 #endif
 
 enum {
-    UNAUTHENTICATED_MAX = 256,
-    LINKS_PER_THREAD_MAX = 4096,
+    UNAUTHENTICATED_MAX = 1024, /* every worker of every peer dials at once after a restart */
+    LINKS_MAX = 65536,
     UNIX_SOCKET_BUFFER = 4 << 20,
     KERNEL_QUEUE_MAX = 128 * 1024,
     RETRANSMIT_PAUSE_MAX_MS = 1000,
@@ -78,7 +79,7 @@ static void leave_host(struct link *link) {
     deferred_cancel(&link->flush);
     timer_cancel(&link->beat);
     list_remove(&link->node);
-    link->host->count--;
+    link->host->self->links--;
     link->host->unauthenticated -= link->unauthenticated;
     link->unauthenticated = false;
 }
@@ -371,7 +372,7 @@ struct link *link_new(int fd, const struct address *address, enum link_state sta
 void link_join(struct link *link, struct link_host *host) {
     link->host = host;
     list_append(&host->links, &link->node);
-    host->count++;
+    host->self->links++;
     event_assign(&link->readable, host->loop->base, link->fd, EV_READ | EV_PERSIST, on_socket, link);
     event_assign(&link->writable, host->loop->base, link->fd, EV_WRITE, on_socket, link);
     if (event_add(&link->readable, NULL) != 0)
@@ -398,9 +399,9 @@ void link_open(struct link *link) {
     }
     if (!channel->dialled && bulk_link_is_possible(link))
         link->id = ++host->last_link_id;
-    if (!channel->dialled && host->count > LINKS_PER_THREAD_MAX) {
+    if (!channel->dialled && host->self->links > LINKS_MAX) {
         metric_add(&too_many_links, 1);
-        link_fail(link, "this thread has %d links already", LINKS_PER_THREAD_MAX);
+        link_fail(link, "this agent has %d links already; give its peers fewer workers", LINKS_MAX);
         return;
     }
     if (link_is_to_self(link)) { /* the acceptor sends its hello, and waits for the dialler to close */
@@ -440,14 +441,16 @@ static void evict_unauthenticated(struct link_host *host) {
         struct link *link = CONTAINER_OF(node, struct link, node);
         if (link->unauthenticated && !link->channel.failure) {
             metric_add(&too_many_unauthenticated, 1);
-            link_fail(link, "%d newer links wait to authenticate", UNAUTHENTICATED_MAX);
+            link_fail(link, "%u newer links wait to authenticate", host->unauthenticated);
             return;
         }
     }
 }
 
 void link_accept(struct link_host *host, int fd, const struct address *from) {
-    if (host->unauthenticated >= UNAUTHENTICATED_MAX)
+    struct rlimit descriptors = { .rlim_cur = RLIM_INFINITY };
+    getrlimit(RLIMIT_NOFILE, &descriptors);
+    if (host->unauthenticated >= MIN(UNAUTHENTICATED_MAX, descriptors.rlim_cur / 4))
         evict_unauthenticated(host);
     struct link *link = link_new(fd, from, LINK_SECURING);
     if (!link)

@@ -24,6 +24,7 @@ struct link_self { /* what this process tells its peers; all threads share it */
     _Atomic uint32_t carrying;
     _Atomic uint64_t backends_down;
     _Atomic uint64_t refused_as_revoked_ms; /* when a peer last said so, by the monotonic clock; or 0 */
+    _Atomic uint32_t links;                 /* in all its threads, open or not */
     _Atomic uint32_t links_wanted;          /* how many links its threads keep dialled */
 };
 
@@ -41,7 +42,6 @@ struct link_host {
     struct link_host *(*host_for_link_index)(struct link_host *host, uint16_t link_index);
 
     struct list links;
-    unsigned count;
     uint64_t last_link_id;
     unsigned unauthenticated; /* accepted, but not yet authenticated */
 };

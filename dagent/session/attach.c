@@ -11,6 +11,7 @@ DEFINE_COUNTER(refused, "cssl_attaches_refused_total", "",
                "Attaches refused as stale, as forged, or as another GAgent's.")
 
 static _Atomic uint32_t streams_total;
+static _Atomic size_t parked_bytes_total;
 
 uint32_t dagent_worker_streams_total(void) {
     return streams_total;
@@ -50,8 +51,13 @@ static void leave_parking(struct client_stream *stream) {
     stream->worker->parked_count--;
 }
 
+static void count_parked(struct dagent_worker *worker, size_t added, size_t removed) {
+    worker->parked_bytes += added - removed;
+    parked_bytes_total += added - removed;
+}
+
 static void parking_free(struct parking *parking) {
-    parking->stream->worker->parked_bytes -= parking_size(&parking->attach) + buffer_len(&parking->records);
+    count_parked(parking->stream->worker, 0, parking_size(&parking->attach) + buffer_len(&parking->records));
     buffer_free(&parking->records);
     free(parking);
 }
@@ -142,22 +148,22 @@ static void on_park_timer(struct timer *timer) {
         stream_refuse(parking->stream, ANSWER_MISS, NULL);
 }
 
-static bool parking_has_room(const struct dagent_worker *worker, size_t len) {
-    bool has_room = worker->parked_bytes + len <= PARKED_BYTES_MAX;
+static bool parking_has_room(size_t len) {
+    bool has_room = parked_bytes_total + len <= PARKED_BYTES_MAX;
     metric_add(&parking_full, !has_room);
     return has_room;
 }
 
 void stream_park_records(struct client_stream *stream, struct bytes records) {
-    if (parking_has_room(stream->worker, records.len) && buffer_append(&stream->parking->records, records))
-        stream->worker->parked_bytes += records.len;
+    if (parking_has_room(records.len) && buffer_append(&stream->parking->records, records))
+        count_parked(stream->worker, records.len, 0);
     else
         stream_refuse(stream, ANSWER_MISS, NULL);
 }
 
 static void park(struct client_stream *stream, struct parking *parking) {
     struct dagent_worker *worker = stream->worker;
-    worker->parked_bytes += parking_size(&parking->attach);
+    count_parked(worker, parking_size(&parking->attach), 0);
     stream->parking = parking;
     list_append(&worker->parked, &stream->queued);
     worker->parked_count++;
@@ -185,8 +191,7 @@ void stream_unpark(struct client_stream *stream) {
 
 /* The attach's checkpoint is copied, because its frame will be gone. */
 static struct parking *parking_new(struct client_stream *stream, const struct attach *attach) {
-    struct parking *parking =
-        parking_has_room(stream->worker, parking_size(attach)) ? malloc(parking_size(attach)) : NULL;
+    struct parking *parking = parking_has_room(parking_size(attach)) ? malloc(parking_size(attach)) : NULL;
     if (!parking)
         return NULL;
     *parking = (struct parking){ .attach = *attach, .timer.fire = on_park_timer, .stream = stream };

@@ -7,7 +7,7 @@ import time
 import pytest
 
 from harness import Shape, format_request, pattern, pattern_hash, wait_until
-from traffic import Repeater, attached, echo_on_all, open_websocket
+from traffic import Repeater, attached, echo_on_all, held, open_websocket
 
 pytestmark = pytest.mark.root
 
@@ -54,7 +54,7 @@ def test_a_small_request_overtakes_downloads(lab):
         reader.finish()
 
 
-@pytest.mark.parametrize("seal_data", [True, False], ids=["sealed", "unsealed"])
+@pytest.mark.parametrize("seal_data", ["auto", "yes", "no"])
 def test_streams_change_links_under_loss_and_across_an_upgrade(lab, seal_data):
     cluster, _ = cluster_on_hosts(lab, cluster={"seal_data": seal_data})
     open_bulk_link(cluster)
@@ -125,3 +125,22 @@ def test_tunnels_outlast_an_outage_of_the_gagents_network(lab):
 
     echo_on_all(tunnels)
     assert cluster.metrics("gagent")("cssl_failovers_total") == 0
+
+
+@pytest.mark.plain_only
+def test_clients_avoid_a_dagent_that_their_hagent_cannot_reach(lab):
+    cluster, _ = cluster_on_hosts(lab, dagents=2, workers=8)
+    cluster["h1"].machine.cut_off(cluster["d2"].machine)
+
+    def broken_pairs():
+        return [each for each in cluster.status()["problems"] if each["kind"] == "pair_broken"]
+
+    (warning,) = wait_until(broken_pairs, "status to name the pair")
+    assert "h1" in str(warning) and "dagent d2" in warning["text"]
+    wait_until(lambda: cluster["h1"].metrics()("cssl_links_down") == 8, "every worker to notice")
+    clients = [cluster.connect() for _ in range(64)]
+    assert all(client.get().status == 200 for client in clients)
+    assert cluster.metrics("gagent")("cssl_attach_misses_total") == 0
+
+    cluster["h1"].machine.heal()
+    wait_until(lambda: not broken_pairs() and held(cluster)["d2"] == 64, "the pair to recover")

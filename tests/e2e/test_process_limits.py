@@ -2,12 +2,14 @@
 
 import concurrent.futures
 import contextlib
+import socket
 import ssl
 import time
 
 import pytest
 
 from harness import Cut, format_request, pattern, wait_until
+from harness.ports import split_address
 
 
 def try_to_connect(site):
@@ -106,3 +108,15 @@ def test_uploads_to_a_stalled_backend_hold_little(lab, mode):
             cluster["d1"].kill()
             cluster["g1"].kill()
     assert readings[-1] <= 4 * 256 * 1024
+
+
+def test_idle_connections_to_the_link_port_keep_neither_clients_nor_operators_out(lab):
+    cluster = lab.cluster(lab.origin(), start=False)
+    cluster["g1"].prefix = ["prlimit", "--nofile=200:200"]
+    cluster.start()
+    with contextlib.ExitStack() as idle:
+        for _ in range(300):
+            idle.enter_context(socket.create_connection(split_address(cluster["g1"].address)))
+        assert [agent["health"] for agent in cluster.status()["agents"]] == ["ok"] * 3
+        assert cluster.get().status == 200
+        assert cluster["g1"].metrics()("cssl_limit_refusals_total", limit="unauthenticated_links") > 0
