@@ -36,7 +36,7 @@ static const struct config_key keys[] = {
         "One DNS server for members and backends. Unset: the system's."),
     KEY(dns_interval, DURATION, "2s", INTERVAL, "How often names are resolved again."),
     KEY(session_lease, DURATION, "15s", RANGE(SECONDS(1), DAYS(1)),
-        "How long a DAgent keeps a standby session that no GAgent renews."),
+        "How long a DAgent keeps a standby session that no GAgent renews. It does not run out while that GAgent is linked but silent."),
     KEY(ticket_rotation, DURATION, "1h", RANGE(100, DAYS(7)), "How often an HAgent makes a new ticket key."),
     KEY(ticket_lifetime, DURATION, "12h", RANGE(SECONDS(1), DAYS(7)), "How long a ticket can be resumed."),
     KEY(stop_timeout, DURATION, "30s", RANGE(0, DAYS(30)),
@@ -66,7 +66,7 @@ static const struct config_key keys[] = {
     KEY(max_handshake_queue, COUNT, "4,096", RANGE(1, 1000000), "New handshakes that may wait at an HAgent."),
     KEY(max_sessions, COUNT, "2,000,000", RANGE(1, 100000000), "Sessions in a DAgent's table."),
     KEY(max_buffered, SIZE, "1g", RANGE(64 * KIB, (uint64_t)1 << 40),
-        "Bytes that a GAgent holds for slow clients."),
+        "Bytes that a GAgent holds for slow clients, or a DAgent for slow backends, over all its workers."),
 };
 /* clang-format on */
 
