@@ -1,23 +1,20 @@
-/* upstream.h without sockets, and the server behind it, which checks every byte and counts every request. */
-#include "dagent/backend/upstream.h"
+/* The server behind fake_upstream.h, which checks every byte and counts every request. */
 #include "tests/sim/sim.h"
 
 enum { DELAY_MAX_MS = 600 };
 
-struct upstream {
-    struct list member;
-    struct node *node; /* NULL on its way to a successor */
-    const struct upstream_handler *handler;
-    void *owner;
-    int fd;
-    struct client *client;
-    struct request *request; /* NULL until its head has come */
-    char head[HEAD_MAX];     /* the request's, and then the response's */
-    struct bytes body;       /* the response's */
-    size_t head_len, received, backlog, sent, breaks_at;
-    uint64_t wakes_ms;
-    bool connected, paused, shut, ended, slow, answers_at_end;
-};
+#define FAKE_SERVER_FIELDS                                                \
+    struct list member;                                                   \
+    struct node *node; /* NULL on its way to a successor */               \
+    int fd;                                                               \
+    struct client *client;                                                \
+    struct request *request; /* NULL until its head has come */           \
+    char head[HEAD_MAX];     /* the request's, and then the response's */ \
+    struct bytes body;       /* the response's */                         \
+    size_t head_len, received, sent, breaks_at;                           \
+    uint64_t wakes_ms;                                                    \
+    bool slow, answers_at_end;
+#include "tests/unit/support/fake_upstream.h"
 
 static void let_fail(struct upstream *upstream) {
     *(upstream->client->http2 ? &upstream->request->may_fail : &upstream->client->may_fail) = true;
@@ -102,16 +99,15 @@ static void begin_request(struct upstream *upstream, unsigned index) {
     prepare_response(upstream);
 }
 
-struct upstream *upstream_open(struct backend_worker *backend_worker, const struct upstream_options *request,
-                               const struct upstream_handler *handler, void *owner) {
+static struct upstream *fake_server_accept(struct backend_worker *worker,
+                                           const struct upstream_options *options) {
     struct upstream *upstream = malloc(sizeof *upstream);
     if (!upstream)
         return NULL;
-    *upstream = (struct upstream){ .node = (struct node *)backend_worker,
-                                   .handler = handler,
-                                   .owner = owner,
+    *upstream = (struct upstream){ .node = (struct node *)worker,
+                                   .server_hash = 1,
                                    .fd = (int)world.serial++,
-                                   .client = &world.clients[request->client.port] };
+                                   .client = &world.clients[options->client.port] };
     upstream->breaks_at = one_in(60) ? random_below(4 * KIB) : SIZE_MAX;
     upstream->wakes_ms = one_in(3) ? world.now_ms + random_below(DELAY_MAX_MS) : 0;
     upstream->slow = one_in(3);
@@ -141,7 +137,7 @@ static void take_body(struct upstream *upstream, struct bytes piece) {
         violation("the backend gets a corrupt stream from client %u", upstream->client->index);
 }
 
-void upstream_write(struct upstream *upstream, const struct bytes *parts, size_t part_count) {
+static void fake_server_receive(struct upstream *upstream, const struct bytes *parts, size_t part_count) {
     for (size_t i = 0; i < part_count; i++) {
         struct reader in = reader_of(parts[i]);
         while (!upstream->request && in.rest.len > 0)
@@ -159,30 +155,21 @@ static bool has_all(const struct upstream *upstream) {
     return upstream->request && upstream->received == expected(upstream);
 }
 
-void upstream_shut(struct upstream *upstream) {
-    upstream->shut = true;
-    if (!has_all(upstream) || (is_relay(upstream) && !upstream->client->sent_close))
+static void fake_server_notice_end(struct upstream *upstream) {
+    bool clean =
+        upstream->fate == FATE_OPEN || upstream->fate == FATE_POOLED || upstream->fate == FATE_CLOSED;
+    if (clean && (!has_all(upstream) || (is_relay(upstream) && !upstream->client->sent_close)))
         violation("the backend is shown a cut of client %u as a clean end", upstream->client->index);
-}
-
-void upstream_abort(struct upstream *upstream) {
-    if (!upstream)
+    if (upstream->fate == FATE_OPEN)
         return;
-    if (has_all(upstream) && upstream->backlog == 0)
+    if (has_all(upstream) && (upstream->backlog == 0 || upstream->fate != FATE_ABORTED))
         upstream->request->delivered = true;
     list_remove(&upstream->member);
     free(upstream);
 }
 
-void upstream_close(struct upstream *upstream, bool clean) {
-    if (clean)
-        upstream_shut(upstream);
-    upstream->backlog = 0;
-    upstream_abort(upstream);
-}
-
-void upstream_release(struct upstream *upstream) {
-    upstream_close(upstream, true);
+static struct upstream *fake_server_next_shared(struct upstream *previous UNUSED) {
+    violation("HTTP/2 backends are not simulated");
 }
 
 static void connect_to_server(void *argument) {
@@ -250,11 +237,6 @@ void backend_offer(void) {
     }
 }
 
-void upstream_set_owner(struct upstream *upstream, const struct upstream_handler *handler, void *owner) {
-    upstream->handler = handler;
-    upstream->owner = owner;
-}
-
 static struct upstream *find_exported(int fd) {
     LIST_EACH (member, &world.upstreams) {
         struct upstream *upstream = CONTAINER_OF(member, struct upstream, member);
@@ -292,50 +274,3 @@ struct upstream *upstream_import(struct backend_worker *backend_worker, int fd, 
 void backend_reset(int fd) {
     upstream_abort(find_exported(fd));
 }
-
-void upstream_pause(struct upstream *upstream, bool paused) {
-    upstream->paused = paused;
-}
-
-size_t upstream_undelivered(const struct upstream *upstream) {
-    return upstream_backlog(upstream);
-}
-
-size_t upstream_backlog(const struct upstream *upstream) {
-    return upstream->backlog;
-}
-
-const char *upstream_server(const struct upstream *upstream UNUSED) {
-    return "server";
-}
-
-void upstream_report(struct upstream *upstream UNUSED, bool success UNUSED) {
-}
-
-void upstream_report_suspect(struct upstream *upstream UNUSED) {
-}
-
-uint64_t upstream_server_hash(const struct upstream *upstream UNUSED) {
-    return 1;
-}
-
-bool upstream_reused(const struct upstream *upstream UNUSED) {
-    return false;
-}
-
-bool upstream_write_failed(const struct upstream *upstream UNUSED) {
-    return false;
-}
-
-/* The linker needs the rest, which serve HTTP/2 backends. */
-#define NOT_SIMULATED(signature)                    \
-    signature {                                     \
-        violation("%s is not simulated", __func__); \
-    }
-#pragma GCC diagnostic ignored "-Wunused-parameter"
-/* clang-format off */
-NOT_SIMULATED(struct upstream *upstream_open_shared(struct backend_worker *all, const struct upstream_options *request))
-NOT_SIMULATED(void *upstream_owner(const struct upstream *upstream))
-NOT_SIMULATED(void upstream_share(struct upstream *upstream, uint32_t streams, bool takes_more))
-NOT_SIMULATED(bool upstream_wanted(const struct upstream *upstream))
-/* clang-format on */

@@ -23,20 +23,10 @@ struct tape { /* what one side was sent, and a NUL */
     char *text;
 };
 
-enum fate { FATE_OPEN, FATE_POOLED, FATE_CLOSED, FATE_CLOSED_BY_RESET, FATE_ABORTED, FATE_RELAYED };
-
-struct upstream {
-    const struct upstream_handler *handler;
-    void *owner;
-    struct tape got;
-    enum fate fate;
-    enum upstream_reuse reuse;
-    const char *backend;
-    size_t backlog;
-    unsigned failures, suspicions; /* the former include the latter */
-    uint64_t preferred, avoided;
-    bool connected, reused, paused, stalled, takes_more, ended;
-};
+#define FAKE_SERVER_FIELDS \
+    struct tape got;       \
+    bool stalled;
+#include "tests/unit/support/fake_upstream.h"
 
 struct client_stream {
     const struct protocol *protocol;
@@ -177,12 +167,11 @@ void client_stream_pause(struct client_stream *stream, bool paused) {
     stream->paused = paused;
 }
 
-struct upstream *upstream_open(struct backend_worker *backend_worker UNUSED,
-                               const struct upstream_options *request, const struct upstream_handler *handler,
-                               void *owner) {
+static struct upstream *fake_server_accept(struct backend_worker *worker UNUSED,
+                                           const struct upstream_options *options) {
     struct upstream *server = rig.servers;
     while (server < rig.servers + rig.server_count &&
-           (server->fate != FATE_POOLED || request->reuse == REUSE_NEVER))
+           (server->fate != FATE_POOLED || options->reuse == REUSE_NEVER))
         server++;
     if (server == rig.servers + RIG_SERVERS_MAX)
         return NULL;
@@ -191,103 +180,29 @@ struct upstream *upstream_open(struct backend_worker *backend_worker UNUSED,
         server->got.text = rig_tapes[++rig.server_count];
         tape_clear(&server->got);
     }
-    *server = (struct upstream){ .handler = handler,
-                                 .owner = owner,
-                                 .got = server->got,
-                                 .reuse = request->reuse,
-                                 .preferred = request->preferred,
-                                 .avoided = request->avoided,
-                                 .backend = request->backend->name,
+    *server = (struct upstream){ .server_hash = 1 + (uint64_t)(server - rig.servers),
                                  .connected = reused,
-                                 .reused = reused };
+                                 .reused = reused,
+                                 .got = server->got };
     return server;
 }
 
-struct upstream *upstream_open_shared(struct backend_worker *backend_worker,
-                                      const struct upstream_options *request) {
-    for (struct upstream *server = rig.servers; server < rig.servers + rig.server_count; server++)
-        if (server->fate == FATE_OPEN && server->takes_more &&
-            (!request->fits || request->fits(server->owner, request->fits_context)))
-            return server;
-    return upstream_open(backend_worker, request, NULL, NULL);
+static struct upstream *fake_server_next_shared(struct upstream *previous) {
+    struct upstream *next = previous ? previous + 1 : rig.servers;
+    return next < rig.servers + rig.server_count ? next : NULL;
 }
 
-static inline struct upstream *rig_owned(const struct upstream *upstream) {
-    RIG_REQUIRE(upstream->fate == FATE_OPEN);
-    return &rig.servers[upstream - rig.servers];
-}
-
-void upstream_set_owner(struct upstream *upstream, const struct upstream_handler *handler, void *owner) {
-    rig_owned(upstream)->handler = handler;
-    upstream->owner = owner;
-}
-
-void *upstream_owner(const struct upstream *upstream) {
-    return rig_owned(upstream)->owner;
-}
-
-void upstream_share(struct upstream *upstream, uint32_t streams UNUSED, bool takes_more) {
-    rig_owned(upstream)->takes_more = takes_more;
-}
-
-bool upstream_reused(const struct upstream *upstream) {
-    return rig_owned(upstream)->reused;
-}
-
-const char *upstream_server(const struct upstream *upstream) {
-    return rig_owned(upstream)->connected ? "192.0.2.80:80" : "";
-}
-
-bool upstream_wanted(const struct upstream *upstream) {
-    return !rig_owned(upstream)->ended;
-}
-
-void upstream_write(struct upstream *upstream, const struct bytes *parts, size_t part_count) {
-    size_t len = tape_record(&rig_owned(upstream)->got, parts, part_count);
+static void fake_server_receive(struct upstream *upstream, const struct bytes *parts, size_t part_count) {
+    size_t len = tape_record(&upstream->got, parts, part_count);
     upstream->backlog += upstream->stalled ? len : 0;
 }
 
-size_t upstream_undelivered(const struct upstream *upstream) {
-    return upstream_backlog(upstream);
-}
-
-size_t upstream_backlog(const struct upstream *upstream) {
-    return rig_owned(upstream)->backlog;
-}
-
-void upstream_pause(struct upstream *upstream, bool paused) {
-    rig_owned(upstream)->paused = paused;
-}
-
-void upstream_report(struct upstream *upstream, bool success) {
-    rig_owned(upstream)->failures += !success;
-}
-
-void upstream_report_suspect(struct upstream *upstream) {
-    rig_owned(upstream)->failures++;
-    upstream->suspicions++;
-}
-
-uint64_t upstream_server_hash(const struct upstream *upstream) {
-    return 1 + (uint64_t)(rig_owned(upstream) - rig.servers);
-}
-
-void upstream_release(struct upstream *upstream) {
-    rig_owned(upstream)->fate = upstream->backlog > 0 || upstream->ended ? FATE_CLOSED : FATE_POOLED;
-}
-
-void upstream_close(struct upstream *upstream, bool clean) {
-    rig_owned(upstream)->fate = clean ? FATE_CLOSED : FATE_CLOSED_BY_RESET;
-}
-
-void upstream_abort(struct upstream *upstream) {
-    if (upstream)
-        rig_owned(upstream)->fate = FATE_ABORTED;
+static void fake_server_notice_end(struct upstream *upstream UNUSED) { /* the test looks at its fate */
 }
 
 bool relay_take_over(struct client_stream *stream, struct upstream *upstream,
                      const struct config_backend *backend UNUSED, const enum input_end *input_end UNUSED) {
-    rig_owned(upstream)->fate = FATE_RELAYED;
+    fake_give_up(upstream, FATE_RELAYED);
     stream->protocol = NULL;
     return true;
 }
