@@ -10,6 +10,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "common/trust/backend_identity.h"
 #include "common/trust/credential.h"
 #include "hagent/certs/loader.h"
 #include "hagent/certs/sites.h"
@@ -204,6 +205,22 @@ static void check_acme(struct report *report, const struct config_acme *acme) {
     check_secret(report, acme->eab_key_file.text);
 }
 
+static void check_backend_identity(struct report *report, const struct config_backend *backend) {
+    struct config_text chain = backend->tls_certificate,
+                       key = backend->tls_key.text ? backend->tls_key : chain;
+    struct error error;
+    SSL_CTX *context = SSL_CTX_new(TLS_client_method());
+    if (!context || !backend_identity_load(context, backend, &error))
+        complain(report, LEVEL_ERROR, "%s", context ? error.text : "out of memory");
+    else if (loader_time(X509_get0_notAfter(SSL_CTX_get0_certificate(context))) < report->now)
+        complain(report, LEVEL_ERROR, "%s:%u: %s has expired; renew it", chain.place.file, chain.place.line,
+                 chain.text);
+    struct stat status;
+    if (stat(key.text, &status) == 0 && status.st_mode & S_IRWXO)
+        complain(report, LEVEL_WARNING, "%s is open to other users; run: chmod o= %s", key.text, key.text);
+    SSL_CTX_free(context);
+}
+
 static void check_backend(struct report *report, const struct config_backend *backend) {
     printf("backend %s: ", backend->name);
     print_endpoints(&backend->servers);
@@ -212,6 +229,8 @@ static void check_backend(struct report *report, const struct config_backend *ba
     if (!config_read_error_page(backend, &page, &error))
         complain(report, LEVEL_ERROR, "%s", error.text);
     buffer_free(&page);
+    if (backend->tls && backend->tls_certificate.text)
+        check_backend_identity(report, backend);
     if (!backend->tls || !backend->tls_ca.text)
         return;
     X509_STORE *store = X509_STORE_new();

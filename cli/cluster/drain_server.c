@@ -12,6 +12,8 @@ struct target {
     char backend[CONFIG_NAME_SIZE];
     struct endpoint endpoint;
     char subject[SUBJECT_SIZE]; /* "BACKEND/ADDRESS", spelt the same way however it was typed */
+    bool in_ledger;             /* as drained */
+    size_t drains_in_force;
 };
 
 struct sighting { /* of the target, summed over the DAgents that answer */
@@ -93,15 +95,15 @@ static struct sighting sight(const struct cluster *cluster, const struct target 
     return sighting;
 }
 
-/* `listed`: whether the target is among the drained servers, of which there are `count`. */
-static bool survey_ledger(const struct cluster *cluster, const struct target *target, bool *listed,
-                          size_t *count, struct error *error) {
+static bool target_load(const struct cluster *cluster, const char *text, struct target *target,
+                        struct error *error) {
+    *target = (struct target){ 0 };
+    if (!target_parse(cluster->config, text, target, error))
+        return false;
     struct buffer drained = { 0 };
     bool ok = ledger_drained_servers(cluster->ledger, &drained) || error_set(error, "out of memory");
-    *listed = false;
-    *count = 0;
-    for (struct bytes rest = buffer_bytes(&drained); rest.len > 0; ++*count) {
-        *listed |= strcmp((const char *)rest.at, target->subject) == 0;
+    for (struct bytes rest = buffer_bytes(&drained); rest.len > 0; target->drains_in_force++) {
+        target->in_ledger |= strcmp((const char *)rest.at, target->subject) == 0;
         rest = bytes_after(rest, strlen((const char *)rest.at) + 1);
     }
     buffer_free(&drained);
@@ -154,10 +156,7 @@ static bool await_empty(struct cluster *cluster, const struct target *target, un
 
 bool drain_server(struct cluster *cluster, const struct arguments *arguments, struct error *error) {
     struct target target;
-    bool listed;
-    size_t count;
-    if (!target_parse(cluster->config, arguments->text[FLAG_SERVER], &target, error) ||
-        !survey_ledger(cluster, &target, &listed, &count, error))
+    if (!target_load(cluster, arguments->text[FLAG_SERVER], &target, error))
         return false;
     struct sighting sighting = sight(cluster, &target);
     if (sighting.servers == 0)
@@ -165,11 +164,11 @@ bool drain_server(struct cluster *cluster, const struct arguments *arguments, st
     if (sighting.outdated)
         return error_set(error, "%s is of a release that cannot drain a server; upgrade it first",
                          member_label(sighting.outdated).text);
-    if (!listed && sighting.others_up == 0 && !arguments->text[FLAG_FORCE])
+    if (!target.in_ledger && sighting.others_up == 0 && !arguments->text[FLAG_FORCE])
         return error_set(error,
                          "%s is the last server of its backend that is up; start another, or add --force",
                          target.subject);
-    if (!listed && count >= DRAINED_MAX)
+    if (!target.in_ledger && target.drains_in_force >= DRAINED_MAX)
         return error_set(error,
                          "%d servers are drained already; undrain those that are gone, which `cssl status "
                          "--json` lists as drained_servers",
@@ -186,16 +185,14 @@ bool drain_server(struct cluster *cluster, const struct arguments *arguments, st
 
 bool undrain_server(struct cluster *cluster, const struct arguments *arguments, struct error *error) {
     struct target target;
-    bool listed;
-    size_t count;
-    if (!target_parse(cluster->config, arguments->text[FLAG_SERVER], &target, error) ||
-        !survey_ledger(cluster, &target, &listed, &count, error))
+    if (!target_load(cluster, arguments->text[FLAG_SERVER], &target, error))
         return false;
     struct sighting sighting = sight(cluster, &target);
-    if (!listed && sighting.servers == 0)
+    if (!target.in_ledger && sighting.servers == 0)
         return refuse_unknown(&target, &sighting, error);
-    if (listed && (!statement_supersede(cluster, STATEMENT_SERVER_DRAIN, target.subject, 0, error) ||
-                   !statements_publish(cluster, error)))
+    if (target.in_ledger &&
+        (!statement_supersede(cluster, STATEMENT_SERVER_DRAIN, target.subject, 0, error) ||
+         !statements_publish(cluster, error)))
         return false;
     if (sight(cluster, &target).drained > 0)
         return error_set(error,

@@ -1,6 +1,7 @@
 /* The inside of an upstream: its states, its place on a server, and the events of an established one. */
 #pragma once
 
+#include "common/net/socket.h"
 #include "dagent/backend/context.h"
 #include "dagent/backend/transport.h"
 
@@ -65,6 +66,11 @@ static inline bool connection_is_connecting(const struct upstream *upstream) {
 
 static inline size_t connection_backlog(const struct upstream *upstream) {
     return buffer_len(connection_is_connecting(upstream) ? &upstream->held.bytes : &upstream->transport.out);
+}
+
+static inline size_t connection_undelivered(const struct upstream *upstream) {
+    return connection_backlog(upstream) +
+           (connection_is_connecting(upstream) ? 0 : socket_unsent(upstream->transport.fd));
 }
 
 struct upstream *connection_new(struct backend_worker *worker); /* NULL without memory */

@@ -32,7 +32,7 @@ static bool finish_if_done(struct upstream *upstream) {
     if (connection_backlog(upstream) > 0)
         return false;
     /* After both FINs nothing can provoke a reset, so the kernel may be left to finish. */
-    if (!(clean && upstream->transport.ended) && upstream_undelivered(upstream) > 0)
+    if (!(clean && upstream->transport.ended) && connection_undelivered(upstream) > 0)
         return false;
     finish(upstream, clean);
     return true;
@@ -59,7 +59,7 @@ static void on_timer(struct timer *timer) {
     if (finish_if_done(upstream))
         return;
     struct scheduler *scheduler = connection_scheduler(upstream);
-    size_t left = upstream_undelivered(upstream);
+    size_t left = connection_undelivered(upstream);
     if (left != upstream->closing.left)
         upstream->closing.progress_ms = scheduler->now_ms;
     upstream->closing.left = left;

@@ -5,6 +5,8 @@
 #include <openssl/x509v3.h>
 #include <pthread.h>
 
+#include "common/trust/backend_identity.h"
+
 #define CLASSIC_GROUPS "X25519:P-256:P-384:P-521"
 #define ALPN_H2 "\2h2"
 
@@ -36,33 +38,6 @@ static bool context_trust(SSL_CTX *context, const struct config_backend *backend
     return config_error_at(path ? backend->tls_ca.place : backend->place, error);
 }
 
-static int refuse_passphrase(char *room UNUSED, int size UNUSED, int writing UNUSED, void *context UNUSED) {
-    return -1; /* libssl would otherwise ask at the terminal */
-}
-
-static bool context_identify(SSL_CTX *context, const struct config_backend *backend, struct error *error) {
-    struct config_text chain = backend->tls_certificate,
-                       key = backend->tls_key.text ? backend->tls_key : chain;
-    if (!chain.text)
-        return true;
-    SSL_CTX_set_default_passwd_cb(context, refuse_passphrase);
-    if (!SSL_CTX_use_certificate_chain_file(context, chain.text)) {
-        error_set(
-            error,
-            "backend %s: cannot load %s: %s; set tls_certificate to a PEM file that the DAgent may read",
-            backend->name, chain.text, error_openssl_reason());
-        return config_error_at(chain.place, error);
-    }
-    if (SSL_CTX_use_PrivateKey_file(context, key.text, SSL_FILETYPE_PEM) &&
-        SSL_CTX_check_private_key(context))
-        return true;
-    error_set(
-        error,
-        "backend %s: cannot use a key from %s: %s; set tls_key to the certificate's unencrypted PEM key",
-        backend->name, key.text, error_openssl_reason());
-    return config_error_at(key.place, error);
-}
-
 SSL_CTX *tls_client_context(const struct config_backend *backend, struct error *error) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, queue_method_make);
@@ -83,7 +58,7 @@ SSL_CTX *tls_client_context(const struct config_backend *backend, struct error *
     if (!SSL_CTX_set1_groups_list(context, "X25519MLKEM768:" CLASSIC_GROUPS))
         SSL_CTX_set1_groups_list(context, CLASSIC_GROUPS);
     ERR_clear_error();
-    if (context_trust(context, backend, error) && context_identify(context, backend, error))
+    if (context_trust(context, backend, error) && backend_identity_load(context, backend, error))
         return context;
     SSL_CTX_free(context);
     return NULL;

@@ -1,7 +1,6 @@
 #include "dagent/backend/upstream.h"
 
 #include "common/base/check.h"
-#include "common/net/socket.h"
 #include "dagent/backend/connector.h"
 #include "dagent/backend/idle_pool.h"
 #include "dagent/backend/lingering_close.h"
@@ -118,8 +117,7 @@ size_t upstream_backlog(const struct upstream *upstream) {
 }
 
 size_t upstream_undelivered(const struct upstream *upstream) {
-    return connection_backlog(upstream) +
-           (connection_is_connecting(upstream) ? 0 : socket_unsent(upstream->transport.fd));
+    return connection_undelivered(upstream);
 }
 
 bool upstream_write_failed(const struct upstream *upstream) {

@@ -198,8 +198,8 @@ def test_a_tls_backend_may_be_allowed_to_end_without_close_notify(lab, serve):
     assert (
         serve([server], tls=True, tls_ca=lab.pki.ca, require_close_notify=False).get().text == "until the end"
     )
-    with contextlib.suppress(ssl.SSLError, ConnectionError, EOFError):
-        assert serve([server], tls=True, tls_ca=lab.pki.ca).get().status == 502
+    site = serve([server], tls=True, tls_ca=lab.pki.ca)
+    assert curl("--fail", site.url(), check=False).returncode != 0
 
 
 def test_a_slow_url_empties_no_pool_but_a_server_that_hangs_is_ejected(lab, serve):

@@ -55,6 +55,11 @@ def test_faults_of_certificates(lab, pki):
     expect(check(lab, certificate=pki.client("alice").bundle), "warning", "is not for servers")
     expect(check(lab, certificate="none.pem"), "error", f"cssl.conf:4: cannot read {lab.folder}/none.pem")
     expect(check(lab, backend={"tls": True, "tls_ca": "none.pem"}), "error", "cssl.conf:8: cannot load")
+    for identity, complaint in (
+        ({"tls_certificate": site.cert}, "cannot use a key"),
+        ({"tls_certificate": pki.client("proxy", days=-1).bundle}, "has expired"),
+    ):
+        expect(check(lab, backend={"tls": True, **identity}), "error", complaint)
     key = lab.write("open.key", site.key.read_bytes())
     key.chmod(0o644)
     expect(check(lab, certificate=site.cert, key=key), "warning", f"chmod 600 {key}")
