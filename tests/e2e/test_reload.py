@@ -155,3 +155,8 @@ def test_handshakes_go_on_while_ten_thousand_certificates_load(lab, pki):
     assert meanwhile > 10  # a pause would let through only the few that came before it
     for name in ("s00000.test", "s05000.test", "s09999.test"):
         assert name.encode() in served(site, sni=name, verify=False)
+    parses = site.metrics()("cssl_certificate_parses_total")
+    lab.write("many/added.pem", pki.server("added.test").bundle.read_bytes())
+    assert site.reload()
+    assert b"added.test" in served(site, sni="added.test", verify=False)
+    assert site.metrics()("cssl_certificate_parses_total") == parses + 2  # its certificates, and its key
