@@ -9,6 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from crash_scenario import Crashes
 from edge_clients import VERSIONS, fetch
 from harness import Cut, cssl, format_head, free_port, run, wait_until
 
@@ -318,20 +319,24 @@ def test_check_explains_a_url(edge):
 
 
 def test_rules_hold_on_open_connections_over_a_reload_and_a_failover(lab):
-    site = lab.run(lab.origin(), dagents=2)
+    crashes = Crashes(lab, lab.origin())
+    site = crashes.cluster
+
+    def reload():
+        crashes.prepare()
+        site.write_config()
+        site.command("reload")
+
     with site.connect() as client:
         assert client.get("/admin").status == 200
         site.config["route admin"] = {"path": "/admin", "allow": INSIDE, "response_header": "X-Guard: 1"}
-        assert site.reload()
-        for name in ("d1", "d2", None):
+        for change in (reload, crashes.kill):
+            change()
             response = client.get("/admin")
             assert (response.status, response.header("x-guard")) == (403, "1")
             assert client.get("/").status == 200
-            if name:
-                site.kill(name)
-                wait_until(lambda: site.command("status", check=False).returncode == 0, "the new DAgent")
         site.config["listener web"]["deny"] = "127.0.0.1"
-        assert site.reload()
+        reload()
         assert client.get("/").status == 403
 
 
