@@ -112,7 +112,7 @@ static bool validate(struct order *order, const char *url, enum challenge_kind k
 bool authorization_complete(struct order *order, const char *url, bool may_respond) {
     struct http_response response;
     struct acme_authorization authorization;
-    bool pending;
+    bool pending = false;
     if (!ca_post(&order->ca, url, NULL, "to show its challenges", &response) ||
         !read_authorization(order, response.body, &authorization, &pending))
         return false;

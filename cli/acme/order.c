@@ -159,7 +159,7 @@ static bool obtain(struct order *order) {
     struct record *record = &order->record;
     struct http_response response;
     struct acme_order state;
-    bool waiting;
+    bool waiting = false;
     if (!ca_read_directory(&order->ca) || !ca_log_in(&order->ca, record->folder))
         return false;
     order->counted = record->order_url[0];
