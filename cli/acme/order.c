@@ -106,9 +106,9 @@ static bool place_order(struct order *order, struct http_response *response) {
 static bool finalize(struct order *order, EVP_PKEY *key, struct acme_order *state) {
     struct http_response response;
     json_t *request = json_pack("{ss}", "csr", chain_request(&order->job.arena, key, order->record.name));
-    bool waiting,
-        done = request ? ca_post(&order->ca, state->finalize, request, "to issue the certificate", &response)
-                       : job_out_of_memory(&order->job);
+    bool waiting = false,
+         done = request ? ca_post(&order->ca, state->finalize, request, "to issue the certificate", &response)
+                        : job_out_of_memory(&order->job);
     json_decref(request);
     return done && read_order(order, response.body, state, &waiting) &&
            (!waiting ||

@@ -123,7 +123,14 @@ static const struct site *site_of(const struct tls_listener *tls, const SSL *ssl
 static int on_certificate(SSL *ssl, void *context) {
     const struct tls_listener *tls = context;
     const struct site *site = site_of(tls, ssl);
-    if (is_challenge(ssl) || memcmp(site, tls->catalog.fallback, sizeof *site) == 0)
+    if (is_challenge(ssl))
+        return true;
+    if (tls->catalog.count ==
+        0) { /* until the first order succeeds; libssl would blame the client's algorithms */
+        ERR_raise(ERR_LIB_SSL, SSL_R_NO_CERTIFICATE_ASSIGNED);
+        return false;
+    }
+    if (memcmp(site, tls->catalog.fallback, sizeof *site) == 0)
         return true;
     SSL_certs_clear(ssl);
     for (enum key_kind kind = 0; kind < KIND_COUNT; kind++)

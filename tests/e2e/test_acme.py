@@ -204,6 +204,8 @@ def test_an_outage_a_rate_limit_and_a_blocked_port_are_outlasted(lab, ca):
         == site.metrics()("cssl_warnings", kind="certificate_missing")
         == 1
     )
+    assert not ca.certificate(site, "late.test")
+    site.wait_for_log('no certificate assigned; listener=web sni="late.test"')
     ca.down = False
     ca.await_certificate(site, "late.test")
     assert asked_again_at[0] - refused_at[0] >= 1
