@@ -8,8 +8,8 @@
 static struct credential *credential;
 
 int LLVMFuzzerInitialize(int *argc UNUSED, char ***argv UNUSED) {
-    static const char *const files[] = { "ca.pem",     "ca.key",     "gagent.pem",
-                                         "hagent.pem", "dagent.pem", "operator.pem" };
+    static const char *const files[] = { "ca.pem",     "ca.key",       "gagent.pem", "hagent.pem",
+                                         "dagent.pem", "operator.pem", "acme.pem" };
     char folder[] = "/tmp/cssl-fuzz-XXXXXX";
     struct error error;
     struct path path;
