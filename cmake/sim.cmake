@@ -92,3 +92,11 @@ sim_mutant(tunnel_fence TUNNELS dagent/http1/front_request.c "offers_upgrade && 
 sim_mutant(passed_replay_mark UPGRADES gagent/core/snapshot.c "flow->sent_until = message->sent_until;" "flow->sent_until = message->kept_from;" "reaches the backend twice")
 sim_mutant(passed_checkpoint UPGRADES gagent/core/snapshot.c "return flow_has_checkpoint(flow);" "return false;" "without cause")
 sim_mutant(given_sessions SOLE_REPLICA dagent/session/table.c "send_session(session, successor);" "" "without cause")
+
+# The three rules that let records cross a link without its own layer.
+sim_mutant(first_record_sealed SEALING dagent/session/outbound.c "= may_go_bare(stream, channel, output, len)"
+           "= (channel->next_is_bare = may_go_bare(stream, channel, output, len), false)" "nonce reuse: a second record")
+sim_mutant(update_after_loss SEALING gagent/core/move.c "cursor.update_owed = true" "cursor.update_owed |= false"
+           "nonce reuse: a second record")
+sim_mutant(confirmed_generation SEALING dagent/session/outbound.c "== stream->confirmed_generation" ">= 0"
+           "nonce reuse: a second record")

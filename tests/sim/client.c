@@ -37,6 +37,8 @@ const uint8_t *response_body(const struct client *client, const struct request *
 static size_t random_size(bool heavy) {
     if (heavy)
         return random_below(BODY_MAX);
+    if (world.focus == FOCUS_SEALING && !world.short_of_memory) /* only large frames go bare */
+        return random_below(100 * KIB);
     return random_below(one_in(14) && !world.short_of_memory ? 300 * KIB : one_in(4) ? 40 * KIB : 2 * KIB);
 }
 
@@ -47,7 +49,7 @@ static void plan(struct client *client, bool heavy) {
     client->protocol =
         world.focus != FOCUS_TUNNELS && favoured(FOCUS_HTTP2, 4) ? &http2_client : &http1_client;
     client->pipelines = one_in(world.focus == FOCUS_UPLOADS ? 2 : 4);
-    client->updates_left = one_in(3) ? 6 : 0;
+    client->updates_left = favoured(FOCUS_SEALING, 3) ? 6 : 0;
     client->read_pauses_left = one_in(3) ? 5 : 0;
     client->capacity = (size_t)(heavy ? 32768 : 1024) << random_below(8);
     client->ending = one_in(2) ? ENDS_AFTER_REPLY : (enum ending)random_below(ENDINGS);

@@ -90,12 +90,19 @@ static void write_some(struct client *client) {
         client_think(client);
 }
 
+/* If the GAgent has not kept the close_notify that follows a large request, it must take that for another
+ * request. */
+static bool may_get_spare_502(const struct client *client) {
+    return client->answered == client->request_count && client->interrupted && client->sent_close;
+}
+
 /* A request that cannot be replayed gets 502: one that is not safe, one that the GAgent has not kept, or one
  * whose tunnel may have begun. */
 static void on_refused(struct client *client) {
     enum request_type type = client->requests[client->answered].type;
     bool due = client->interrupted && strncmp(client->http1.head, "HTTP/1.1 502", 12) == 0 &&
-               (type == POST || client->pipelines || (type == TUNNEL && !client->http1.waits_for_switch));
+               (type == POST || client->pipelines || may_get_spare_502(client) ||
+                (type == TUNNEL && !client->http1.waits_for_switch));
     if (!due && !client->may_fail)
         violation("client %u is refused without cause: %.12s", client->index, client->http1.head);
     coverage[SAW_REFUSED_502] += due && !client->may_fail;
@@ -105,7 +112,7 @@ static void on_refused(struct client *client) {
 static void take_head(struct client *client, struct reader *in) {
     char *head = client->http1.head;
     size_t len = ++client->http1.head_len;
-    if (client->answered == client->request_count || len == HEAD_MAX)
+    if ((client->answered == client->request_count && !may_get_spare_502(client)) || len == HEAD_MAX)
         violation("client %u gets a corrupt stream: bytes that answer nothing", client->index);
     head[len - 1] = (char)take_u8(in);
     head[len] = '\0';
@@ -115,7 +122,8 @@ static void take_head(struct client *client, struct reader *in) {
     const char *tag = strstr(head, "ETag: \"");
     request->received_version = tag ? (unsigned)atoi(tag + strlen("ETag: \"")) : 0;
     client->http1.head_len = 0;
-    client->http1.in_body = strncmp(head, request->type == TUNNEL ? "HTTP/1.1 101" : "HTTP/1.1 200", 12) == 0;
+    client->http1.in_body = client->answered < client->request_count &&
+                            strncmp(head, request->type == TUNNEL ? "HTTP/1.1 101" : "HTTP/1.1 200", 12) == 0;
     coverage[SAW_TUNNEL] += in_relay(client);
     if (!client->http1.in_body)
         on_refused(client);

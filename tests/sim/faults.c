@@ -62,12 +62,24 @@ static struct node *random_gagent(void) {
     return client ? client->gagent : random_node(FIRST_GAGENT, FIRST_HAGENT);
 }
 
-/* It fails no client by itself, but the GAgent takes that much longer to get over any other outage. */
+/* It fails no established client by itself, but the GAgent takes that much longer to get over any other
+ * outage. */
 static void freeze_gagent(struct node *node) {
     node = node->self.role == ROLE_GAGENT ? node : random_gagent();
     if (!node_runs(node))
         return;
-    uint64_t duration_ms = random_below(OUTAGE_MAX_MS);
+    uint64_t duration_ms = one_in(4) ? world.config->cluster.session_lease + random_below(OUTAGE_MAX_MS)
+                                     : random_below(OUTAGE_MAX_MS);
+    node->frozen_ms += duration_ms;
+    if (duration_ms >
+        OUTAGE_MAX_MS) { /* the other agents' timeouts run on: a handshake's, and an idle HTTP/2 client's */
+        world.handshakes_safe_ms = MAX(world.handshakes_safe_ms, world.now_ms + RECOVERY_MS);
+        world.has_asked_to_move = true;
+        /* A DAgent that starts meanwhile lets its copies expire, and may need another lease to get them back.
+         */
+        world.recovered_ms =
+            MAX(world.recovered_ms, world.now_ms + world.config->cluster.session_lease + RECOVERY_MS);
+    }
     trace("FAULT: %s is frozen for %" PRIu64 " ms", node->self.name, duration_ms);
     node->thaw_ms = world.now_ms + duration_ms;
     uint64_t *const deadlines[] = { &world.recovered_ms, &world.handshakes_safe_ms, &world.all_safe_ms,
@@ -247,7 +259,8 @@ void fault_inject(struct node *dagent) {
         { freeze, 2, false, 0 },
         { drain, 2, false, 0 },
         { partition, 1, false, 0 },
-        { give_up_link, 3, false, 1 << FOCUS_SOLE_REPLICA | 1 << FOCUS_UPLOADS | 1 << FOCUS_TUNNELS },
+        { give_up_link, 3, false,
+          1 << FOCUS_SOLE_REPLICA | 1 << FOCUS_UPLOADS | 1 << FOCUS_TUNNELS | 1 << FOCUS_SEALING },
         { break_bulk_link, 1, false, 0 },
         { forge_claim, 2, false, 1 << FOCUS_FORGERY },
         { repeat_old_attach, 2, false, 1 << FOCUS_FORGERY },

@@ -198,6 +198,8 @@ void link_dial(struct node *from, struct node *to, uint64_t *redial_ms) {
     struct node *nodes[] = { from, to };
     bool carries_records = from->self.role == ROLE_GAGENT && to->self.role == ROLE_DAGENT;
     bool exposed = carries_records && world.exposed >> to->member & 1;
+    bool allows_bare =
+        carries_records && !exposed && to->self.features != 0 && !(world.sealed >> to->member & 1);
     bool has_bulk = carries_records && to->self.features != 0 && one_in(2);
     uint32_t round_trip_us = (uint32_t)random_below(50000);
     list_append(&world.links, &link->node);
@@ -210,6 +212,7 @@ void link_dial(struct node *from, struct node *to, uint64_t *redial_ms) {
             .peer = nodes[!i]->self, .dialled = i == 0, .records_exposed = exposed, .wake = ignore_wake
         };
         end->channel.peer.upgrade_peer = !redial_ms;
+        end->channel.allows_bare = allows_bare;
         end->channel.peer.round_trip_us = round_trip_us;
         end->bulk_channel = end->channel;
         end->channel.bulk.channel = has_bulk ? &end->bulk_channel : NULL;
@@ -249,9 +252,10 @@ static void check_heartbeat(struct end *end) {
         return;
     }
     end->silent_ms += SCHEDULER_TICK_MS;
-    if (end->silent_ms > (channel->dialled && !channel->indispensable && !channel->peer.upgrade_peer
-                              ? DEAD_MS
-                              : ABANDONED_MS)) {
+    /* The kernel of a frozen GAgent still answers, and then its links are kept for two minutes. */
+    bool is_paused = peer->self.role == ROLE_GAGENT && end->other->open && end->held_until_ms <= world.now_ms;
+    bool fails_over = channel->dialled && !channel->indispensable && !channel->peer.upgrade_peer;
+    if (end->silent_ms > (fails_over ? DEAD_MS : ABANDONED_MS) && !is_paused) {
         inject_failure(end, "it is silent");
     } else if (end->silent_ms > SUSPECT_MS && !channel->peer.suspect) {
         channel->peer.suspect = true;

@@ -59,12 +59,15 @@ static void check_visible_records(struct bytes records, const char *where) {
 }
 
 void monitor_on_wire(const struct end *from, const struct frame *frame) {
-    if (frame->type == MSG_RECORDS_DOWN)
-        world.writer = from->node;
-    if (frame->type == MSG_RECORDS_DOWN && from->channel.records_exposed) {
-        coverage[SAW_EXPOSED_RECORD] += frame->payload.len > 0;
-        check_visible_records(frame->payload, "on an exposed wire");
-    }
+    if (frame->type != MSG_RECORDS_DOWN)
+        return;
+    world.writer = from->node;
+    struct reader header = reader_of(bytes_of(frame->fields.at - FRAME_HEADER_LEN, FRAME_HEADER_LEN));
+    bool bare = frame_header_take(&header).bare;
+    coverage[SAW_BARE_FRAME] += bare;
+    coverage[SAW_EXPOSED_RECORD] += from->channel.records_exposed && frame->payload.len > 0;
+    if (bare || from->channel.records_exposed)
+        check_visible_records(frame->payload, "on a link's wire");
 }
 
 static bool is_on(const struct client *client, const struct end *end) {
@@ -93,8 +96,11 @@ void monitor_on_arrival(const struct end *to, const struct frame *frame) {
     uint64_t stream = take_u64(&fields);
     trace("%s to %s: message %u, %016" PRIx64 " %02x, %zu bytes", to->channel.peer.name, to->node->self.name,
           frame->type, stream, take_u8(&fields), frame->payload.len);
-    if (frame->type == MSG_RECORDS_DOWN)
+    struct msg_records_down down;
+    if (frame->type == MSG_RECORDS_DOWN && msg_records_down_decode(frame->fields, &down)) {
+        check_visible_records(down.first, "at a GAgent");
         check_visible_records(frame->payload, "at a GAgent");
+    }
     for (struct client *client = world.clients; client < world.clients + world.client_count; client++)
         if (is_on(client, to) && client->flow->by_number.key == stream)
             track_frame(client, to, frame);

@@ -28,7 +28,7 @@ void nodes_plan(unsigned replicas) {
                                                            : ROLE_GAGENT };
         snprintf(self->name, sizeof self->name, "%c%u", role_name(self->role)[0], node->member);
         self->name_hash = node_name_hash(self->name);
-        node->start_ms = node->thaw_ms = node->duty_ends_ms = 0;
+        node->start_ms = node->thaw_ms = node->duty_ends_ms = node->frozen_ms = 0;
     }
 }
 

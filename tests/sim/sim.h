@@ -32,6 +32,7 @@ struct node { /* an agent's process, through all its restarts */
     struct dispatcher *dispatcher; /* of a GAgent */
     struct listener_settings *listeners[2];
     bool upgrade_due;
+    uint64_t frozen_ms; /* in all */
 
     struct hagent_worker core; /* of an HAgent */
 
@@ -131,7 +132,8 @@ struct client {
     const struct client_protocol *protocol;
     bool pipelines; /* it does not wait for one response before its next request */
     enum ending ending;
-    struct request requests[REQUESTS_MAX];
+    struct request
+        requests[REQUESTS_MAX + 1]; /* the last is never made, so that `answered` is always an index */
     unsigned request_count, read_pauses_left, updates_left;
     size_t capacity; /* of its socket */
     uint8_t host;    /* the end of its address */
@@ -169,7 +171,7 @@ static inline bool client_ends_in_relay(const struct client *client) {
 /* What a schedule makes likely, so that rare coincidences take few schedules. The seed's remainder picks it.
  */
 /* clang-format off */
-#define FOCUSES(X) X(ANY) X(HTTP2) X(DOWNLOADS) X(TUNNELS) X(UPLOADS) X(UPGRADES) X(SOLE_REPLICA) X(FORGERY)
+#define FOCUSES(X) X(ANY) X(HTTP2) X(DOWNLOADS) X(TUNNELS) X(UPLOADS) X(UPGRADES) X(SOLE_REPLICA) X(FORGERY) X(SEALING)
 
 enum focus {
 #define AS_ENUM(NAME) FOCUS_##NAME,
@@ -188,8 +190,9 @@ struct world {
     struct dispatcher_settings settings;
     size_t link_capacity;
     unsigned links_per_peer; /* from a GAgent to each DAgent */
-    unsigned exposed;        /* a bit for each member whose links carry records bare */
-    unsigned old_members;    /* and for each DAgent that starts without the features of this release */
+    /* Each has a bit for a DAgent member: its links seal no record; they seal every record; it starts without
+     * the features of this release. */
+    unsigned exposed, sealed, old_members;
     bool gagents_lie;
     struct node nodes[NODES];
     struct node *members[MEMBERS]; /* the process that answers at each address */
@@ -237,6 +240,7 @@ static inline bool is_survivor(const struct node *node) {
     X(LATE_FRAME,          "frames delivered late") \
     X(FORGED_FRAME,        "forged frames") \
     X(EXPOSED_RECORD,      "exposed records") \
+    X(BARE_FRAME,          "frames whose first record alone was sealed") \
     X(TUNNEL,              "tunnels opened") \
     X(GAGENT_FROZEN,       "freezes of a GAgent") \
     X(FLOW_PASSED,         "flows passed to a GAgent's successor") \

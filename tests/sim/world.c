@@ -123,7 +123,10 @@ static void plan(uint64_t seed) {
     world.survivor = favoured(FOCUS_SOLE_REPLICA, 6)
                          ? NULL
                          : &world.nodes[FIRST_DAGENT + random_below(MEMBERS - FIRST_DAGENT)];
-    world.exposed = one_in(3) ? (unsigned)(one_in(2) ? ~0U : random_below(1U << MEMBERS)) : 0;
+    world.exposed = world.focus != FOCUS_SEALING && one_in(4)
+                        ? (unsigned)(one_in(2) ? ~0U : random_below(1U << MEMBERS))
+                        : 0;
+    world.sealed = one_in(3) ? (unsigned)random_below(1U << MEMBERS) : 0;
     world.old_members =
         one_in(10) ? (unsigned)random_below(1U << MEMBERS) >> FIRST_DAGENT << FIRST_DAGENT : 0;
     world.gagents_lie = !world.old_members &&
@@ -131,7 +134,7 @@ static void plan(uint64_t seed) {
     world.link_capacity = (size_t)4096 << random_below(9);
     world.links_per_peer = 1 + (unsigned)random_below(LINKS_PER_PEER_MAX);
     world.faults_left = (unsigned)random_below(13);
-    world.aims_faults = favoured(FOCUS_DOWNLOADS, 3);
+    world.aims_faults = world.focus == FOCUS_SEALING || favoured(FOCUS_DOWNLOADS, 3);
     world.steps_per_fault = 20U << random_below(world.aims_faults ? 3 : 6);
     nodes_plan(world.survivor ? 0 : world.focus == FOCUS_SOLE_REPLICA ? 1 : 2 * one_in(2));
     world.settings = (struct dispatcher_settings){ .balance = (enum agent_balance)random_below(3),
@@ -168,7 +171,8 @@ void world_run(uint64_t seed) {
     nodes_tick();
     links_tick();
     while (!clients_done()) {
-        if (world.now_ms > CLIENTS_DONE_MS)
+        if (world.nodes[FIRST_GAGENT].frozen_ms + world.nodes[FIRST_GAGENT + 1].frozen_ms + CLIENTS_DONE_MS <
+            world.now_ms)
             violation("a client is stalled");
         run_tick();
     }
