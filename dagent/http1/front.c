@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "dagent/http1/unparsed.h"
-#include "dagent/protocols.h"
+#include "dagent/session/protocols.h"
 
 enum {
     WAITING_INPUT_MAX = 16 * 1024, /* with more pipelined input than this, the client gets no credit */

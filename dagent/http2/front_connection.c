@@ -3,7 +3,7 @@
 
 #include "common/config/routing.h"
 #include "dagent/http2/front.h"
-#include "dagent/protocols.h"
+#include "dagent/session/protocols.h"
 
 enum {
     STREAM_WINDOW = 256 * 1024,

@@ -2,7 +2,7 @@
 #include <openssl/crypto.h>
 
 #include "common/config/routing.h"
-#include "dagent/protocols.h"
+#include "dagent/session/protocols.h"
 #include "dagent/session/stream.h"
 
 static bool start_record_layer(struct client_stream *stream, const struct msg_session *session,

@@ -8,9 +8,9 @@
 #include "common/net/proxy_header.h"
 #include "common/tls/suite.h"
 #include "dagent/log/access_log.h"
-#include "dagent/protocols.h"
 #include "dagent/proxy/retry.h"
 #include "dagent/proxy/traffic.h"
+#include "dagent/session/protocols.h"
 
 #define BACKLOG_PAUSE (64 * KIB)
 enum { SILENCE_MS = 1000 };

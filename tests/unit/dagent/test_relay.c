@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "common/net/socket.h"
-#include "dagent/protocols.h"
+#include "dagent/session/protocols.h"
 #include "dagent/tcp/relay.h"
 
 static struct client_stream {

@@ -4,7 +4,7 @@
 
 #include <stdio.h>
 
-#include "dagent/protocols.h"
+#include "dagent/session/protocols.h"
 #include "dagent/session/stream.h"
 #include "tests/unit/support/forge.h"
 #include "tests/unit/support/stub_channel.h"

@@ -10,7 +10,7 @@
 #include <stdlib.h>
 
 #include "dagent/log/access_log.h"
-#include "dagent/protocols.h"
+#include "dagent/session/protocols.h"
 #include "dagent/tcp/relay.h"
 
 #define RIG_REQUIRE(condition) \
