@@ -80,6 +80,18 @@ void worker_server_release(struct worker_server *server, uint32_t places) {
         wait_queue_offer(server->pool, server->member);
 }
 
+struct upstream *worker_server_find_shared(struct worker_server *server,
+                                           bool (*fits)(void *owner, const void *context),
+                                           const void *context) {
+    LIST_EACH (node, &server->offered) {
+        struct upstream *upstream = CONTAINER_OF(node, struct upstream, sharing.offer);
+        if (!upstream->transport.write_failed && !upstream->transport.ended &&
+            (!fits || fits(upstream->owner, context)))
+            return upstream;
+    }
+    return NULL;
+}
+
 void connection_offer(struct upstream *upstream, bool takes_more) {
     upstream->sharing.takes_more = takes_more;
     if (!takes_more || !upstream->server || upstream->sharing.surplus)

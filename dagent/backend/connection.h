@@ -84,6 +84,10 @@ void connection_set_server(struct upstream *upstream, struct worker_server *serv
 void connection_set_load(struct upstream *upstream, uint32_t load);
 void connection_offer(struct upstream *upstream, bool takes_more);
 void connection_unshare(struct upstream *upstream);
+/* A shared connection that takes more, and passes `fits` unless that is NULL. NULL if there is none. */
+struct upstream *worker_server_find_shared(struct worker_server *server,
+                                           bool (*fits)(void *owner, const void *context),
+                                           const void *context);
 /* Gives back places on a server, and passes them on to requests that wait. */
 void worker_server_release(struct worker_server *server, uint32_t places);
 void worker_server_unref(struct worker_server *server);

@@ -28,7 +28,7 @@ struct connector {
     uint64_t preferred, avoided;
     enum upstream_reuse reuse;
     struct waiter waiter;
-    bool has_waited;
+    bool has_waited; /* no server had room when it was opened */
     struct deferred start;
     struct event event;
     struct timer timer;
@@ -93,7 +93,8 @@ static void withdraw_from_queue(struct connector *connector) {
 
 static void begin_attempt(struct connector *connector) {
     struct upstream *upstream = connector->upstream;
-    /* A stream that had to queue brings a connection of its own, which must not stay if there is another. */
+    /* A request that has waited may bring a shared connection of its own, which must not stay if there is
+     * another. */
     upstream->sharing.surplus = connector->has_waited && list_linked(&upstream->sharing.node) &&
                                 upstream->server->offered.next != &upstream->sharing.offer &&
                                 !list_empty(&upstream->server->offered);
@@ -116,7 +117,6 @@ static enum step wait_in_queue(struct connector *connector, const struct pool *p
         return give_up(connector, UPSTREAM_BUSY);
     }
     if (joins) { /* pick once more: a place that came free before it joined was offered to nobody */
-        connector->has_waited = true;
         start_clock(connector, pool->backend->queue_timeout);
         return STEP_NEXT;
     }
@@ -310,10 +310,26 @@ static void on_start(struct deferred *deferred) {
     advance(CONTAINER_OF(deferred, struct connector, start));
 }
 
+/* Otherwise a busy HTTP/2 backend would get a new connection for every request. True if the upstream is
+ * freed. */
+static bool move_to_shared(struct upstream *upstream, struct worker_server *server) {
+    struct upstream *shared =
+        upstream->handler->move_request ? worker_server_find_shared(server, NULL, NULL) : NULL;
+    if (!shared)
+        return false;
+    shared->load++;
+    if (upstream->handler->move_request(upstream->owner, shared->owner))
+        return true;
+    shared->load--;
+    return false;
+}
+
 static void on_granted(struct waiter *waiter) {
     struct connector *connector = CONTAINER_OF(waiter, struct connector, waiter);
     pick_follow_set(connector->upstream->worker);
     struct worker_server *server = leave_queue(connector);
+    if (server && move_to_shared(connector->upstream, server))
+        return;
     if (server) {
         connection_set_server(connector->upstream, server);
         begin_attempt(connector);
@@ -332,6 +348,7 @@ bool connector_start(struct upstream *upstream, const struct upstream_options *o
                             .avoided = options->avoided,
                             .reuse = options->reuse,
                             .waiter = { .inbox = &upstream->worker->inbox, .on_granted = on_granted },
+                            .has_waited = !upstream->server,
                             .start.run = on_start,
                             .timer.fire = on_timer,
                             .timeout_ms = options->backend->connect_timeout,

@@ -41,7 +41,7 @@ static bool transform(const struct config_backend *backend, bool encrypt, uint8_
 /* The block is the hash and eight zeroes, which a value that we did not make is most unlikely to yield. */
 static uint64_t decode(const struct config_backend *backend, struct bytes value) {
     char text[VALUE_LEN + 1];
-    uint8_t block[BLOCK_LEN];
+    uint8_t block[BLOCK_LEN] = { 0 };
     size_t len = 0;
     if (value.len != VALUE_LEN || !bytes_to_text(value, text, sizeof text) ||
         !OPENSSL_hexstr2buf_ex(block, sizeof block, &len, text, '\0') || len != BLOCK_LEN ||

@@ -54,13 +54,10 @@ struct upstream *upstream_open_shared(struct backend_worker *backend_worker,
     struct worker_server *server = first_choice(backend_worker, options);
     if (!server)
         return open_new(backend_worker, options, NULL);
-    LIST_EACH (node, &server->offered) {
-        struct upstream *upstream = CONTAINER_OF(node, struct upstream, sharing.offer);
-        if (!upstream_write_failed(upstream) && !upstream->transport.ended &&
-            (!options->fits || options->fits(upstream->owner, options->fits_context))) {
-            upstream->load++; /* the place that was counted; the owner's next upstream_share confirms it */
-            return upstream;
-        }
+    struct upstream *shared = worker_server_find_shared(server, options->fits, options->fits_context);
+    if (shared) {
+        shared->load++; /* the place that was counted; the owner's next upstream_share confirms it */
+        return shared;
     }
     return open_new(backend_worker, options, server);
 }

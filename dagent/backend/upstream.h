@@ -42,6 +42,10 @@ struct upstream_handler {
     void (*on_drained)(void *owner);
     /* At most once, after the last data. A pause holds it back too, unless it never connected. */
     void (*on_end)(void *owner, enum upstream_end end);
+    /* Optional, for a shared upstream that has waited under max_connections: its turn has come on a server to
+     * which `other_owner` has a connection that takes more. True if the owner has moved its request there and
+     * given this upstream up; otherwise this one connects. */
+    bool (*move_request)(void *owner, void *other_owner);
 };
 
 enum upstream_reuse {

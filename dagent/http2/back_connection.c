@@ -100,6 +100,9 @@ static void write_to_server(struct http2_connection *http2, const struct bytes *
 /* Streams are opened only now, so a request that is cancelled in the turn of its arrival never leaves. */
 static void open_waiting_streams(struct back_connection *connection) {
     struct http2_connection *http2 = &connection->http2;
+    if (upstream_server_hash(connection->upstream) ==
+        0) /* it waits for a server, and its request may yet move */
+        return;
     if (http2->peer_leaving)
         fail_streams(&connection->waiting, (struct failure){ .fault = FAULT_GOING_AWAY });
     for (struct back_stream *stream;
@@ -157,6 +160,7 @@ static void on_connected(void *owner) {
     connection->connected = true;
     tell_connected(connection, &connection->opened);
     tell_connected(connection, &connection->waiting);
+    back_schedule_flush(connection);
 }
 
 /* Each stream gets all that one read has brought for it in one piece, and without a copy. */
@@ -177,6 +181,29 @@ static void on_end(void *owner, enum upstream_end end) {
     upstream_abort(connection_free(owner, fault_of_end(end)));
 }
 
+static void connection_take(struct back_connection *connection, struct back_stream *stream, bool exclusive) {
+    stream->connection = connection;
+    list_append(&connection->waiting, &stream->node);
+    connection->stream_count++;
+    connection->exclusive = exclusive;
+    timer_cancel(&connection->idle_timer);
+    advertise(connection);
+    back_schedule_flush(connection);
+    if (connection->connected)
+        exchange_connected(stream->exchange, connection->upstream);
+}
+
+static bool move_request(void *owner, void *other_owner) {
+    struct back_connection *connection = owner;
+    struct back_stream *stream = first_stream(&connection->waiting);
+    if (!stream || !stream->exchange || connection->stream_count > 1 || connection->exclusive)
+        return false;
+    back_connection_remove(stream);
+    upstream_abort(connection_free(connection, FAULT_CLOSED));
+    connection_take(other_owner, stream, false);
+    return true;
+}
+
 /* It takes the upstream either way. */
 static struct back_connection *connection_new(struct upstream *upstream,
                                               const struct attempt_options *options) {
@@ -187,9 +214,11 @@ static struct back_connection *connection_new(struct upstream *upstream,
                                                         .on_trailers = back_stream_on_trailers,
                                                         .on_sent = back_stream_on_sent,
                                                         .on_close = back_stream_on_close };
-    static const struct upstream_handler handler = {
-        .on_connected = on_connected, .on_data = on_data, .on_drained = on_drained, .on_end = on_end
-    };
+    static const struct upstream_handler handler = { .on_connected = on_connected,
+                                                     .on_data = on_data,
+                                                     .on_drained = on_drained,
+                                                     .on_end = on_end,
+                                                     .move_request = move_request };
     struct back_connection *connection = malloc(sizeof *connection);
     if (!connection) {
         upstream_abort(upstream);
@@ -225,14 +254,6 @@ bool back_connection_add(struct back_stream *stream, const struct attempt_option
         connection = connection_new(upstream, options);
     if (!connection)
         return false;
-    stream->connection = connection;
-    list_append(&connection->waiting, &stream->node);
-    connection->stream_count++;
-    connection->exclusive = exclusive;
-    timer_cancel(&connection->idle_timer);
-    advertise(connection);
-    back_schedule_flush(connection);
-    if (connection->connected)
-        exchange_connected(stream->exchange, upstream);
+    connection_take(connection, stream, exclusive);
     return true;
 }

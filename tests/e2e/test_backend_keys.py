@@ -141,12 +141,13 @@ def test_max_connections_counts_http2_streams(lab, serve):
     site = serve([server], protocol="h2", max_connections=2)
     credentials = grpc.ssl_channel_credentials(lab.pki.ca.read_bytes())
     with grpc.secure_channel(site.address, credentials, [("grpc.enable_http_proxy", 0)]) as channel:
-        calls = [channel.unary_unary("/test/Wait").future(b"") for _ in range(8)]
+        calls = [channel.unary_unary("/test/Wait").future(pattern(200_000)) for _ in range(8)]
         wait_for_queue(site, 6)
         wait_until(lambda: len(running) == 2, "two calls")
         go.set()
         assert [call.result(30) for call in calls] == [b"done"] * 8
     wait_until(lambda: figure(site, "active_connections", server) == 0, "every place to be free")
+    assert figure(site, "connections_total", server) < 4  # not one for each call that waited
 
 
 def test_grpc_checks_follow_the_health_service(lab, serve):
@@ -256,3 +257,15 @@ def test_a_pool_of_15000_servers_serves_and_shows_in_status(lab, serve):
     site = serve([*others, origin])
     assert answers(site, 50) == {"origin": 50}
     assert len(pool_status(site)["servers"]) == 15000
+
+
+def test_the_queue_loses_no_place_under_load(lab, serve):
+    nginx = lab.nginx()
+    site = serve([nginx], max_connections=3)
+    load = lab.wrk(site.url(), connections=24)
+    before = site.metrics()("cssl_backend_reuses_total")
+    wait_until(lambda: site.metrics()("cssl_backend_reuses_total") > before + 2000, "many requests")
+    assert figure(site, "active_connections", nginx) <= 3
+    assert load.finish().errors == 0
+    wait_until(lambda: figure(site, "active_connections", nginx) == 0, "every place to be free")
+    assert site.metrics()("cssl_backend_idle_connections") <= 3

@@ -42,7 +42,7 @@ static void on_end(void *state UNUSED, enum upstream_end end) {
     owner.end = end;
 }
 
-static const struct upstream_handler handler = { on_connected, room, on_data, on_drained, on_end };
+static const struct upstream_handler handler = { on_connected, room, on_data, on_drained, on_end, NULL };
 
 static struct upstream *open_app(enum upstream_reuse reuse) {
     owner = (struct owner){ .room = sizeof owner.data - 1 };
