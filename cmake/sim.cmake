@@ -20,11 +20,11 @@ if(CSSL_SANITIZE MATCHES thread) # it has one thread
   return()
 elseif(CSSL_SANITIZE)
   add_test(NAME sim_schedules COMMAND cssl-sim run 400)
-  add_test(NAME sim_out_of_memory COMMAND cssl-sim oom 1 2)
+  add_test(NAME sim_out_of_memory COMMAND cssl-sim oom 26 109)
   return()
 endif()
 add_test(NAME sim_schedules COMMAND cssl-sim run 2000)
-add_test(NAME sim_out_of_memory COMMAND cssl-sim oom 1 2 3)
+add_test(NAME sim_out_of_memory COMMAND cssl-sim oom 26 32 109)
 
 # The linker takes the changed copy of `source` in place of the library's. `violation` is what a schedule with that
 # `focus` must then report.

@@ -19,7 +19,7 @@ static const char usage[] =
     "usage: cssl-sim run COUNT [FIRST]   so many schedules, from seed FIRST (1)\n"
     "       cssl-sim find FOCUS REGEX    succeeds if a schedule with that focus reports a violation that "
     "matches\n"
-    "       cssl-sim seed SEED           one schedule, with a trace\n"
+    "       cssl-sim seed SEED [N]       one schedule with a trace, in which allocation N may fail\n"
     "       cssl-sim oom SEED...         each again for every allocation, failing it\n";
 
 static void name_seed(void) {
@@ -96,7 +96,7 @@ static bool fail_allocations(uint64_t seed) {
     unsigned successes = 0;
     world.short_of_memory = true;
     for (bool failed = true; failed; successes += failed) {
-        allocation_fail_after(successes);
+        allocation_fail_after(world.failing_allocation = successes);
         world_run(seed);
         failed = allocation_fail_stop();
     }
@@ -109,7 +109,10 @@ static int run_command(const char *command, int count, char **words) {
         ok = run(strtoull(words[0], NULL, 10), count == 2 ? strtoull(words[1], NULL, 10) : 1);
     } else if (strcmp(command, "find") == 0 && count == 2) {
         ok = find(words[0], words[1]);
-    } else if (strcmp(command, "seed") == 0 && count == 1) {
+    } else if (strcmp(command, "seed") == 0 && count <= 2) {
+        world.short_of_memory = count == 2;
+        if (world.short_of_memory)
+            allocation_fail_after(world.failing_allocation = (unsigned)strtoul(words[1], NULL, 10));
         world.tracing = true;
         log_threshold = LEVEL_DEBUG;
         world_run(strtoull(words[0], NULL, 10));

@@ -83,7 +83,10 @@ bool node_start_dispatcher(struct node *node) {
             return false;
         settings->handshake_timeout = listener->handshake_timeout;
         settings->idle_timeout = listener->idle_timeout;
-        settings->stream_timeout = listener->stream_timeout;
+        /* A flow that could not store its checkpoint does not count as at rest, so only this timeout ends it.
+         */
+        settings->stream_timeout =
+            world.short_of_memory ? 2 * listener->idle_timeout : listener->stream_timeout;
     }
     return node->dispatcher;
 }

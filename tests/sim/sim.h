@@ -185,7 +185,8 @@ struct world {
     uint64_t seed, random, now_ms;
     enum focus focus;
     bool tracing, short_of_memory;
-    const regex_t *wanted; /* NULL, or the violation that a mutant is to show */
+    unsigned failing_allocation; /* while short of memory */
+    const regex_t *wanted;       /* NULL, or the violation that a mutant is to show */
     const struct config *config;
     struct dispatcher_settings settings;
     size_t link_capacity;

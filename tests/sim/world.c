@@ -67,8 +67,10 @@ void violation(const char *format, ...) {
     report(text);
     if (world.wanted)
         _exit(regexec(world.wanted, text, 0, NULL, 0) != 0);
-    fprintf(stderr, "to see it happen: cssl-sim %s %" PRIu64 "\n", world.short_of_memory ? "oom" : "seed",
-            world.seed);
+    fprintf(stderr, "to see it happen: cssl-sim seed %" PRIu64, world.seed);
+    if (world.short_of_memory)
+        fprintf(stderr, " %u", world.failing_allocation);
+    fputc('\n', stderr);
     _exit(1);
 }
 
