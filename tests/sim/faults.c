@@ -75,6 +75,10 @@ static void freeze_gagent(struct node *node) {
         OUTAGE_MAX_MS) { /* the other agents' timeouts run on: a handshake's, and an idle HTTP/2 client's */
         world.handshakes_safe_ms = MAX(world.handshakes_safe_ms, world.now_ms + RECOVERY_MS);
         world.has_asked_to_move = true;
+        /* While its last input was replayed, a DAgent's GOAWAY cannot promise that a later request has not
+         * run. */
+        for (struct client *client = world.clients; client < world.clients + world.client_count; client++)
+            client->may_fail |= client->http2 && client->interrupted;
         /* A DAgent that starts meanwhile lets its copies expire, and may need another lease to get them back.
          */
         world.recovered_ms =
