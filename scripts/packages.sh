@@ -8,7 +8,7 @@ DEMO_PACKAGES=(curl wrk nghttp2-client nginx iproute2)
 UNIT_PACKAGES=(libcmocka-dev spin)
 FUZZ_PACKAGES=(libcmocka-dev clang 'libclang-rt-dev|clang' llvm)
 TEST_PACKAGES=(libcmocka-dev curl openssl gnutls-bin wrk httperf nginx haproxy nghttp2-client chromium
-    'promtool|prometheus' iproute2 nftables libfaketime libnginx-mod-stream systemd man-db logrotate pebble)
+    'promtool|prometheus' iproute2 libfaketime libnginx-mod-stream systemd man-db logrotate pebble)
 # Older distributions lack the first, and there the tests of keys in an HSM are skipped.
 HSM_PACKAGES=(pkcs11-provider softhsm2)
 CLIENT_PACKAGES=(golang-go nodejs libnss3-tools gnutls-bin libwolfssl-dev chromium firefox-esr testssl.sh
