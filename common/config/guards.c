@@ -3,7 +3,8 @@
 enum guard_kind { GUARD_ACCESS = 1, GUARD_CERTIFICATE = 2, GUARD_RATE = 4, GUARD_ALL = 7 };
 
 struct exception_search {
-    const struct request_path *path;
+    const struct route_search *search;
+    const struct config_backend *backend; /* that the request would reach, or NULL */
     const struct route_candidate *guard;
     unsigned lifted; /* enum guard_kind */
 };
@@ -15,16 +16,18 @@ static unsigned kinds_replaced_by(const struct config_route *route) {
 }
 
 /* A more specific route is an exception to a guard if it has its own setting of that kind, or leads a longer
- * path to a destination of its own. It must depend on nothing that a client can add to a request at will. */
+ * path to a destination of its own. It must depend on nothing that a client can add to a request at will, so
+ * that destination counts only if no Host, header or strip_path takes the request to another backend. */
 static void find_exception(void *context, const struct route_candidate *other) {
     struct exception_search *search = context;
     const struct route_candidate *guard = search->guard;
     const struct config_route *route = other->route;
     if (route == guard->route || route->headers.count + route->alpn.count > 0 ||
         other->precision < guard->precision || other->depth < guard->depth ||
-        (other->depth > 1 && other->depth - 1 > search->path->plain_segments))
+        (other->depth > 1 && other->depth - 1 > search->search->path->plain_segments))
         return;
-    if (guard->depth > 0 && other->depth > guard->depth && route_has_destination(route))
+    if (guard->depth > 0 && other->depth > guard->depth && route_has_destination(route) &&
+        (!search->backend || search->backend == route->backend))
         search->lifted = GUARD_ALL;
     else if (other->precision > guard->precision || other->depth > guard->depth)
         search->lifted |= kinds_replaced_by(route);
@@ -62,7 +65,7 @@ static enum route_verdict judge(struct guard_search *guards, const struct route_
 }
 
 static bool in_scope(const struct guard_scope *scope, const struct route_candidate *guard) {
-    if (!scope)
+    if (!scope->is_stripped)
         return true;
     return guard->depth > 1 && (route_has_destination(guard->route) ? guard->route->backend == scope->backend
                                                                     : scope->is_default);
@@ -79,7 +82,7 @@ static void check_guard(void *context, const struct route_candidate *guard) {
              : 0U);
     if (kinds == 0 || !in_scope(guards->scope, guard) || guards->result.verdict == ROUTE_AMBIGUOUS)
         return;
-    struct exception_search exceptions = { guards->search->path, guard, 0 };
+    struct exception_search exceptions = { guards->search, guards->scope->backend, guard, 0 };
     route_index_visit(guards->search, ROUTES_EXACT, find_exception, &exceptions);
     kinds &= ~exceptions.lifted;
     if (kinds & GUARD_RATE)

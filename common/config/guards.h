@@ -13,13 +13,14 @@ struct guard_result {
     bool certificate_checked;
 };
 
-/* Narrows a check to the routes that guard a path of one backend. */
 struct guard_scope {
-    const struct config_backend *backend;
-    bool is_default; /* whether routes that name no backend count too */
+    const struct config_backend *backend; /* that the request would reach, or NULL */
+    bool is_stripped; /* the path is what strip_path left, so only routes that guard a path of `backend` count
+                       */
+    bool is_default;  /* whether routes that name no backend are among those */
 };
 
-/* `handshake` is the policy under which the connection was made. `scope` may be NULL. */
+/* `handshake` is the policy under which the connection was made. */
 struct guard_result guards_check(const struct route_search *search,
                                  const struct config_client_policy *handshake,
                                  const struct guard_scope *scope);

@@ -186,8 +186,9 @@ static bool is_misdirected(const struct route_search *search, const struct route
     /* Mixing two open names must not lead past both their routes to a backend that the listener guards. */
     if (own.match.backend != match->backend && !policy_met(&search->listener->client, handshake, query))
         return true;
+    struct guard_scope scope = { .backend = own.match.backend };
     return belongs_on_own_connection(search, match, &own) ||
-           (passes_guards && guards_check(&own.search, handshake, NULL).verdict != ROUTE_FOUND);
+           (passes_guards && guards_check(&own.search, handshake, &scope).verdict != ROUTE_FOUND);
 }
 
 /* With strip_path, /api/admin reaches the backend as /admin, which a route to the same backend may guard. */
@@ -205,7 +206,8 @@ static struct guard_result check_stripped(const struct route_search *search, con
         struct route_match direct;
         choose(&stripped, &direct);
         bool is_default = match->backend == direct.backend || match->backend == search->listener->backend;
-        result = guards_check(&stripped, handshake, &(struct guard_scope){ match->backend, is_default });
+        result =
+            guards_check(&stripped, handshake, &(struct guard_scope){ match->backend, true, is_default });
     }
     path_free(&path);
     buffer_free(&target);
@@ -238,7 +240,8 @@ enum route_verdict routing_match_routes(const struct route_search *search, struc
         handshake_policy(search->index, search->listener, query->sni);
     bool other_host = !name_equal(query->host, query->sni);
     choose(search, match);
-    struct guard_result guards = guards_check(search, handshake, NULL);
+    struct guard_result guards =
+        guards_check(search, handshake, &(struct guard_scope){ .backend = match->backend });
     if (other_host ? is_misdirected(search, match, handshake, guards.verdict == ROUTE_FOUND)
                    : !policy_met(handshake, handshake, query))
         return ROUTE_MISDIRECTED;

@@ -203,6 +203,28 @@ static void lets_no_header_past_a_guard(void **state UNUSED) {
         { "a.inner", "/", "403", .client = "::1" });
 }
 
+static void lifts_a_guard_only_where_the_exception_leads(void **state UNUSED) {
+    EXPECT(WEB
+        "[route admin]\npath = /admin\nallow = 10.8.0.0/16\n"
+        ROUTE("help", "path = /admin/help")
+        "[route old]\npath = /admin/old\nredirect = /new\n"
+        "[route trial]\npath = /admin/help\nheader = X-Trial\nbackend = usual\n"
+        "[route shop]\nhost = shop.test\nbackend = usual\n"
+        "[route docs]\nhost = docs.test\nbackend = help\n"
+        "[route www]\nhost = www\nredirect = https://shop\n"
+        "[route app]\npath = /app\nstrip_path = yes\nbackend = usual\n",
+        { "a", "/admin/help", "help" },
+        { "a", "/admin/old", "/new" },
+        { "docs.test", "/admin/help", "help" },
+        { "www", "/admin/help", "https://shop/admin/help" },
+        { "shop.test", "/admin/help", "403" },
+        { "shop.test", "/admin/old", "403" },
+        { "a", "/admin/help", "403", .header = "<X-Trial: 1>" },
+        { "a", "/app/admin/help", "403" },
+        { "a", "/app/admin/old", "403" },
+        { "shop.test", "/admin/help", "usual", .client = INSIDE });
+}
+
 static void strips_and_redirects(void **state UNUSED) {
     EXPECT(WEB
         ROUTE("api", "path = /api, /v1/api\nstrip_path = yes")
@@ -343,6 +365,7 @@ int main(void) {
         cmocka_unit_test(orders_by_name_then_path_then_header),
         cmocka_unit_test(lets_no_spelling_past_a_guard),
         cmocka_unit_test(lets_no_header_past_a_guard),
+        cmocka_unit_test(lifts_a_guard_only_where_the_exception_leads),
         cmocka_unit_test(strips_and_redirects),
         cmocka_unit_test(sends_a_reused_connection_back),
         cmocka_unit_test(asks_for_a_certificate_by_path),
