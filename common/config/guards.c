@@ -15,6 +15,13 @@ static unsigned kinds_replaced_by(const struct config_route *route) {
            (RULE_WRITTEN(&route->rules, max_request_rate) ? GUARD_RATE : 0U);
 }
 
+/* A guard by sni is about the handshake's name, and a client may send any Host under that. */
+static bool matches_another_name(const struct config_route *route, const struct config_route *guard,
+                                 const struct route_query *query) {
+    return guard->sni.count > 0 && guard->host.count == 0 && route->sni.count == 0 &&
+           !name_equal(query->host, query->sni);
+}
+
 /* A more specific route is an exception to a guard if it has its own setting of that kind, or leads a longer
  * path to a destination of its own. It must depend on nothing that a client can add to a request at will, so
  * that destination counts only if no Host, header or strip_path takes the request to another backend. */
@@ -23,6 +30,7 @@ static void find_exception(void *context, const struct route_candidate *other) {
     const struct route_candidate *guard = search->guard;
     const struct config_route *route = other->route;
     if (route == guard->route || route->headers.count + route->alpn.count > 0 ||
+        matches_another_name(route, guard->route, search->search->query) ||
         other->precision < guard->precision || other->depth < guard->depth ||
         (other->depth > 1 && other->depth - 1 > search->search->path->plain_segments))
         return;

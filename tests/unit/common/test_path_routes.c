@@ -225,6 +225,18 @@ static void lifts_a_guard_only_where_the_exception_leads(void **state UNUSED) {
         { "shop.test", "/admin/help", "usual", .client = INSIDE });
 }
 
+static void lets_no_host_past_a_guard_by_sni(void **state UNUSED) {
+    EXPECT(WEB
+        ROUTE("inner", "sni = *.inner, staff.test\nallow = 10.8.0.0/16")
+        "[route open]\nhost = open.test, open.inner\nallow = all\n"
+        "[route part]\nhost = shop.test\npath = /part\nallow = all\n"
+        "[route pair]\nsni = a.inner\nhost = pair.test\nallow = all\n",
+        { "open.test", "/", "403", .sni = "a.inner" },
+        { "shop.test", "/part", "403", .sni = "staff.test" },
+        { "open.inner", "/", "inner" },
+        { "pair.test", "/", "inner", .sni = "a.inner" });
+}
+
 static void strips_and_redirects(void **state UNUSED) {
     EXPECT(WEB
         ROUTE("api", "path = /api, /v1/api\nstrip_path = yes")
@@ -366,6 +378,7 @@ int main(void) {
         cmocka_unit_test(lets_no_spelling_past_a_guard),
         cmocka_unit_test(lets_no_header_past_a_guard),
         cmocka_unit_test(lifts_a_guard_only_where_the_exception_leads),
+        cmocka_unit_test(lets_no_host_past_a_guard_by_sni),
         cmocka_unit_test(strips_and_redirects),
         cmocka_unit_test(sends_a_reused_connection_back),
         cmocka_unit_test(asks_for_a_certificate_by_path),
