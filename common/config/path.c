@@ -193,6 +193,15 @@ static bool has_one_reading(struct bytes path) {
     return true;
 }
 
+/* A URL parser takes all up to the next plain slash for the authority, as in //user%2Fname@host/path. The
+ * loose reading splits that, and so cannot tell where the path begins. */
+static bool authority_has_slash(struct bytes path, uint8_t *room) {
+    while (bytes_start_with(path, "/") || bytes_start_with(path, "\\"))
+        path = bytes_after(path, 1);
+    struct bytes authority = decode_fully(path_next_segment(&path), room);
+    return memchr(authority.at, '/', authority.len) || memchr(authority.at, '\\', authority.len);
+}
+
 bool path_read(struct bytes target, struct request_path *path) {
     struct bytes raw = without_query(target);
     *path = (struct request_path){ .is_path = raw.len > 0 && raw.at[0] == '/', .plain_segments = UINT_MAX };
@@ -214,9 +223,10 @@ bool path_read(struct bytes target, struct request_path *path) {
         path->unpredictable =
             put_loose_segment(&loose, decode_fully(segment, scratch)) || path->unpredictable;
     path->loose = bytes_of(loose.at, loose.len);
-    path->plain_segments = path->unpredictable ? 0 : count_plain_segments(raw);
     struct bytes start = decode_fully(raw, scratch);
     path->may_name_host = start.len > 1 && (start.at[1] == '/' || start.at[1] == '\\');
+    path->unpredictable = path->unpredictable || (path->may_name_host && authority_has_slash(raw, scratch));
+    path->plain_segments = path->unpredictable ? 0 : count_plain_segments(raw);
     return true;
 }
 

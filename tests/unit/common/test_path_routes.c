@@ -164,6 +164,9 @@ static void lets_no_spelling_past_a_guard(void **state UNUSED) {
         { "a", "/%EF%BD%81dmin", "400" },
         { "a", "/x/%EF%BC%8E%EF%BC%8E/admin", "400" },
         { "a", "//host/admin", "400" },
+        { "a", "//user%2Fname@host/admin", "400" },
+        { "a", "/\\user%5Cname@host/admin", "400" },
+        { "a", "/\\/user%2Fname@host/admin", "400" },
         /* What no backend could read as a guarded path passes. */
         { "a", "/administrator", "usual" },
         { "a", "/x/admin", "usual" },
