@@ -60,6 +60,9 @@ static enum route_verdict judge(struct guard_search *guards, const struct route_
                                 unsigned kinds) {
     const struct route_query *query = guards->search->query;
     const struct config_route *route = guard->route;
+    /* Nobody can say which path's rate such a request should count against. */
+    if ((kinds & GUARD_RATE) && guard->depth > 1 && guards->search->path->unpredictable)
+        return ROUTE_AMBIGUOUS;
     if (!guard->exact)
         return kinds & (GUARD_ACCESS | GUARD_CERTIFICATE) ? ROUTE_AMBIGUOUS : ROUTE_FOUND;
     if ((kinds & GUARD_ACCESS) && !access_admits(&route->rules.access, &query->client))

@@ -43,7 +43,7 @@ static bool add_entry(struct path_node *root, struct arena *arena, const struct 
     for (struct bytes rest = entry->exact; path_next_segment(&rest).len > 0;)
         entry->depth++;
     node->entries = entry;
-    if (path->is_path && route_restricts(route)) {
+    if (path->is_path && (route_restricts(route) || route->rules.max_request_rate > 0)) {
         entry->next_guard = root->guards;
         root->guards = entry;
     }

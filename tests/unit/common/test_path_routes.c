@@ -354,6 +354,8 @@ static void takes_each_rule_from_the_nearest_section(void **state UNUSED) {
     assert_int_equal(ROUTING_RULE(&match, hsts), HSTS_OFF);
     assert_int_equal(match_row(config, &(struct row){ "b", "/API/big;x" }, &match), ROUTE_FOUND);
     assert_int_equal(match.limit_count, 1); /* neither the Host nor the spelling escapes the rate */
+    assert_int_equal(match_row(config, &(struct row){ "a", "/x/..;/api/big" }, &match), ROUTE_AMBIGUOUS);
+    assert_int_equal(match_row(config, &(struct row){ "a", "/api/big/..;/x" }, &match), ROUTE_AMBIGUOUS);
     config_unref(config);
 }
 
