@@ -51,7 +51,7 @@ static uint64_t run(const struct config *config, struct bytes in, size_t piece) 
         tape_clear(&server->got);
         rig_server_sends(server, BYTES_LITERAL("HTTP/1.1 204 No Content\r\n\r\n"));
     }
-    RIG_REQUIRE(rig.server_count <= 1);
+    RIG_REQUIRE(rig.server_count <= 1 || server->fate == FATE_CLOSED); /* as it is after NTLM */
     rig_client_ends(INPUT_FIN);
     rig_close();
     return digest;
