@@ -56,6 +56,7 @@ struct outcome_info {
 extern const struct outcome_info outcomes[OUTCOME_COUNT];
 
 enum reset_code { /* RFC 9113, 7 */
+                  RESET_PROTOCOL_ERROR = 0x1,
                   RESET_INTERNAL_ERROR = 0x2,
                   RESET_REFUSED = 0x7,
                   RESET_CANCEL = 0x8,

@@ -63,7 +63,9 @@ static enum blame blame_for(const struct row *row, const struct failure *failure
     /* Otherwise any client could have servers ejected by stalling a few uploads. */
     if (excused && failure->fault != FAULT_MALFORMED)
         return BLAME_NOBODY;
-    if (code_concerns_request(failure) || failure->refusal == PARSE_HEAD_TOO_LARGE)
+    /* So a server answers a request that it finds malformed (RFC 9113, 8.1.1), as Go does the path /%zz. */
+    bool rejects_request = failure->fault == FAULT_RESET && failure->code == RESET_PROTOCOL_ERROR;
+    if (rejects_request || code_concerns_request(failure) || failure->refusal == PARSE_HEAD_TOO_LARGE)
         return MIN(row->blame, BLAME_PERHAPS);
     return row->blame;
 }
