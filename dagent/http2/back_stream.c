@@ -3,6 +3,7 @@
 
 #include "dagent/http2/back.h"
 #include "dagent/http2/translate.h"
+#include "dagent/proxy/syntax.h"
 
 enum {
     /* A reset right after a request would cancel it before the server has acted. So when its client has left,
@@ -152,6 +153,14 @@ static void stop(void *attempt, bool deliver) {
     back_stream_free(stream);
 }
 
+/* RFC 9110, 5.5, lets such bytes be kept, but some servers end the whole connection for one. */
+static bool has_control_byte(const struct fields *fields) {
+    for (size_t i = 0; i < fields->count; i++)
+        if (text_has_control(fields->items[i].value))
+            return true;
+    return false;
+}
+
 static void *start(struct exchange *exchange, const struct attempt_options *options,
                    const struct request *request, const struct body *body) {
     struct back_stream *stream = malloc(sizeof *stream);
@@ -165,7 +174,7 @@ static void *start(struct exchange *exchange, const struct attempt_options *opti
                                     .head_limit = options->head_limit };
     bool made = request_to_headers(request, options->upstream.backend->tls, &stream->request);
     bool exclusive = stream->request.largest > SHARED_FIELD_MAX || stream->request.size > SHARED_HEAD_MAX ||
-                     body->trailers ||
+                     body->trailers || has_control_byte(request->fields) ||
                      (!body->last && fields_find(request->fields, BYTES_LITERAL("trailer")).len > 0);
     if (made && back_connection_add(stream, options, exclusive) && send_body(stream, body))
         return stream;

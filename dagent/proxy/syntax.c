@@ -65,7 +65,10 @@ size_t span_value(struct bytes text) {
 }
 
 bool text_has_control(struct bytes text) {
-    for (size_t i = 0; i < text.len; i++)
+    size_t i = 0;
+    while (i + 8 <= text.len && !word_has_control(text.at + i))
+        i += 8;
+    for (; i < text.len; i++)
         if (text.at[i] < ' ' ? text.at[i] != '\t' : text.at[i] == DELETE)
             return true;
     return false;

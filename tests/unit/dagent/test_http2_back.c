@@ -319,6 +319,21 @@ static void test_a_large_head_or_trailers_share_no_connection(void **state UNUSE
     rig_close();
 }
 
+static void test_a_control_byte_shares_no_connection(void **state UNUSED) {
+    begin_with_used_connection();
+    client_says("GET / HTTP/1.1\r\nHost: a\r\nA: a long value\twith a tab\r\n\r\n");
+    rig_server_sends(first, headers_frame(3, END_STREAM, ":status=200|"));
+    assert_int_equal(rig.server_count, 1);
+    rig_close();
+
+    begin(http2_serve);
+    rig_client_sends(headers_frame(1, END_STREAM, CALL), false);
+    rig_server_greets(first);
+    rig_client_sends(headers_frame(3, END_STREAM, CALL "a=a long value with \1 in it|"), false);
+    assert_int_equal(rig.server_count, 2);
+    rig_close();
+}
+
 static void test_each_allocation_may_fail(void **state UNUSED) {
     bool struck = true;
     for (unsigned successes = 0; struck; successes++) {
@@ -355,6 +370,7 @@ int main(void) {
         cmocka_unit_test(test_resets_retire_a_connection_before_its_server_would_close_it),
         cmocka_unit_test(test_requests_beyond_the_servers_limit_get_another_connection),
         cmocka_unit_test(test_a_large_head_or_trailers_share_no_connection),
+        cmocka_unit_test(test_a_control_byte_shares_no_connection),
         cmocka_unit_test(test_each_allocation_may_fail),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
