@@ -263,6 +263,8 @@ void exchange_start(struct exchange *exchange, struct request *request, const st
         exchange_fail(exchange, outcome);
         return;
     }
+    if (body->trailers)
+        rules_on_trailers(&exchange->rules, body->trailers);
     bool bodiless = body->last && body->len == 0 && !body->trailers;
     if (bodiless && request->upgrade.len == 0 && bytes_equal(request->method, BYTES_LITERAL("GET")))
         exchange->download.state = DOWNLOAD_POSSIBLE;
@@ -306,6 +308,8 @@ void exchange_send(struct exchange *exchange, const struct body *body) {
     exchange_note_body(exchange, body);
     if (exchange->state > EXCHANGE_RETRYING)
         return;
+    if (body->trailers)
+        rules_on_trailers(&exchange->rules, body->trailers);
     if (exchange_exceeds_body_limit(exchange, exchange->bytes_in))
         exchange_fail(exchange, OUTCOME_BODY_TOO_LARGE);
     else if (exchange->state == EXCHANGE_BUFFERING)

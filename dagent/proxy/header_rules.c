@@ -54,6 +54,19 @@ bool header_rules_edit_request(const struct route_match *match, struct request *
     return true;
 }
 
+static void remove_all(struct fields *fields, const struct config_fields *named) {
+    for (size_t i = 0; i < named->count; i++)
+        header_rules_remove(fields, named->items[i].name);
+}
+
+void header_rules_filter_trailers(const struct route_match *match, struct fields *trailers) {
+    const struct config_rules *layers[LAYERS_MAX];
+    for (size_t i = 0, count = layers_of(match, layers); i < count; i++) {
+        remove_all(trailers, &layers[i]->removed_request_headers);
+        remove_all(trailers, &layers[i]->request_headers);
+    }
+}
+
 bool header_rules_edit_response(const struct route_match *match, struct fields *fields) {
     const struct config_rules *layers[LAYERS_MAX];
     for (size_t i = 0, count = layers_of(match, layers); i < count; i++)

@@ -92,11 +92,14 @@ static enum outcome strip_path(struct rule_request *context) {
 }
 
 /* IIS, Symfony and others let these fields replace the path, after we have judged it. */
+static void remove_path_overrides(struct fields *fields) {
+    header_rules_remove(fields, BYTES_LITERAL("X-Original-URL"));
+    header_rules_remove(fields, BYTES_LITERAL("X-Rewrite-URL"));
+}
+
 static enum outcome drop_path_overrides(struct rule_request *context) {
-    if (context->state->match.guards_paths && !context->from_trusted_peer) {
-        header_rules_remove(context->request->fields, BYTES_LITERAL("X-Original-URL"));
-        header_rules_remove(context->request->fields, BYTES_LITERAL("X-Rewrite-URL"));
-    }
+    if (context->state->match.guards_paths && !context->from_trusted_peer)
+        remove_path_overrides(context->request->fields);
     return OUTCOME_OK;
 }
 
@@ -129,6 +132,15 @@ enum outcome rules_on_request(struct rule_request *context) {
     for (size_t i = 0; outcome == OUTCOME_OK && i < ARRAY_LEN(hooks); i++)
         outcome = hooks[i](context);
     return outcome;
+}
+
+void rules_on_trailers(const struct rule_state *state, struct fields *trailers) {
+    if (state->match.guards_paths)
+        remove_path_overrides(trailers);
+    if (state->request_id[0])
+        header_rules_remove(trailers, REQUEST_ID_FIELD);
+    if (state->match.has_rules)
+        header_rules_filter_trailers(&state->match, trailers);
 }
 
 struct rule_response {

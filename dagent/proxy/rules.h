@@ -30,6 +30,8 @@ struct rule_request {
 MUST_CHECK bool rules_identify(struct rule_request *context);
 /* Any outcome but OUTCOME_OK is the answer, and no backend is asked. */
 enum outcome rules_on_request(struct rule_request *context);
+/* Some backends merge a request's trailers into its head, so none may undo what the hooks did there. */
+void rules_on_trailers(const struct rule_state *state, struct fields *trailers);
 /* For every final head, our own too. False without memory. */
 MUST_CHECK bool rules_on_response(const struct rule_state *state, enum outcome outcome,
                                   struct response *head);

@@ -346,3 +346,14 @@ def test_a_route_that_can_never_match_is_reported(lab):
     warning = rf"{site.source_path.name}:\d+: \[route second\] can never match"
     site.wait_for_log(warning)
     assert re.search(warning, cssl("check", "-c", site.source_path).stderr)
+
+
+@pytest.mark.parametrize("size", [1, 300_000])  # so that the trailers come with the head, or long after it
+def test_a_trailer_cannot_bring_back_a_field_that_is_set_or_removed(edge, size):
+    target = f"/trailers?{size}"
+    head = format_head(f"POST {target} HTTP/1.1", {"Host": "shop.test", "Transfer-Encoding": "chunked"})
+    trailers = b"X_Tier: mine\r\nX-Original-URL: /admin\r\nSum: 1\r\n"
+    with edge.site.connect() as client:
+        client.send(head + b"%x\r\n%s\r\n0\r\n%s\r\n" % (size, bytes(size), trailers))
+        assert client.read_response().status == 200
+    assert edge.shop.wait_for(target).trailers == [("Sum", "1")]
