@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <limits.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -63,17 +62,30 @@ static void on_deadline(struct timer *timer) {
     client_free(client);
 }
 
-/* Follows no link, so whoever may write to the folder cannot have the GAgent's own files served. */
+/* Closes `folder`. If that is -1, so is the result, and errno stays. */
+static int open_within(int folder, const char *name, int flags) {
+    if (folder < 0)
+        return -1;
+    int fd = openat(folder, name, flags | O_CLOEXEC | O_NOFOLLOW), code = errno;
+    close(folder);
+    errno = code;
+    return fd;
+}
+
+/* Follows no link below the folder, so whoever may write there cannot have the GAgent's own files served. */
 static struct bytes read_challenge(const char *folder, struct bytes token, uint8_t room[CHALLENGE_FILE_MAX]) {
-    char path[PATH_MAX];
-    int len = snprintf(path, sizeof path, "%s/.well-known/acme-challenge/%.*s", folder, BYTES_PRINT(token));
-    if (len < 0 || (size_t)len >= sizeof path)
+    char name[NAME_MAX + 1];
+    if (!bytes_to_text(token, name, sizeof name))
         return (struct bytes){ 0 };
-    int fd = open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY | O_NOFOLLOW | O_NONBLOCK);
+    int fd = open(folder, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    fd = open_within(fd, ".well-known", O_PATH | O_DIRECTORY);
+    fd = open_within(fd, "acme-challenge", O_PATH | O_DIRECTORY);
+    fd = open_within(fd, name, O_RDONLY | O_NOCTTY | O_NONBLOCK);
     if (fd < 0) {
         if (errno != ENOENT)
-            log_warning("cannot read %s: %s; make it a plain file that the GAgent's user may read", path,
-                        strerror(errno));
+            log_warning("cannot read %s/.well-known/acme-challenge/%s: %s; make it a plain file that the "
+                        "GAgent's user may read, with no symbolic link below %s",
+                        folder, name, strerror(errno), folder);
         return (struct bytes){ 0 };
     }
     struct stat status;

@@ -77,6 +77,18 @@ def test_only_challenges_are_served(edge):
     assert f"the file {folder}/x" in explained
 
 
+@pytest.mark.parametrize("linked", [".well-known", CHALLENGES[1:]])
+def test_a_link_in_place_of_a_folder_is_not_followed(edge, linked):
+    folder, elsewhere = edge.webroot / linked, edge.webroot.parent / "elsewhere"
+    folder.rename(elsewhere)
+    folder.symlink_to(elsewhere)
+    try:
+        assert ask(edge, format_request("GET", f"{CHALLENGES}/Token_1-a")).status == 404
+    finally:
+        folder.unlink()
+        elsewhere.rename(folder)
+
+
 def test_a_balancers_header_names_the_client(edge):
     def behind_balancer(client, target):
         header = f"PROXY TCP4 {client} 127.0.0.1 1 80\r\n".encode()
