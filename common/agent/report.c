@@ -84,6 +84,14 @@ static void warn_of_pairs(struct worker *worker, void *warnings) {
         mesh_each_down(&thread_of(worker)->mesh, warn_of_pair, warnings);
 }
 
+/* Each worker dials by itself, so its link may come up well after the control thread's. One worker's faults
+ * are enough to say so, and those of the others would repeat them. */
+static void warn_of_worker_links(struct worker *worker, void *context) {
+    struct warnings *warnings = context;
+    if (warnings->counts[WARNING_PEER_UNREACHABLE] == 0)
+        mesh_each_down(&thread_of(worker)->mesh, warn_of_down, warnings);
+}
+
 static void gather_warnings(struct agent *agent, struct warnings *warnings) {
     if (is_revoked(agent))
         warnings_add(warnings, WARNING_REVOKED,
@@ -94,6 +102,8 @@ static void gather_warnings(struct agent *agent, struct warnings *warnings) {
     members_each_down(runtime_of(agent), warn_of_down, warnings);
     if (agent->role->workers_dial & ~agent->role->control_dials)
         agent_each_worker(agent, warn_of_pairs, warnings);
+    else if (agent->role->workers_dial && metrics_total("cssl_links_down") > 0)
+        agent_each_worker(agent, warn_of_worker_links, warnings);
     if (agent->role->warn)
         agent->role->warn(agent, warnings);
 }

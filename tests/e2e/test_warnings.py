@@ -137,6 +137,19 @@ def test_a_pair_that_cannot_link_is_named(lab):
     assert (problem["agents"], nowhere in problem["text"]) == (["gagent g1"], True)
 
 
+def test_a_clean_status_means_that_every_worker_has_its_link_again(lab):
+    cluster = lab.cluster(lab.origin(), dagents=2, workers=8)
+    cluster["d1"].kill()
+    host, port = cluster["d1"].address.split(":")
+    with socket.create_server((host, int(port))) as closing:  # so that the pauses between dials drift apart
+        closing.settimeout(TIMEOUT)
+        for _ in range(6 * 18):  # six rounds of two agents' workers and two control threads
+            closing.accept()[0].close()
+    cluster["d1"].start()
+    await_no_warning(cluster)
+    assert cluster["g1"].metrics()("cssl_links_down") == 0
+
+
 @pytest.mark.parametrize("name", ["g1", "d1"])
 def test_a_revoked_agent_fails_its_health_check_until_it_has_a_new_credential(lab, name):
     cluster = lab.cluster(lab.origin(), dagents=2, start=False)
