@@ -46,7 +46,8 @@ static enum answer_kind try_to_leave(struct client_stream *stream, const struct 
     const struct dagent_worker_hooks *hooks = &stream->worker->hooks;
     const struct protocol *protocol = stream->protocol;
     bool checkpoints = client_stream_keeps_checkpoints(stream);
-    if (stream_at_rest(stream) && (stream->kind == KIND_HTTP1 || checkpoints))
+    /* HTTP/2 suspends even at rest, because the GAgent may have had no room for its last checkpoint. */
+    if (stream_at_rest(stream) && stream->kind == KIND_HTTP1)
         return ANSWER_DETACHED;
     if (stream->input == RECEIVED_CUT || !record_layer_at_boundary(&stream->layer))
         return ANSWER_BUSY;

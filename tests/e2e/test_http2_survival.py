@@ -132,3 +132,17 @@ def test_a_drain_takes_a_long_download_along(lab):
     assert carrier(cluster) is not old
     assert client.finish(download) == (200, pattern(size))
     assert origin.requests[1].header("range")
+
+
+def test_a_drain_moves_idle_connections_whose_checkpoints_found_no_room(lab):
+    crashes = Crashes(lab, lab.origin(), cluster={"max_buffered": "64k"})
+    cluster, padding = crashes.cluster, [("x-padding", "p" * 3500)]
+    clients = [Client(cluster) for _ in range(12)]
+    for client in clients:
+        assert client.get("/", fields=padding)[0] == 200
+    wait_until(lambda: cluster.metrics()("cssl_limit_refusals_total", limit="checkpoints") >= 3, "a shortage")
+    crashes.prepare()
+    wait_until(lambda: not cluster.status()["warnings"], "d2 to be able to take over")
+    cluster.command("drain", "d1")
+    for client in clients:
+        assert client.get("/", fields=padding)[0] == 200
