@@ -23,8 +23,9 @@ struct dagent {
     struct revocations *revocations, *previous_revocations; /* workers use the second until their refresh */
     struct relay_upgrade relays;
     _Atomic bool copy_wanted;
-    bool giving_sessions; /* to its successor */
-    bool has_copied;      /* the tables of the peers that were up at the start */
+    _Atomic bool peers_answered; /* or have failed to; until then, one may have sessions for this DAgent */
+    bool giving_sessions;        /* to its successor */
+    bool has_copied;             /* the tables of the peers that were up at the start */
 };
 
 struct worker_state {
@@ -73,7 +74,7 @@ static void copy_again(void *context) {
 
 static bool copying(void *context) {
     struct dagent *dagent = ((struct worker_state *)context)->dagent;
-    return dagent->copy_wanted || dagent->replication.awaited > 0;
+    return !dagent->peers_answered || dagent->copy_wanted || dagent->replication.awaited > 0;
 }
 
 static bool pass_relay(void *context, uint64_t successor, struct client_stream *stream) {
@@ -174,6 +175,7 @@ static void reopen_logs(struct agent *agent) {
 
 static void tick(struct agent *agent) {
     struct dagent *dagent = agent->state;
+    dagent->peers_answered = !agent_awaits_members(agent);
     dagent->giving_sessions =
         agent->self.duty & DUTY_REPLACED &&
         replication_give_exclusive(&dagent->replication, node_name_hash(agent->self.name));
@@ -261,8 +263,13 @@ static void describe(struct agent *agent, json_t *status) {
 }
 
 static void warn(struct agent *agent, struct warnings *warnings) {
-    revocations_warn(((const struct dagent *)agent->state)->revocations, warnings);
-    backends_warn(((struct dagent *)agent->state)->backends, warnings);
+    struct dagent *dagent = agent->state;
+    revocations_warn(dagent->revocations, warnings);
+    backends_warn(dagent->backends, warnings);
+    /* Before its first copy it is unready, which is a warning of its own. */
+    if (dagent->has_copied && (agent_awaits_members(agent) || dagent->replication.awaited > 0))
+        warnings_add(warnings, WARNING_COPYING_SESSIONS, "stop no DAgent until this has ended",
+                     "waits for the sessions of another DAgent, and could not take over its connections yet");
 }
 
 static bool render_metrics(struct agent *agent, struct buffer *out) {

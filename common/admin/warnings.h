@@ -24,6 +24,7 @@
     X(CONFIG_INVALID,        config_invalid,       false,    "the files on disk would fail a reload or restart") \
     X(PEER_UNREACHABLE,      peer_unreachable,     false,    NULL) \
     X(PAIR_BROKEN,           pair_broken,          false,    NULL) \
+    X(COPYING_SESSIONS,      copying_sessions,     false,    NULL) \
     X(REVOKED,               revoked,              true,     NULL)
 /* clang-format on */
 

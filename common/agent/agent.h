@@ -113,6 +113,9 @@ bool agent_pass_to_successor(struct agent *agent, uint64_t instance,
 /* Calls `function` on each worker's thread in turn, and waits for it. */
 void agent_each_worker(struct agent *agent, void (*function)(struct worker *, void *), void *context);
 
+/* Whether the first attempt to link to some member has neither succeeded nor failed yet. */
+bool agent_awaits_members(struct agent *agent);
+
 /* False while a successor is starting, which has its config and duty already and would undo a change. */
 bool agent_may_change(struct agent *agent, struct error *error);
 void agent_set_duty(struct agent *agent, enum duty duty, bool on);

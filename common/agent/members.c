@@ -95,6 +95,11 @@ bool members_settled(struct runtime *runtime) {
     return settled;
 }
 
+bool agent_awaits_members(struct agent *agent) {
+    const struct runtime *runtime = runtime_of(agent);
+    return !agent->settled || !mesh_settled(&runtime->mesh);
+}
+
 void members_each_down(struct runtime *runtime, void (*visit)(const struct member_down *, void *),
                        void *context) {
     mesh_each_down(&runtime->mesh, visit, context);

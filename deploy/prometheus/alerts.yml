@@ -194,7 +194,7 @@ groups:
           cure: "`cssl status` gives the file and line; mend it before the next restart."
 
       - alert: CsslPairBroken
-        expr: cssl_warnings{kind=~"peer_unreachable|pair_broken"} > 0
+        expr: cssl_warnings{kind=~"peer_unreachable|pair_broken|copying_sessions"} > 0
         for: 2m
         labels: {severity: warning}
         annotations:

@@ -258,3 +258,21 @@ def test_cssl_run_restarts_dagents_one_after_another_without_loss(lab):
         site.kill(name)
         wait_until(lambda: site.log.count(f"g1 info: linked to dagent {name}") > links, "its return")  # noqa: B023
     assert all(client.get().status == 200 for client in clients)
+
+
+@pytest.mark.plain_only
+def test_a_restarted_dagent_waits_for_a_slow_peer_that_has_the_session(lab):
+    cluster = lab.cluster(lab.origin(), dagents=2, start=False)
+    restarted, slow = cluster["d1"], cluster["d2"]
+    cluster["g1"].overrides = {"cluster": {"dagents": restarted.address}}
+    cluster.start()
+    client = cluster.connect()
+    assert client.get().status == 200
+    wait_for_copies(cluster, 1)
+    slow.freeze()
+    restarted.kill()
+    restarted.start()  # returns once it has given up waiting for the other's answer
+    assert restarted.metrics()("cssl_warnings", kind="copying_sessions") == 1
+    slow.thaw()
+    assert client.get().status == 200
+    wait_until(lambda: restarted.metrics()("cssl_warnings", kind="copying_sessions") == 0, "the copy")
