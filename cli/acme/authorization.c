@@ -8,8 +8,8 @@
 static const char *const cures[CHALLENGE_KIND_COUNT] = {
     [CHALLENGE_HTTP] =
         "point the name's A and AAAA records at the GAgents, and let the internet reach their port 80",
-    [CHALLENGE_TLS_ALPN] = "point the name's A and AAAA records at the GAgents, and let the internet reach "
-                           "their port 443 with no TLS proxy in between",
+    [CHALLENGE_TLS_ALPN] = ("point the name's A and AAAA records at the GAgents, and let the internet reach "
+                            "their port 443 with no TLS proxy in between"),
     [CHALLENGE_DNS] = "check that dns_hook writes the TXT record, and raise dns_wait if it spreads slowly",
 };
 

@@ -37,9 +37,8 @@ bool ca_explain(struct ca *ca, const char *what, struct acme_problem problem, co
 }
 
 bool ca_malformed(struct ca *ca, const char *what) {
-    return error_set(&ca->job->error,
-                     "the CA's %s is not as RFC 8555 has it; check that %.200s is an ACME directory", what,
-                     ca->job->config->acme.directory.text);
+    return error_set(&ca->job->error, "the CA's %s is not as RFC 8555 has it; check the URL of its directory",
+                     what);
 }
 
 static bool is_problem(const struct ca *ca, const char *type) {

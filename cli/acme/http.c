@@ -73,6 +73,12 @@ static bool configure(CURL *curl, const struct http_request *request, struct tra
 #undef SET
 }
 
+/* Errors reach the metrics, and some CAs put a customer's secret into the path of their URLs. */
+static struct bytes origin_of(const char *url) {
+    const char *slashes = strstr(url, "//"), *host = slashes ? slashes + 2 : url;
+    return bytes_of(url, (size_t)(host - url) + strcspn(host, "/?"));
+}
+
 static bool explain(struct job *job, const struct http_request *request, CURLcode code) {
     const char *cure = "check the URL, and that this machine can reach it";
     if (code == CURLE_PEER_FAILED_VERIFICATION && !request->to_responder)
@@ -82,7 +88,7 @@ static bool explain(struct job *job, const struct http_request *request, CURLcod
         cure = "check that the file of --acme-ca, or of ca under [acme], holds a certificate in PEM and can "
                "be read";
     const char *cause = code == CURLE_WRITE_ERROR ? "the response is over 256 KiB" : curl_easy_strerror(code);
-    error_set(&job->error, "cannot reach %.200s: %s; %s", request->url, cause, cure);
+    error_set(&job->error, "cannot reach %.*s: %s; %s", BYTES_PRINT(origin_of(request->url)), cause, cure);
     return job_fail_temporarily(job);
 }
 

@@ -23,12 +23,12 @@ class ScriptedClient(TLSConnection):
         with contextlib.suppress(OSError):
             self.sock.close()
 
-    def shake_hands(self, version, sni="localhost"):
+    def shake_hands(self, version, sni="localhost", alpn=None):
         settings = HandshakeSettings()
         settings.minVersion = settings.maxVersion = {"1.2": (3, 3), "1.3": (3, 4)}[version]
         settings.keyShares = ["x25519"]
         settings.usePaddingExtension = False
-        self.handshakeClientCert(settings=settings, serverName=sni)
+        self.handshakeClientCert(settings=settings, serverName=sni, alpn=alpn)
 
     def _sendMsg(self, msg, *args, **keywords):
         if isinstance(msg, ClientHello) and self.edit_hello:

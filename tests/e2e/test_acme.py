@@ -112,7 +112,7 @@ def test_the_ports_and_the_state_folder_have_defaults(lab):
     ]
     assert "https://shop.test/cart" in run(*curl, "http://127.0.0.1/cart").stdout
     assert "serving web on :443" in process.log.replace("*", "").replace("[::]", "")
-    process.wait_for_log("cannot reach https://127.0.0.1:1/dir")
+    process.wait_for_log("cannot reach https://127.0.0.1:1: ")
     assert list((lab.folder / "kept/acme").glob("*/shop.test.json"))
 
 

@@ -289,6 +289,10 @@ def test_a_new_list_ends_the_connections_that_it_revokes(lab, pki, people, mode)
     fired = connect("fired")
     resumed = connect("fired", resume=fired)
     assert resumed.tls.session_reused
+    ended = [fired, resumed]
+    if mode == "http":
+        ended.append(site.connect(identity=people["fired"], alpn=["h2"]))
+        ended[-1].recv()  # its SETTINGS
     write_lists("revoked")
     assert site.reload()
     served = len(origin.requests)
@@ -297,7 +301,8 @@ def test_a_new_list_ends_the_connections_that_it_revokes(lab, pki, people, mode)
             client.get("/")
     assert len(origin.requests) == served and fired.get("/").status == 200
     write_lists("revoked", "fired CA")
-    for client in (fired, resumed):
+    for client in ended:
         with pytest.raises(ssl.SSLError, match="CERTIFICATE_REVOKED"):
-            client.recv()
+            while client.recv():
+                pass
     assert alice.get("/").status == 200

@@ -174,3 +174,22 @@ def test_a_flood_of_key_updates_is_cut(site):
         client.send_raw(b"".join(client.seal_key_update() for _ in range(33)))
         with pytest.raises(ssl.SSLError, match="UNEXPECTED_MESSAGE"):
             client.recv()
+
+
+def test_http1_goes_on_after_a_renegotiation_and_http2_does_not(lab):
+    def renegotiate(client, alpn):
+        hellos = []
+        client.edit_hello = hellos.append
+        client.shake_hands("1.2", alpn=[alpn])
+        client.send_record(HANDSHAKE, hellos[0].write())
+        records = (each for _ in range(9) for each in client._recordLayer.recvRecord() if each not in (0, 1))
+        return next(tuple(parser.bytes) for header, parser in records if header.type == ALERT)
+
+    site = lab.run(lab.origin(), dagents=2, cluster={"balance": "source"})
+    with ScriptedClient((site.host, site.port)) as client:
+        assert renegotiate(client, b"http/1.1") == (1, NO_RENEGOTIATION)
+        site.kill("d1" if site.metrics()("cssl_sessions_attached", agent="d1") else "d2")
+        client.send(b"GET / HTTP/1.1\r\nHost: localhost\r\n\r\n")
+        assert client.read_exactly(12) == b"HTTP/1.1 200"
+    with ScriptedClient((site.host, site.port)) as client:
+        assert renegotiate(client, b"h2") == (2, UNEXPECTED_MESSAGE)
