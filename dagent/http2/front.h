@@ -19,6 +19,7 @@ struct front_connection {
     enum outcome outcome;                /* of the streams that are still open at on_close */
     struct list streams, closed_streams; /* the latter are freed at the end of the turn */
     bool has_blocked_streams;            /* some wait for the output queue to be written */
+    size_t heads_cost;                   /* the sum of the streams' head_cost */
     uint32_t header_timeout, idle_timeout;
     struct deferred flush;
     struct timer header_timer, idle_timer, quiet_timer, probe_timer, move_timer;
@@ -41,7 +42,8 @@ struct front_stream {
     struct exchange *exchange; /* NULL once it has been ended */
     struct timer timer;        /* the GAgent sees only whether the connection as a whole is silent */
     uint32_t timeout;
-    bool blocked; /* the exchange waits for exchange_resume */
+    size_t head_cost; /* the memory that one copy of the request's head takes */
+    bool blocked;     /* the exchange waits for exchange_resume */
 
     /* What another DAgent needs to go on. */
     struct header_list head; /* of the request, for as long as it might be sent again */

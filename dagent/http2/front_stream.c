@@ -1,6 +1,7 @@
 /* One request of an HTTP/2 client: passes it to an exchange, and the response back. */
 #include <stdlib.h>
 
+#include "common/base/metrics.h"
 #include "dagent/http2/front.h"
 #include "dagent/http2/translate.h"
 
@@ -9,7 +10,10 @@ enum {
     /* For so long after a complete response, the rest of the request is discarded before the stream is reset.
      * curl 7.88 loses a response that comes together with that reset. */
     DISCARD_MS = 2000,
+    HEADS_COST_MIN = 8 * 1024 * 1024,
 };
+
+DEFINE_LIMIT_COUNTER(heads_too_costly, "http2_open_heads")
 
 static bool is_discarding(const struct front_stream *stream) {
     return !stream->exchange && stream->http2.sending == MESSAGE_ENDED;
@@ -181,6 +185,14 @@ static void start_request(struct front_stream *stream, struct request *request, 
         exchange_refuse(stream->exchange, request, result);
 }
 
+/* HPACK sends a field in one byte, and it then takes fifty in memory. So max_header_size alone would let one
+ * connection hold ten times as much as its limits suggest. */
+static bool has_room_for_head(const struct front_connection *connection, size_t cost) {
+    const struct http2_settings *limits = &connection->http2.ours;
+    return connection->heads_cost + cost <=
+           MAX((size_t)limits->max_streams * limits->max_header_size, HEADS_COST_MIN);
+}
+
 void front_stream_on_request(struct http2_connection *http2, uint32_t id, struct header_list *head,
                              bool ended) {
     struct front_connection *connection = front_connection_of(http2);
@@ -193,6 +205,12 @@ void front_stream_on_request(struct http2_connection *http2, uint32_t id, struct
         http2_refuse(http2, id, H2_PROTOCOL_ERROR);
         return;
     }
+    size_t cost = result == PARSE_OK ? buffer_len(&head->text) + fields.count * sizeof *fields.items : 0;
+    if (!has_room_for_head(connection, cost)) {
+        metric_add(&heads_too_costly, 1);
+        http2_refuse(http2, id, H2_REFUSED_STREAM);
+        return;
+    }
     struct front_stream *stream = front_stream_new(connection);
     uint64_t length =
         result == PARSE_OK && request.framing == FRAMING_LENGTH ? request.length : CONTENT_UNLIMITED;
@@ -202,6 +220,8 @@ void front_stream_on_request(struct http2_connection *http2, uint32_t id, struct
             list_append(&connection->closed_streams, &stream->node);
         return;
     }
+    stream->head_cost = cost;
+    connection->heads_cost += cost;
     if (head->truncated) /* it took more work than any request that we accept */
         http2_charge_reset(http2);
     request.replay = http2->input_replayed ? connection->replay : REPLAY_NONE;
@@ -318,6 +338,7 @@ void front_streams_end_input(struct front_connection *connection) {
 void front_streams_free(struct list *streams, enum outcome if_unfinished) {
     for (struct list *node; (node = list_pop(streams));) {
         struct front_stream *stream = CONTAINER_OF(node, struct front_stream, node);
+        stream->connection->heads_cost -= stream->head_cost;
         end_exchange(stream, if_unfinished);
         timer_cancel(&stream->timer);
         http2_stream_free(&stream->http2);

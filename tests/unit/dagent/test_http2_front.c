@@ -480,6 +480,22 @@ static void test_a_half_closed_client_is_probed_and_served(void **state UNUSED) 
     rig_close();
 }
 
+static void test_heads_of_many_tiny_fields_cannot_fill_our_memory(void **state UNUSED) {
+    static const char start[] = "\x83\x87\x84\1\1a\x40\1a\0"; /* a POST, and a field for the table */
+    uint8_t block[12000];
+    memset(block, 0xbe, sizeof block); /* each byte repeats that field */
+    memcpy(block, start, sizeof start - 1);
+    begin("buffer_request = 1k");
+    for (uint32_t id = 1; id < 40; id += 2)
+        client_sends(frame(NGHTTP2_HEADERS, END_HEADERS, id, bytes_of(block, sizeof block)));
+    expect_client_got("RST 39 REFUSED_STREAM");
+    assert_null(strstr(client_got(), "RST 19 "));
+    client_sends(number_frame(NGHTTP2_RST_STREAM, 1, NGHTTP2_CANCEL));
+    client_sends(frame(NGHTTP2_HEADERS, END_HEADERS, 41, bytes_of(block, sizeof block)));
+    assert_null(strstr(client_got(), "RST 41 "));
+    rig_close();
+}
+
 static void test_a_large_head_gets_431(void **state UNUSED) {
     static char fields[10000];
     char *filler = stpcpy(fields, GET "a=");
@@ -532,6 +548,7 @@ int main(void) {
         cmocka_unit_test(test_only_size_limits_the_continuations_of_a_head),
         cmocka_unit_test(test_many_large_heads_wait_for_room),
         cmocka_unit_test(test_a_half_closed_client_is_probed_and_served),
+        cmocka_unit_test(test_heads_of_many_tiny_fields_cannot_fill_our_memory),
         cmocka_unit_test(test_a_large_head_gets_431),
         cmocka_unit_test(test_each_allocation_may_fail),
     };
