@@ -102,7 +102,7 @@ install_python() {
     install_packages python3-venv
     [[ -x $python ]] || python=python3
     [[ -x $venv/bin/pip ]] || $python -m venv --clear $venv
-    mapfile -t missing < <(grep -E "^${1:-[a-z]}" requirements.txt | grep -vixFf <($venv/bin/python -m pip freeze))
+    mapfile -t missing < <(grep -E "^${1:-[A-Za-z]}" requirements.txt | grep -vixFf <($venv/bin/python -m pip freeze))
     if ((${#missing[@]})); then
         say "Installing with pip, into $venv: ${missing[*]}"
         $venv/bin/python -m pip install -q "${missing[@]}"
