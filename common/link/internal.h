@@ -29,7 +29,8 @@ struct link {
     struct {
         uint8_t binding[32]; /* from the TLS exporter, if `bound` */
         bool bound, impossible;
-        uint64_t shown_us; /* the time of issue of the credential that the peer has last seen of us */
+        uint64_t shown_us;     /* the time of issue of the credential that the peer has last seen of us */
+        struct buffer refused; /* the fields of the peer's last renewal, if that was not valid here */
     } renewal;
     struct framing framing;
     struct event readable, writable;
@@ -94,6 +95,8 @@ MUST_CHECK bool renewal_bind(struct link *link); /* after the TLS handshake */
 /* Ends the link if the peer's credential is no longer good, and shows the peer ours if that is new. */
 void renewal_check(struct link *link);
 bool renewal_on_frame(struct link *link, const struct frame *frame);
+/* Judges a refused credential again, since a reload may have brought its CA. The peer shows it only once. */
+void renewal_retry(struct link *link);
 
 /* shared_ring.c */
 void shared_ring_begin(struct link *link);

@@ -88,6 +88,7 @@ void link_free(struct link *link) {
     SSL_free(link->ssl);
     shared_ring_end(link);
     buffer_free(&link->ring_copy);
+    buffer_free(&link->renewal.refused);
     framing_free(&link->framing);
     buffer_free(&link->channel.out);
     if (link->given_up)
@@ -498,8 +499,10 @@ static void refresh(struct channel *channel, void *context UNUSED) {
 
 void link_host_refresh(struct link_host *host) {
     link_host_each(host, refresh, NULL);
-    LIST_EACH (node, &host->links)
+    LIST_EACH (node, &host->links) {
+        renewal_retry(CONTAINER_OF(node, struct link, node));
         renewal_check(CONTAINER_OF(node, struct link, node));
+    }
 }
 
 bool link_host_flushed(const struct link_host *host) {

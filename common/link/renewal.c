@@ -7,7 +7,7 @@
 #include "common/base/log.h"
 #include "common/link/internal.h"
 
-#define EXPORTER_LABEL "EXPERIMENTAL C-SSL link renewal" /* RFC 5705, 4 */
+#define EXPORTER_LABEL "EXPERIMENTAL C-SSL link renewal" /* a label for private use (RFC 5705, 4) */
 
 static const char *purpose(bool from_dialler) {
     return from_dialler ? "C-SSL renewal by the dialler" : "C-SSL renewal by the acceptor";
@@ -62,6 +62,20 @@ void renewal_check(struct link *link) {
         offer(link);
 }
 
+static bool accept_credential(struct link *link, const struct msg_renewal *message) {
+    const struct peer *peer = &link->channel.peer;
+    struct signed_text proof = { purpose(!link->channel.dialled),
+                                 bytes_of(link->renewal.binding, sizeof link->renewal.binding),
+                                 message->certificate, message->signature };
+    struct certified fresh;
+    if (!credential_verify(link->host->credential, &proof, &fresh) || fresh.role != peer->role ||
+        (fresh.node[0] && strcmp(fresh.node, peer->name) != 0) || fresh.expires < time(NULL))
+        return false;
+    link->certified = fresh;
+    authentication_refuse_revoked(link);
+    return true;
+}
+
 /* A credential that is refused leaves the link under the old one, which is still good. */
 bool renewal_on_frame(struct link *link, const struct frame *frame) {
     struct msg_renewal message;
@@ -71,19 +85,20 @@ bool renewal_on_frame(struct link *link, const struct frame *frame) {
         replace(link);
         return true;
     }
-    const struct peer *peer = &link->channel.peer;
-    struct signed_text proof = { purpose(!link->channel.dialled),
-                                 bytes_of(link->renewal.binding, sizeof link->renewal.binding),
-                                 message.certificate, message.signature };
-    struct certified fresh;
-    if (credential_verify(link->host->credential, &proof, &fresh) && fresh.role == peer->role &&
-        (!fresh.node[0] || strcmp(fresh.node, peer->name) == 0) && fresh.expires >= time(NULL)) {
-        link->certified = fresh;
-        authentication_refuse_revoked(link);
-    } else {
-        log_warning(
-            "%s %s has a new credential that is not valid here; check that ca.pem has its CA, and reload",
-            role_name(peer->role), peer->name);
-    }
+    buffer_free(&link->renewal.refused);
+    if (accept_credential(link, &message))
+        return true;
+    log_warning("%s %s has a new credential that is not valid here; check that ca.pem has its CA, and reload",
+                role_name(link->channel.peer.role), link->channel.peer.name);
+    if (!buffer_append(&link->renewal.refused, frame->fields))
+        link_fail(link, "out of memory");
     return true;
+}
+
+void renewal_retry(struct link *link) {
+    struct msg_renewal message;
+    if (buffer_len(&link->renewal.refused) > 0 &&
+        msg_renewal_decode(buffer_bytes(&link->renewal.refused), &message) &&
+        accept_credential(link, &message))
+        buffer_free(&link->renewal.refused);
 }

@@ -87,6 +87,27 @@ def test_a_link_closes_when_its_ca_goes(lab):
 
 
 @pytest.mark.plain_only
+def test_a_new_credential_that_came_before_its_ca_is_taken_at_the_next_reload(lab):
+    cluster = lab.cluster(lab.origin(), start=False)
+    cssl("init", other := lab.folder / "other")
+    shutil.copytree(cluster.credentials, own := lab.folder / "own")
+    cluster["d1"].overrides = {"cluster": {"credentials": own}}
+    cluster.start()
+    socket = open_websocket(cluster)
+    both = (own / "ca.pem").read_text() + (other / "ca.pem").read_text()
+    shutil.copy(other / "dagent.pem", own)
+    (own / "ca.pem").write_text(both)
+    assert cluster["d1"].reload()
+    cluster["g1"].process.wait_for_log("d1 has a new credential that is not valid here")
+    shutil.copytree(other, cluster.credentials, dirs_exist_ok=True)
+    for trusted in (both, (other / "ca.pem").read_text()):
+        (cluster.credentials / "ca.pem").write_text(trusted)
+        assert cluster["g1"].reload()
+        echo_on_all([socket])
+    assert "lost the dagent" not in cluster["g1"].log
+
+
+@pytest.mark.plain_only
 def test_a_link_closes_when_its_credential_expires_unless_that_was_renewed(lab):
     cluster = lab.cluster(lab.origin(), dagents=2, start=False)
     for name in ("d1", "d2"):
