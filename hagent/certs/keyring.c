@@ -233,10 +233,15 @@ static bool place_beside(const char *path, size_t number, char *place, size_t si
     return true;
 }
 
+struct found_key keyring_find_own(const X509 *leaf, const char *path, const struct bundle *own) {
+    struct found_key found = { 0 };
+    try_bundle(leaf, own, path, &found);
+    return found;
+}
+
 bool keyring_find(struct keyring *ring, struct loader *loader, const X509 *leaf, const char *path,
                   const struct bundle *own, struct found_key *found) {
-    *found = (struct found_key){ 0 };
-    try_bundle(leaf, own, path, found);
+    *found = keyring_find_own(leaf, path, own);
     try_ring(ring, leaf, found);
     char place[PATH_MAX];
     for (size_t number = 0; !found->key && place_beside(path, number, place, sizeof place); number++) {

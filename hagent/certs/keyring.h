@@ -19,7 +19,9 @@ struct found_key {
 
 /* Also gives the loader the listener's passphrase. Errors name the config's file and line. */
 bool keyring_load(struct keyring *ring, struct loader *loader, const struct config_listener *listener);
-/* `own` is what the certificate's file holds. False only if a file cannot be read. */
+/* Looks only in `own`, which is what the certificate's file holds. */
+struct found_key keyring_find_own(const X509 *leaf, const char *path, const struct bundle *own);
+/* Looks there first, and then elsewhere. False only if a file cannot be read. */
 bool keyring_find(struct keyring *ring, struct loader *loader, const X509 *leaf, const char *path,
                   const struct bundle *own, struct found_key *found);
 /* The last resort for a file that a search found: every key in its folder. `found` changes only on a match.

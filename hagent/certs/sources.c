@@ -32,10 +32,11 @@ struct seen_leaf {
     size_t number;
 };
 
-/* certbot's cert.pem and fullchain.pem hold the same leaf; the longer chain stays. */
+/* certbot's cert.pem and fullchain.pem hold the same leaf; the longer chain stays. What ACME has delivered
+ * is kept apart, or it could take the place of a certificate that serves other names. */
 static bool keep(struct catalog_builder *builder, struct identity *identity) {
     struct catalog *catalog = builder->catalog;
-    uint64_t key = (uintptr_t)identity->about.leaf;
+    uint64_t key = (uintptr_t)(identity->about.by_acme ? (const void *)identity : identity->about.leaf);
     struct idmap_node *node = idmap_find(&builder->leaves, key);
     if (node) {
         struct identity **kept = &catalog->identities[CONTAINER_OF(node, struct seen_leaf, node)->number];
@@ -126,11 +127,13 @@ static bool add_leaves(struct catalog_builder *builder, const char *path, bool n
         X509 *leaf = bundle->certificates[i];
         if (issued_another(leaf, bundle) || (!named && is_authority(leaf)))
             continue;
-        struct found_key key;
-        if (!keyring_find(&builder->ring, builder->loader, leaf, path, bundle, &key))
+        /* The ACME client must bring the key, and gets no use of the operator's. */
+        struct found_key key =
+            builder->domain ? keyring_find_own(leaf, path, bundle) : (struct found_key){ 0 };
+        if (!builder->domain && !keyring_find(&builder->ring, builder->loader, leaf, path, bundle, &key))
             return false;
         bool required = named || !may_be_authority(leaf) || shares_stem(key.file, path);
-        if ((!key.key && required && !named &&
+        if ((!key.key && required && !named && !builder->domain &&
              !keyring_search_folder(&builder->ring, builder->loader, leaf, path, &key)) ||
             (key.key && !add_identity(builder, path, leaf, bundle, &key)))
             return false;

@@ -1,11 +1,13 @@
 """One ACME client for a cluster: challenges through any agent, delivery, kills, and its credential."""
 
 import re
+import ssl
 
 import pytest
 
 from acme_lab import Ca, Pebble, await_state, domains_of
 from harness import cssl, wait_until
+from harness.pki import Authority
 from harness.site import plain_get
 from release import OLD
 from test_trust import LEDGER, command, frame, hello, visit
@@ -139,9 +141,18 @@ def test_a_kill_at_any_step_loses_nothing(lab, ca):
     )
 
 
+def blob(text):
+    return len(text).to_bytes(2, "big") + text.encode()
+
+
+def deliver(agent, cluster, frames):
+    """As the ACME client. The command is forbidden, so the agent hangs up once it has taken the frames."""
+    visit(agent, cluster.credentials / "acme.pem", hello("acme") + frames + command("status"))
+
+
 def test_the_credential_can_do_nothing_else(lab, ca, pki):
     def certificate(name, identity):
-        return frame(81, len(name).to_bytes(2, "big") + name.encode(), identity.bundle.read_bytes())
+        return frame(81, blob(name), identity.bundle.read_bytes())
 
     cluster = new_cluster(lab, ca, "given.test")
     cluster.config["listener web"]["certificate"] = pki.site().bundle
@@ -156,6 +167,31 @@ def test_the_credential_can_do_nothing_else(lab, ca, pki):
     visit(hagent, credential, hello("acme") + sent + command("status"))
     wait_until(lambda: cluster.connect(sni="given.test", verify=False).peer_der == greedy.der, "the delivery")
     assert cluster.connect().peer_der == pki.site().der and stored_by(cluster, "h1-*") == ["given.test.pem"]
+
+
+@pytest.mark.plain_only
+def test_a_delivery_cannot_use_or_displace_a_certificate_from_a_file(lab, ca, pki):
+    branch = Authority(lab.folder, "Branch", Authority(lab.folder, "Root"))
+    own, given = branch.issue("own.test"), pki.server("given.test")
+    leaf = lab.write("leaf.pem", ssl.DER_cert_to_PEM_cert(own.der))
+    cluster = new_cluster(lab, ca, "copy.test, keyless.test, given.test")
+    cluster.config["listener web"] |= {"strict_sni": True, "certificate": leaf, "key": own.key}
+    cluster.start()
+    longer_chain = leaf.read_bytes() + branch.cert.read_bytes()
+    files = {
+        "copy.test": longer_chain + own.key.read_bytes(),
+        "keyless.test": longer_chain,
+        "given.test": given.bundle.read_bytes(),
+    }
+    deliver(cluster["h1"], cluster, b"".join(frame(81, blob(name), text) for name, text in files.items()))
+    wait_until(lambda: len(stored_by(cluster, "h1-*")) == 3, "the delivery")
+    assert cluster["h1"].reload()
+
+    def served(name):
+        return cluster.connect(sni=name, verify=False).peer_der
+
+    assert served("given.test") == given.der and served("own.test") == own.der
+    cluster["h1"].process.wait_for_log(r"no key matches the certificate in \S*keyless.test.pem")
 
 
 @pytest.mark.plain_only
