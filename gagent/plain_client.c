@@ -106,7 +106,9 @@ static struct plain_answer choose_answer(const struct plain_client *client,
     if (request->refusal != 0)
         return answer;
     struct key_authorization own;
-    if (request->token.len > 0 && challenges_find(CHALLENGE_HTTP, request->token, &own)) {
+    /* Only for a name in `domain`, or the ACME client could get certificates for the other sites too. */
+    if (request->token.len > 0 && config_acme_domain(&client->config->acme, request->host) &&
+        challenges_find(CHALLENGE_HTTP, request->token, &own)) {
         answer.key_authorization = bytes_of(room, strlen(own.text));
         bytes_copy(room, bytes_of_text(own.text));
         answer.status = 200;

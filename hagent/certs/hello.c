@@ -77,7 +77,9 @@ static int on_hello(SSL *ssl, int *alert, void *context) {
     hello_info_note_hello(ssl, name);
     if (!well_formed)
         return refuse(alert, SSL_AD_DECODE_ERROR, SSL_R_BAD_EXTENSION);
-    if (is_challenge(ssl) || (hello_info_of(ssl) && alpn_challenge_is_asked(ssl, name)))
+    /* Only for a name in `domain`, or the ACME client could get certificates for the other sites too. */
+    if (is_challenge(ssl) || (hello_info_of(ssl) && alpn_challenge_is_asked(ssl, name) &&
+                              config_acme_domain(&tls->config->acme, name)))
         return on_challenge(ssl, alert, name);
     if (tls->listener->strict_sni && !catalog_find(&tls->catalog, name))
         return refuse(alert, SSL_AD_UNRECOGNIZED_NAME, SSL_R_TLSV1_UNRECOGNIZED_NAME);

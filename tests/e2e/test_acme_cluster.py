@@ -1,12 +1,14 @@
 """One ACME client for a cluster: challenges through any agent, delivery, kills, and its credential."""
 
+import contextlib
+import http.client
 import re
 import ssl
 
 import pytest
 
 from acme_lab import Ca, Pebble, await_state, domains_of
-from harness import cssl, wait_until
+from harness import TIMEOUT, cssl, wait_until
 from harness.pki import Authority
 from harness.site import plain_get
 from release import OLD
@@ -192,6 +194,29 @@ def test_a_delivery_cannot_use_or_displace_a_certificate_from_a_file(lab, ca, pk
 
     assert served("given.test") == given.der and served("own.test") == own.der
     cluster["h1"].process.wait_for_log(r"no key matches the certificate in \S*keyless.test.pem")
+
+
+@pytest.mark.plain_only
+def test_challenges_are_answered_only_for_names_in_domain(lab, ca, pki):
+    def challenge(kind, subject):
+        return frame(83, bytes(8) + bytes([kind]) + blob(subject) + blob("token.thumbprint"))
+
+    cluster = new_cluster(lab, ca, "given.test")
+    cluster.config["listener web"]["certificate"] = pki.site().bundle
+    cluster.start()
+    deliver(cluster["g1"], cluster, challenge(0, "token"))
+    deliver(cluster["h1"], cluster, challenge(1, "given.test") + challenge(1, "localhost"))
+    for name, answered in (("given.test", True), ("localhost", False)):
+        plain = http.client.HTTPConnection("127.0.0.1", ca.pebble.http_port, timeout=TIMEOUT)
+        with contextlib.closing(plain):
+            plain.request("GET", "/.well-known/acme-challenge/token", headers={"Host": name})
+            by_http = plain.getresponse().status == 200
+        try:
+            with cluster.connect(sni=name, verify=False, alpn=["acme-tls/1"]) as client:
+                by_tls = client.peer_der != pki.site().der
+        except ssl.SSLError:
+            by_tls = False
+        assert (by_http, by_tls) == (answered, answered), name
 
 
 @pytest.mark.plain_only
