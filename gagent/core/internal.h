@@ -151,6 +151,8 @@ bool peer_link_exists(const struct flow *flow, enum role role, enum fitness wors
 struct peer_link *peer_link_to_instance(const struct dispatcher *dispatcher, uint64_t instance);
 /* The instance that has replaced the link's peer and is linked, or 0. */
 uint64_t peer_link_successor(const struct dispatcher *dispatcher, const struct peer_link *link);
+/* Whether a DAgent that could take the flow has been replaced, and its successor is not linked yet. */
+bool peer_link_successor_due(const struct flow *flow);
 /* The bits of the DAgents that are not among `pushed_to`, which is as in handshake_done. */
 uint64_t peer_links_lacking(const struct dispatcher *dispatcher, struct bytes pushed_to);
 void peer_link_note_loss(struct dispatcher *dispatcher, const struct channel *channel);

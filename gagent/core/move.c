@@ -229,7 +229,7 @@ void move_if_unfit(struct flow *flow) {
             stream_ask_to_close(flow);
     } else if (has_target || successor != 0) {
         detach(flow, successor, duty & DUTY_DRAINING && can_suspend ? MOVE_DRAIN : MOVE_LEAVE);
-    } else if (duty & DUTY_DRAINING) { /* it has nowhere to go */
+    } else if (duty & DUTY_DRAINING && !peer_link_successor_due(flow)) { /* it has nowhere to go */
         stream_ask_to_close(flow);
     }
 }

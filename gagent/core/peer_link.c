@@ -131,6 +131,16 @@ uint64_t peer_link_successor(const struct dispatcher *dispatcher, const struct p
     return 0;
 }
 
+bool peer_link_successor_due(const struct flow *flow) {
+    LIST_EACH (node, &flow->dispatcher->links[ROLE_DAGENT]) {
+        const struct peer_link *link = CONTAINER_OF(node, struct peer_link, node);
+        if ((link->channel->peer.duty & (DUTY_REPLACED | DUTY_DRAINING)) == DUTY_REPLACED &&
+            peer_link_can_take(link, flow) && peer_link_successor(flow->dispatcher, link) == 0)
+            return true;
+    }
+    return false;
+}
+
 uint64_t peer_links_lacking(const struct dispatcher *dispatcher, struct bytes pushed_to) {
     uint64_t lacking = 0;
     LIST_EACH (node, &dispatcher->links[ROLE_DAGENT]) {

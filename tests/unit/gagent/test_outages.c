@@ -98,11 +98,28 @@ static void a_refused_request_waits_for_the_links_that_return_later(void **state
     }
 }
 
+static void a_drain_waits_for_the_successor_of_the_only_other_dagent(void **state UNUSED) {
+    stub_close(&rig.agents[D2]);
+    stub_close(&rig.agents[D3]);
+    rig_establish(0, true);
+    rig_link(D2);
+    rig.agents[D2].channel.peer.duty = DUTY_REPLACED;
+    rig.agents[D1].channel.peer.duty = DUTY_DRAINING;
+    rig_wait(300);
+    assert_int_not_equal(stub_next(&rig.agents[D1], MSG_REQUEST).type, MSG_REQUEST);
+    rig_link(D3);
+    rig_wait(300);
+    struct msg_request request;
+    assert_true(msg_request_decode(stub_next(&rig.agents[D1], MSG_REQUEST).fields, &request));
+    assert_int_equal(request.kind, REQUEST_DETACH);
+}
+
 int main(void) {
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
     const struct CMUnitTest tests[] = {
         TEST(a_miss_is_not_retried_on_another_link_to_the_same_process),
         TEST(avoids_a_dagent_that_was_not_sent_the_session),
+        TEST(a_drain_waits_for_the_successor_of_the_only_other_dagent),
         TEST(fails_over_only_to_a_dagent_that_answers),
         cmocka_unit_test(a_refused_request_waits_for_the_links_that_return_later),
     };
