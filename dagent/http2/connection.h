@@ -75,7 +75,7 @@ struct http2_connection {
     bool has_settings;   /* from the peer */
     bool peer_leaving;   /* it has sent GOAWAY */
     bool receiving;      /* within http2_receive */
-    bool input_replayed; /* set by the owner: another process may have acted on the input already */
+    bool input_replayed; /* set by the owner: another process may have acted on the next input already */
     enum http2_fault fault;
     struct http2_settings ours, peers;
     int32_t send_window, receive_window;

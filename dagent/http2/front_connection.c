@@ -153,6 +153,8 @@ static void on_data(void *state, struct bytes plaintext, bool replayed) {
         connection->input_offset += plaintext.len;
         http2_receive(&connection->http2, plaintext, connection->scheduler->now_ms);
     }
+    if (!connection->http2.fault) /* or else the rest of this input has not been read */
+        connection->http2.input_replayed = client_stream_awaits_replay(connection->client);
     front_schedule_flush(connection);
 }
 
@@ -283,6 +285,7 @@ bool http2_serve(struct client_stream *client) {
     if (!connection)
         return false;
     connection_init(connection, client);
+    connection->http2.input_replayed = client_stream_awaits_replay(client);
     connection->replay = checkpoint->may_repeat ? REPLAY_IF_SAFE : REPLAY_FORBIDDEN;
     if (checkpoint->state.len == 0 && checkpoint->base.len == 0) {
         http2_start(&connection->http2);

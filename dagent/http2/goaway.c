@@ -72,8 +72,12 @@ size_t goaway_limit_room(const struct goaway *goaway, size_t room) {
 }
 
 void goaway_on_ping_ack(struct goaway *goaway, struct bytes payload) {
-    if (timer_armed(&goaway->timer) &&
-        bytes_equal(payload, goaway->stage == GOAWAY_SILENT ? FIRST_PING : SECOND_PING))
+    if (!timer_armed(&goaway->timer) ||
+        !bytes_equal(payload, goaway->stage == GOAWAY_SILENT ? FIRST_PING : SECOND_PING))
+        return;
+    if (goaway->http2->input_replayed) /* the last stream is known only once the replay is over */
+        timer_set(goaway->scheduler, &goaway->timer, 0);
+    else
         proceed(goaway);
 }
 

@@ -105,6 +105,8 @@ struct checkpoint {
 
 /* The checkpoint to start from. It is valid only inside http1_serve and http2_serve. */
 const struct checkpoint *client_stream_checkpoint(const struct client_stream *stream);
+/* Whether on_data has yet to deliver input that a lost DAgent may have acted on. */
+bool client_stream_awaits_replay(const struct client_stream *stream);
 /* False if an agent of release 0.1.0 is on the path; then the next two save nothing. */
 bool client_stream_keeps_checkpoints(const struct client_stream *stream);
 /* As client_stream_write with WRITE_MORE, which by itself leaves the connection unable to fail over until

@@ -77,15 +77,18 @@ static void on_fault(struct client_stream *stream, enum open_result result, cons
     stream_end_input(stream, INPUT_CUT);
 }
 
+bool client_stream_awaits_replay(const struct client_stream *stream) {
+    return stream->layer.cursor.read.count < stream->replayed_until;
+}
+
 /* Opens no further than it delivers, so that whenever the protocol is at rest the cursor is true. */
 static void deliver_batch(struct client_stream *stream, struct bytes *records) {
-    const struct tls_position *position = &stream->layer.cursor.read;
-    bool replayed = position->count < stream->replayed_until;
+    bool replayed = client_stream_awaits_replay(stream);
     struct writer out = writer_of(stream->worker->plaintext, sizeof stream->worker->plaintext);
     enum open_result result = OPENED;
     struct tls_fault fault = { ALERT_DECODE_ERROR, "its GAgent sent part of a record" };
     while (result == OPENED && records->len > 0 && out.len < PLAINTEXT_BATCH &&
-           replayed == (position->count < stream->replayed_until)) {
+           replayed == client_stream_awaits_replay(stream)) {
         struct record record;
         result = record_take(records, &record) == RECORD_WHOLE
                      ? record_layer_open(&stream->layer, &record, &out, &fault)

@@ -235,6 +235,29 @@ static void test_a_goaway_is_completed_by_the_next_dagent(void **state UNUSED) {
     }
 }
 
+static void test_the_final_goaway_excludes_streams_only_once_the_replay_is_over(void **state UNUSED) {
+    enum { REPLAYED, REPLAYED_WITH_ANSWER, REPLAY_STALLS, ROWS };
+    for (int row = REPLAYED; row < ROWS; row++) {
+        begin("");
+        client_sends(headers_frame(1, END_STREAM, GET));
+        rig.client.protocol->on_drain(rig.client.state);
+        rig_turn();
+        rig_wait(1500);
+        expect_client_got("PING goaway 2");
+        size_t known = rig.gagent.input.len;
+        rig.gagent.link_lost = true;
+        client_sends(headers_frame(3, END_STREAM, POST));
+        if (row == REPLAYED_WITH_ANSWER)
+            client_sends(frame(NGHTTP2_PING, NGHTTP2_FLAG_ACK, 0, BYTES_LITERAL("goaway 2")));
+        rig_crash();
+        assert_true(rig_resume(http2_serve, true));
+        rig_replay(row == REPLAY_STALLS ? known : SIZE_MAX);
+        rig_wait(row == REPLAYED_WITH_ANSWER ? 500 : 5500);
+        expect_client_got(row == REPLAY_STALLS ? "PING goaway 2\nGOAWAY 2147483647" : "GOAWAY 3 NO_ERROR");
+        rig_close();
+    }
+}
+
 static void test_heads_that_do_not_fit_cost_only_their_own_requests(void **state UNUSED) {
     static uint8_t bulk[16384];
     memset(bulk, '~', sizeof bulk);
@@ -271,6 +294,7 @@ int main(void) {
         cmocka_unit_test(test_what_moves_for_which_reason),
         cmocka_unit_test(test_a_wanted_move_waits_for_a_gap_and_then_sends_goaway),
         cmocka_unit_test(test_a_goaway_is_completed_by_the_next_dagent),
+        cmocka_unit_test(test_the_final_goaway_excludes_streams_only_once_the_replay_is_over),
         cmocka_unit_test(test_heads_that_do_not_fit_cost_only_their_own_requests),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

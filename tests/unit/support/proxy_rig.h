@@ -124,6 +124,10 @@ bool client_stream_keeps_checkpoints(const struct client_stream *stream UNUSED) 
     return rig.gagent.keeps_checkpoints;
 }
 
+bool client_stream_awaits_replay(const struct client_stream *stream UNUSED) {
+    return rig.gagent.delivered < rig.gagent.input.len;
+}
+
 const struct checkpoint *client_stream_checkpoint(const struct client_stream *stream UNUSED) {
     return &rig.gagent.checkpoint;
 }
