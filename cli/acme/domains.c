@@ -54,13 +54,14 @@ static void send_state(struct channel *channel, void *context) {
     msg_acme_state_send(channel, &state, NO_PAYLOAD);
 }
 
-/* The key is read for each delivery, so that it does not stay in memory. */
+/* The key is read for each delivery, so that it does not stay in memory. An expired certificate, as from
+ * an old backup, is not sent: it would replace what the HAgent has stored, which may be valid. */
 static void send_certificate(struct channel *channel, void *context) {
     const struct record *record = &((const struct domain *)context)->record;
     struct buffer bundle = { .secret = true };
     struct path path;
     struct error error;
-    if (record->issued.expires_ms == 0)
+    if (record->issued.expires_ms <= wall_clock_ms())
         return;
     if (record_path(record, ".pem", &path, &error) && file_read(path.text, ACME_BUNDLE_MAX, &bundle, &error))
         msg_acme_certificate_send(channel, &(struct msg_acme_certificate){ bytes_of_text(record->name) },

@@ -107,6 +107,23 @@ def test_hagents_serve_without_the_client_and_only_members_get_keys(lab, ca):
 
 
 @pytest.mark.plain_only
+def test_a_client_on_an_old_backup_does_not_replace_a_valid_certificate(lab, ca, pki):
+    cluster = new_cluster(lab, ca, "kept.test")
+    cluster.start()
+    client = ca.start_client(cluster)
+    valid = ca.await_certificate(cluster, "kept.test")
+    client.stop()
+    await_state(cluster, "kept.test", "unknown")
+    (stored,) = ca.state.glob("**/kept.test.pem")
+    stored.write_bytes(pki.server("kept.test", days=-1).bundle.read_bytes())
+    ca.down = True
+    ca.start_client(cluster)
+    await_state(cluster, "kept.test", "failing")
+    assert cluster["h1"].reload()
+    assert ca.certificate(cluster, "kept.test") == valid
+
+
+@pytest.mark.plain_only
 def test_a_kill_at_any_step_loses_nothing(lab, ca):
     steps = ["/sign-me-up", "/authZ/", "/chalZ/", "/my-order/", "/finalize-order/", "/certZ/"]
     clients = []
