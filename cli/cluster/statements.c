@@ -10,8 +10,12 @@ enum { RENEWED_WITHIN_SECONDS = 24 * 3600 };
 /* Numbers follow the clock, so that a statement made without sight of an earlier one still outranks it. */
 bool statement_supersede(struct cluster *cluster, enum statement_kind kind, const char *subject,
                          uint32_t value, struct error *error) {
-    uint64_t number =
-        MAX(ledger_number(cluster->ledger, kind, subject) + 1, clock_read_us(CLOCK_REALTIME) / 1000);
+    uint64_t last = ledger_number(cluster->ledger, kind, subject);
+    if (last == UINT64_MAX)
+        return error_set(
+            error, "the ledger holds a statement that nothing can outrank, so the operator's credential has "
+                   "been misused; replace the cluster's CA, and delete the agents' ledgers");
+    uint64_t number = MAX(last + 1, clock_read_us(CLOCK_REALTIME) / 1000);
     return ledger_sign(cluster->ledger, cluster->credential,
                        &(struct statement_body){ kind, bytes_of_text(subject), number, value }, error);
 }
