@@ -156,9 +156,10 @@ static size_t open_share(const struct hagent_worker *core) {
 
 static bool close_longest_silent(struct hagent_worker *core) {
     metric_add(&too_many_open, 1);
-    if (list_empty(&core->awaiting_client))
+    struct list *oldest = list_pop(&core->awaiting_client);
+    if (!oldest)
         return false;
-    handshake_context_fail(handshake_context_of(core->awaiting_client.next), OUTCOME_FAILED,
+    handshake_context_fail(handshake_context_of(oldest), OUTCOME_FAILED,
                            "too many handshakes are open, and this client had been silent longest",
                            NO_PAYLOAD);
     return true;

@@ -104,7 +104,7 @@ static bool place_order(struct order *order, struct http_response *response) {
 }
 
 static bool finalize(struct order *order, EVP_PKEY *key, struct acme_order *state) {
-    struct http_response response;
+    struct http_response response = { 0 };
     json_t *request = json_pack("{ss}", "csr", chain_request(&order->job.arena, key, order->record.name));
     bool waiting = false,
          done = request ? ca_post(&order->ca, state->finalize, request, "to issue the certificate", &response)
@@ -118,7 +118,7 @@ static bool finalize(struct order *order, EVP_PKEY *key, struct acme_order *stat
 static bool download(struct order *order, EVP_PKEY *key, const char *url) {
     struct job *job = &order->job;
     struct record *record = &order->record;
-    struct http_response response;
+    struct http_response response = { 0 };
     struct buffer bundle = { .secret = true };
     struct issued issued;
     struct path path;
@@ -157,7 +157,7 @@ static bool complete(struct order *order, struct acme_order *state) {
 /* The states of RFC 8555, 7.1.6. An order that was left by a restart may be in any of them. */
 static bool obtain(struct order *order) {
     struct record *record = &order->record;
-    struct http_response response;
+    struct http_response response = { 0 };
     struct acme_order state;
     bool waiting = false;
     if (!ca_read_directory(&order->ca) || !ca_log_in(&order->ca, record->folder))

@@ -126,8 +126,7 @@ static bool can_apply(struct load *load) {
 static void on_files_read(void *argument) {
     struct load *load = argument;
     struct reload_state *state = &load->runtime->reload;
-    const struct caller *caller = first_caller(&state->served);
-    state->prepared_for = caller ? caller->owner : NULL;
+    state->prepared_for = list_empty(&state->served) ? NULL : first_caller(&state->served)->owner;
     if (load->ok && state->prepared_for && (load->ok = can_apply(load))) {
         state->prepared = load;
         answer_callers(load); /* last, since the caller may abort, which frees the load */

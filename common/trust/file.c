@@ -112,5 +112,8 @@ uint64_t file_stamp(const char *path) {
                                 (uint64_t)status.st_mtim.tv_nsec,
                                 (uint64_t)status.st_ctim.tv_sec,
                                 (uint64_t)status.st_ctim.tv_nsec };
-    return hash_bytes(bytes_of(inputs, sizeof inputs), 0);
+    uint64_t hash = 0;
+    for (size_t i = 0; i < ARRAY_LEN(inputs); i++)
+        hash = hash_mix(hash ^ inputs[i]);
+    return hash;
 }

@@ -59,7 +59,7 @@ static const uint32_t output_flags[] = { [OUTPUT_FIN_DUE] = SAVED_FIN_DUE,
 
 static uint8_t value_of(const uint32_t *flags_of_value, size_t count, uint32_t flags) {
     uint8_t value = (uint8_t)(count - 1);
-    while (flags_of_value[value] & ~flags)
+    while (value > 0 && flags_of_value[value] & ~flags)
         value--;
     return value;
 }

@@ -45,7 +45,7 @@ static void prefer_current(const struct catalog *catalog, const char *name, time
     struct site *site = site_of(catalog, name);
     const struct site *wildcard =
         is_wildcard(name) ? NULL : name_index_first(&catalog->sites, name_parent(bytes_of_text(name)));
-    if (!has_current(site, 0, now) && has_current(wildcard, 0, now))
+    if (wildcard && !has_current(site, 0, now) && has_current(wildcard, 0, now))
         *site = *wildcard;
     for (enum key_kind kind = 0; kind < KIND_COUNT; kind++)
         if (site->by_kind[kind] && !is_current(site->by_kind[kind], now) && has_current(site, 0, now))
