@@ -9,7 +9,7 @@ from harness import tool
 
 from . import candidates
 from .candidates import OURS
-from .figures import Results, against_best, cpu_rows, rate, rows
+from .figures import Results, against_best, cpu_each, cpu_rows, rate, rows
 from .measure import Beside, Load, Parts, Slice, difference, interleave, paired_ratio
 from .report import Row, Table, Target, number
 from .rig import SIZES, Rig, Server
@@ -55,6 +55,17 @@ def request(rig: Rig) -> Iterator[Table]:
     )
     title = "CPU per kept-alive 1 KiB request"
     yield Table("request", title, "µs", cpu_rows(results), [against_best(title, results, 1.0)])
+
+
+def routes(rig: Rig) -> Iterator[Table]:
+    """the same with 1,000 routes by path"""
+    sections = {f"route r{index}": {"path": f"/p{index}", "backend": "app"} for index in range(999)}
+    sections["route hit"] = {"path": "/1k", "backend": "app"}
+    routed = candidates.ours(rig, f"{OURS}, 1,000 routes", sections=sections)
+    results = _cost(rig, [candidates.ours(rig), routed], connections=64)
+    title = "CPU per request with 1,000 path routes"
+    target = Target(f"{title}, to none", paired_ratio(results[routed.name], results[OURS], cpu_each), 1.05)
+    yield Table("routes", title, "µs", cpu_rows(results), [target])
 
 
 def tcp(rig: Rig) -> Iterator[Table]:
@@ -166,13 +177,13 @@ def latency(rig: Rig) -> Iterator[Table]:
     )
 
 
-def _memory_each(rig: Rig, server: Server, count: int) -> Parts:
+def _memory_each(rig: Rig, server: Server, count: int, wait: float = 0.5, **load: Any) -> Parts:
     """The growth from `count` more connections that have each made one request, after a warm-up."""
     rig.progress(server.name)
-    Load(rig, server, connections=64).run(0.1)
+    Load(rig, server, connections=64, **load).run(0.1)
     before = server.memory()
-    Load(rig, server, connections=count)
-    time.sleep(0.5)
+    Load(rig, server, connections=count, **load)
+    time.sleep(wait)
     return {part: grown / count for part, grown in difference(server.memory(), before).items()}
 
 
@@ -191,5 +202,12 @@ def memory(rig: Rig) -> Iterator[Table]:
     ]
     yield Table("memory", f"Memory per idle connection, at {count:,}", "bytes", made, targets)
 
+    made = []
+    for server in (candidates.ours(rig), candidates.nginx(rig), candidates.haproxy(rig)):
+        parts = _memory_each(rig, server, count, wait=2, h2_streams=1)  # a checkpoint's base follows in 1 s
+        made.append(Row(server.name, sum(parts.values()), ours=server.name == OURS, parts=parts))
+    targets = [Target("Bytes per idle HTTP/2 connection", made[0].value, 10 * 1024)]
+    yield Table("memory-http2", f"Memory per idle HTTP/2 connection, at {count:,}", "bytes", made, targets)
 
-SCENARIOS = [ecdsa, rsa, resumed, request, tcp, http2, bulk, storm, beside, latency, memory]
+
+SCENARIOS = [ecdsa, rsa, resumed, request, routes, tcp, http2, bulk, storm, beside, latency, memory]
