@@ -6,6 +6,7 @@
 
 #include "common/admin/warnings.h"
 #include "common/config/config.h"
+#include "common/keeper/slots.h"
 #include "common/link/link.h"
 #include "common/link/upgrade_message.h"
 
@@ -76,6 +77,12 @@ struct agent_role {
     bool (*worker_adopt)(struct worker *worker, struct upgrade_message *received);
     void (*on_upgrade_message)(struct agent *agent, struct upgrade_message *received);
     bool (*has_inherited)(struct agent *agent); /* whether all has come over the link to the predecessor */
+
+    /* Optional; a role that has it gets a keeper. After a crash it is offered each saved slot from
+     * SLOT_ROLE_FIRST on, kind by kind, when the workers have been made and do not run yet. True takes the slot
+     * and its descriptor. False leaves both alone: the slot is then freed, and the socket reset. */
+    bool (*restore)(struct agent *agent, struct slot *slot);
+    void (*restored)(struct agent *agent); /* optional: after the last slot */
 };
 
 enum { AGENT_TICK_MS = 100 };
@@ -95,6 +102,8 @@ struct agent { /* the control thread's; others may read what is atomic or never 
     bool ready;               /* it has settled, and serves if it can; `refresh` follows the change */
     bool succeeds;            /* this process was started by an upgrade in place */
     bool stopping;
+    struct slots *slots;       /* NULL without a keeper; it is set before the role starts, and never changes */
+    uint64_t crashed_instance; /* of the process whose slots this one has found, or 0 */
     int metrics_fd; /* the socket of --metrics, or -1; the role's `start` may put another in its place */
 };
 
