@@ -13,11 +13,12 @@ struct chunk {
     uint16_t used;
     uint16_t first_free; /* no slot before this index is free */
     struct list node;    /* among the chunks with room, or the empty ones */
+    uint32_t padding;    /* which aligns the content of each slot */
     uint8_t slots[];
 };
 
 enum {
-    CHUNK_ROOM = SLOTS_CHUNK_SIZE - sizeof(struct chunk),
+    CHUNK_ROOM = (SLOTS_CHUNK_SIZE - offsetof(struct chunk, slots)) / 8 * 8,
     SIZE_STEP = 8,
     FINE_SIZE_MAX = 256, /* larger slots come in fewer sizes */
 };
@@ -36,6 +37,7 @@ struct slots {
     _Atomic uint64_t refused;
 };
 
+_Static_assert((offsetof(struct chunk, slots) + sizeof(struct slot)) % 8 == 0, "content must be aligned");
 _Static_assert(sizeof(struct slot) + SLOT_CONTENT_MAX <= CHUNK_ROOM, "the largest slot must fit a chunk");
 
 static size_t size_for(size_t len) {
@@ -95,7 +97,7 @@ static struct chunk *chunk_with_room(struct slots *slots, size_t size) {
     if (!list_empty(&slots->empty))
         chunk = CONTAINER_OF(slots->empty.next, struct chunk, node);
     else if (slots->chunks_made < slots->chunks_max)
-        memset(chunk = chunk_at(slots, slots->chunks_made++), 0, sizeof *chunk);
+        memset(chunk = chunk_at(slots, slots->chunks_made++), 0, SLOTS_CHUNK_SIZE); /* in case of damage */
     else
         return NULL;
     chunk->slot_size = (uint32_t)size;
@@ -103,20 +105,32 @@ static struct chunk *chunk_with_room(struct slots *slots, size_t size) {
     return chunk;
 }
 
-static struct slot *slot_new(struct slots *slots, size_t size) {
+struct slot *slot_new(struct slots *slots, enum slot_kind kind, size_t len) {
+    if (!slots)
+        return NULL;
     struct slot *slot = NULL;
     pthread_mutex_lock(&slots->lock);
-    struct chunk *chunk = chunk_with_room(slots, size);
+    struct chunk *chunk = len <= SLOT_CONTENT_MAX ? chunk_with_room(slots, size_for(len)) : NULL;
     if (chunk) {
         do
             slot = slot_at(chunk, chunk->first_free++);
         while (slot->mark != SLOT_FREE);
         slot_mark_busy(slot);
+        slot->kind = (uint8_t)kind;
+        slot->len = (uint16_t)len;
+        slot->fd = -1;
         if (++chunk->used == 1 || chunk->used == capacity(chunk))
             file_chunk(slots, chunk);
+    } else {
+        slots->refused++;
     }
     pthread_mutex_unlock(&slots->lock);
     return slot;
+}
+
+void slot_mark_saved(struct slot *slot) {
+    slot->checksum = checksum(slot);
+    atomic_store_explicit(&slot->mark, SLOT_SAVED, memory_order_release);
 }
 
 void slot_free(struct slots *slots, struct slot **slot) {
@@ -141,10 +155,8 @@ bool slot_save(struct slots *slots, struct slot **slot, enum slot_kind kind, int
     size_t size = size_for(content.len), has = *slot ? chunk_of(slots, *slot)->slot_size : 0;
     if (content.len > SLOT_CONTENT_MAX || size > has || size <= has / 2)
         slot_free(slots, slot);
-    if (content.len > SLOT_CONTENT_MAX || (!*slot && !(*slot = slot_new(slots, size)))) {
-        slots->refused++;
+    if (!*slot && !(*slot = slot_new(slots, kind, content.len)))
         return false;
-    }
     struct slot *to = *slot;
     slot_mark_busy(to);
     if (to->len > content.len)
@@ -153,8 +165,7 @@ bool slot_save(struct slots *slots, struct slot **slot, enum slot_kind kind, int
     to->len = (uint16_t)content.len;
     to->fd = fd;
     bytes_copy(to->content, content);
-    to->checksum = checksum(to);
-    atomic_store_explicit(&to->mark, SLOT_SAVED, memory_order_release);
+    slot_mark_saved(to);
     return true;
 }
 

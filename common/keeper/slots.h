@@ -34,7 +34,7 @@ struct slot { /* it takes these 12 bytes and its content, rounded up to a multip
     uint16_t len;
     int32_t fd; /* which stays open for the next process, or -1 */
     uint32_t checksum;
-    uint8_t content[]; /* not aligned for a struct */
+    uint8_t content[]; /* at a multiple of 8 */
 };
 
 enum { SLOTS_CHUNK_SIZE = 16384, SLOT_CONTENT_MAX = 16000 };
@@ -51,6 +51,10 @@ void slots_close(struct slots *slots);
 /* Makes `*slot`, or moves it if it is too small, and saves the content. If there is no room, it frees the
  * slot and yields false: the connection goes on, but would not outlive a crash. */
 bool slot_save(struct slots *slots, struct slot **slot, enum slot_kind kind, int fd, struct bytes content);
+/* For content that is kept nowhere else, and changed in place while the slot is busy. A new slot is busy,
+ * holds zeros and names no descriptor. NULL if there is no room. */
+struct slot *slot_new(struct slots *slots, enum slot_kind kind, size_t len);
+void slot_mark_saved(struct slot *slot);
 /* Wipes it, and sets `*slot` to NULL. */
 void slot_free(struct slots *slots, struct slot **slot);
 
@@ -78,5 +82,5 @@ void slots_each_found(const struct slots *slots, void (*visit)(const struct slot
                       void *context);
 /* How many of that kind slots_open wiped. */
 size_t slots_lost(const struct slots *slots, enum slot_kind kind);
-/* How often slot_save has found no room. */
+/* How often there has been no room. */
 uint64_t slots_refused(const struct slots *slots);
