@@ -2,7 +2,6 @@
 #include <arpa/inet.h>
 #include <errno.h>
 #include <netinet/tcp.h>
-#include <openssl/err.h>
 #include <unistd.h>
 
 #include "bench/load/load.h"
@@ -24,17 +23,16 @@ static int open_socket(void) {
     return fd;
 }
 
-bool connection_must_wait(const struct connection *connection, int result) {
-    int reason = SSL_get_error(connection->ssl, result);
-    return reason == SSL_ERROR_WANT_READ || reason == SSL_ERROR_WANT_WRITE;
+void connection_check_kind(const struct connection *connection, bool resumed) {
+    if (resumed != (connection->session != NULL))
+        die("a handshake that should have been %s was not", resumed ? "full" : "resumed");
 }
 
 static bool connection_send(struct connection *connection) {
     if (!connection->established) {
-        int result = SSL_connect(connection->ssl);
-        if (result != 1)
-            return connection_must_wait(connection, result);
-        tls_check_handshake(connection);
+        enum io result = workload.client->handshake(connection);
+        if (result != IO_DONE)
+            return result == IO_WAIT;
         connection->established = true;
     }
     return workload.protocol->send(connection);
@@ -42,9 +40,9 @@ static bool connection_send(struct connection *connection) {
 
 bool connection_begin(struct exchange *exchange) {
     struct connection *connection = exchange->connection;
-    if (!connection->ssl) {
+    if (!connection->tls) {
         connection->fd = open_socket();
-        connection->ssl = tls_new(connection);
+        workload.client->open(connection);
         connection->tickets = 0;
         workload.protocol->open(connection);
         schedule_watch(connection);
@@ -56,19 +54,19 @@ bool connection_begin(struct exchange *exchange) {
 static void connection_finish(struct connection *connection) {
     if (connection->tickets != 1) /* each costs the server some 30 µs */
         die("the server sent %u tickets; all must send one", connection->tickets);
-    SSL_shutdown(connection->ssl);
+    workload.client->shutdown(connection);
     connection_close(connection);
 }
 
 bool connection_on_ready(struct connection *connection) {
-    static uint8_t data[16 * KIB];
     if (!connection_send(connection))
         return false;
     while (connection->established) {
-        int len = SSL_read(connection->ssl, data, sizeof data);
-        if (len <= 0)
-            return connection_must_wait(connection, len) && connection_send(connection);
-        if (workload.protocol->receive(connection, bytes_of(data, (size_t)len))) {
+        struct bytes data;
+        enum io result = workload.client->read(connection, &data);
+        if (result != IO_DONE)
+            return result == IO_WAIT && connection_send(connection);
+        if (data.len > 0 && workload.protocol->receive(connection, data)) {
             if (workload.handshakes != HANDSHAKES_ONCE)
                 connection_finish(connection);
             break;
@@ -79,9 +77,8 @@ bool connection_on_ready(struct connection *connection) {
 
 void connection_close(struct connection *connection) {
     workload.protocol->close(connection);
-    SSL_free(connection->ssl);
+    workload.client->close(connection);
     close(connection->fd);
-    connection->ssl = NULL;
+    connection->tls = NULL;
     connection->established = false;
-    ERR_clear_error();
 }

@@ -44,14 +44,14 @@ static bool http1_send(struct connection *connection) {
     struct http1 *state = connection->state;
     for (; state->phase == PHASE_SEND_HEAD || state->phase == PHASE_SEND_BODY; state->phase++) {
         struct bytes part = state->phase == PHASE_SEND_HEAD ? request_head() : workload.upload;
-        int result = part.len ? SSL_write(connection->ssl, part.at, (int)part.len) : 1;
-        if (result <= 0)
-            return connection_must_wait(connection, result);
+        enum io result = part.len ? workload.client->write(connection, part) : IO_DONE;
+        if (result != IO_DONE)
+            return result == IO_WAIT;
     }
     if (state->phase == PHASE_FLUSH) {
-        BIO *out = SSL_get_wbio(connection->ssl);
-        if (BIO_flush(out) <= 0)
-            return BIO_should_retry(out);
+        enum io result = workload.client->flush(connection);
+        if (result != IO_DONE)
+            return result == IO_WAIT;
         state->phase = PHASE_READ_HEAD;
     }
     return true;

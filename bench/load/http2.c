@@ -34,11 +34,10 @@ static int on_stream_close(nghttp2_session *session, int32_t stream, uint32_t co
 
 static ssize_t on_send(UNUSED nghttp2_session *session, const uint8_t *data, size_t len, UNUSED int flags,
                        void *user) {
-    struct connection *connection = user;
-    int result = SSL_write(connection->ssl, data, (int)len);
-    if (result > 0)
-        return result;
-    return connection_must_wait(connection, result) ? NGHTTP2_ERR_WOULDBLOCK : NGHTTP2_ERR_CALLBACK_FAILURE;
+    enum io result = workload.client->write(user, bytes_of(data, len));
+    if (result == IO_DONE)
+        return (ssize_t)len;
+    return result == IO_WAIT ? NGHTTP2_ERR_WOULDBLOCK : NGHTTP2_ERR_CALLBACK_FAILURE;
 }
 
 static void http2_open(struct connection *connection) {

@@ -1,7 +1,7 @@
-/* The benchmark's load generator: one thread, libssl and epoll. A wrong answer ends the program. */
+/* The benchmark's load generator: one thread and epoll. A wrong answer ends the program. */
 #pragma once
 
-#include <openssl/ssl.h>
+#include <stdio.h>
 
 #include "common/base/bytes.h"
 #include "common/base/list.h"
@@ -14,6 +14,8 @@ struct workload {
     struct bytes expected, upload; /* the response's body, and the request's if it has one */
     enum handshakes handshakes;    /* all but ONCE open a connection for each request */
     const struct protocol *protocol;
+    const struct tls_client *client;
+    const char *group; /* of the key exchange, by OpenSSL's name */
     unsigned connections, streams;
     unsigned concurrency; /* requests under way at most; they take the connections in turn */
     unsigned rate;        /* requests a second on a fixed schedule; 0: each follows the last */
@@ -30,11 +32,11 @@ struct exchange { /* room for one request at a time */
 };
 
 struct connection {
-    SSL *ssl; /* NULL while closed */
+    void *tls; /* the TLS client's; NULL while closed */
     int fd;
     bool established;
     unsigned tickets;
-    SSL_SESSION *session; /* to resume */
+    void *session; /* the TLS client's, to resume */
     struct exchange *exchanges;
     void *state; /* the protocol's */
 };
@@ -50,6 +52,20 @@ struct protocol {
 };
 
 extern const struct protocol http1, http2;
+
+enum io { IO_DONE, IO_WAIT, IO_FAILED };
+
+struct tls_client {
+    void (*open)(struct connection *connection);
+    enum io (*handshake)(struct connection *connection);
+    enum io (*write)(struct connection *connection, struct bytes data); /* all or nothing */
+    enum io (*flush)(struct connection *connection);
+    enum io (*read)(struct connection *connection, struct bytes *data);
+    void (*shutdown)(struct connection *connection);
+    void (*close)(struct connection *connection);
+};
+
+extern const struct tls_client libssl_client, light_client;
 
 /* main.c */
 _Noreturn void die(const char *format, ...) PRINTF_LIKE(1, 2);
@@ -73,9 +89,5 @@ void exchange_complete(struct exchange *exchange);
 bool connection_begin(struct exchange *exchange);
 bool connection_on_ready(struct connection *connection);
 void connection_close(struct connection *connection);
-/* Whether a libssl call that returned `result` merely has to wait. */
-bool connection_must_wait(const struct connection *connection, int result);
-
-/* tls.c */
-SSL *tls_new(struct connection *connection);
-void tls_check_handshake(const struct connection *connection);
+/* Ends the program unless the handshake was resumed exactly when a session was offered. */
+void connection_check_kind(const struct connection *connection, bool resumed);

@@ -11,7 +11,12 @@
 
 #include "bench/load/load.h"
 
-struct workload workload = { .path = "/", .protocol = &http1, .connections = 1, .streams = 1 };
+struct workload workload = { .path = "/",
+                             .protocol = &http1,
+                             .client = &libssl_client,
+                             .group = "X25519",
+                             .connections = 1,
+                             .streams = 1 };
 
 void die(const char *format, ...) {
     va_list arguments;
@@ -33,7 +38,8 @@ void *allocate(size_t count, size_t size) {
 
 static _Noreturn void usage(void) {
     die("usage: cssl-load --port N --expect FILE [--path PATH] [--upload FILE] [--connections N]\n"
-        "  [--concurrency N] [--handshakes full|resumed | --h2-streams N] [--rate N] [--patience MS]");
+        "  [--concurrency N] [--handshakes full|resumed | --h2-streams N] [--rate N] [--patience MS]\n"
+        "  [--client libssl|light] [--group NAME]");
 }
 
 static struct bytes read_file(const char *path) {
@@ -81,6 +87,14 @@ static void read_option(int option, const char *value) {
             usage();
         workload.handshakes = value[0] == 'f' ? HANDSHAKES_FULL : HANDSHAKES_RESUMED;
         break;
+    case 'l':
+        if (strcmp(value, "light") != 0 && strcmp(value, "libssl") != 0)
+            usage();
+        workload.client = strcmp(value, "light") == 0 ? &light_client : &libssl_client;
+        break;
+    case 'g':
+        workload.group = value;
+        break;
     case '2':
         workload.protocol = &http2;
         workload.streams = read_number(value, 100);
@@ -108,6 +122,8 @@ static void read_options(int argc, char **argv) {
         { "h2-streams", required_argument, NULL, '2' },
         { "rate", required_argument, NULL, 'r' },
         { "patience", required_argument, NULL, 't' },
+        { "client", required_argument, NULL, 'l' },
+        { "group", required_argument, NULL, 'g' },
         { 0 },
     };
     for (int option; (option = getopt_long(argc, argv, "", options, NULL)) != -1;)
@@ -118,6 +134,9 @@ static void read_options(int argc, char **argv) {
         die("HTTP/2 is only for GET requests on kept connections");
     if (workload.patience_ms && workload.handshakes == HANDSHAKES_ONCE)
         die("--patience needs --handshakes");
+    if (workload.client == &light_client && (workload.handshakes == HANDSHAKES_ONCE || workload.upload.at ||
+                                             strcmp(workload.group, "X25519") != 0))
+        die("the light client is only for --handshakes, with GET requests and X25519");
     if (!workload.concurrency)
         workload.concurrency = workload.connections * workload.streams;
 }

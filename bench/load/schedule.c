@@ -116,7 +116,7 @@ static void handle_events(void) {
         die("%u requests got no answer for %d s", busy_count, STALL_MS / 1000);
     for (int i = 0; i < count; i++) {
         struct connection *connection = events[i].data.ptr;
-        if (connection && connection->ssl && !connection_on_ready(connection))
+        if (connection && connection->tls && !connection_on_ready(connection))
             connection_failed(connection);
         start_what_is_due();
     }

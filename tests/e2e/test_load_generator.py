@@ -20,7 +20,11 @@ def load(lab, site, *options, expect=None):
     return run(*command, "--connections", 2, "--rate", 100, *options, stdin=b"0 100\n", check=False)
 
 
-@pytest.mark.parametrize("options", ["", "--handshakes full", "--handshakes resumed", "--h2-streams 4"])
+CLIENTS = ["libssl", "light"]
+HANDSHAKES = [f"--handshakes {kind} --client {client}" for kind in ("full", "resumed") for client in CLIENTS]
+
+
+@pytest.mark.parametrize("options", ["", *HANDSHAKES, "--h2-streams 4"])
 def test_it_keeps_its_schedule(lab, site, options):
     result = load(lab, site, *options.split())
     assert result.returncode == 0, result.stderr
@@ -28,7 +32,7 @@ def test_it_keeps_its_schedule(lab, site, options):
     assert (report["completed"], report["failed"], len(report["latencies_us"])) == (10, 0, 10)
 
 
-@pytest.mark.parametrize("protocol", ["", "--h2-streams 1"])
+@pytest.mark.parametrize("protocol", ["", "--h2-streams 1", "--handshakes full --client light"])
 @pytest.mark.parametrize(
     ("path", "expect"),
     [("/bytes/1024", pattern(1023) + b"?"), ("/bytes/1023", pattern(1024)), ("/status/500", b"")],
@@ -40,15 +44,28 @@ def test_it_refuses_a_wrong_response(lab, site, protocol, path, expect):
     assert "response" in result.stderr
 
 
-def test_it_refuses_another_number_of_tickets(lab):
-    result = load(lab, lab.run(lab.origin(), listener={"tickets": 2}), "--handshakes", "full")
+@pytest.mark.parametrize("client", CLIENTS)
+def test_it_refuses_another_number_of_tickets(lab, client):
+    result = load(
+        lab, lab.run(lab.origin(), listener={"tickets": 2}), "--handshakes", "full", "--client", client
+    )
     assert "sent 2 tickets" in result.stderr
 
 
-def test_it_refuses_a_full_handshake_for_a_resumed_one(lab, pki):
+@pytest.mark.parametrize("client", CLIENTS)
+def test_it_refuses_a_full_handshake_for_a_resumed_one(lab, pki, client):
     site = pki.site()
     directives = f"ssl_certificate {site.cert}; ssl_certificate_key {site.key}; ssl_protocols TLSv1.3;"
     # Without a cache to look them up in, the tickets that it sends are of no use.
     directives += "ssl_session_tickets off; ssl_session_cache none; ssl_conf_command NumTickets 1;"
-    result = load(lab, lab.nginx(directives, listen="ssl"), "--path", "/1k", "--handshakes", "resumed")
+    result = load(
+        lab,
+        lab.nginx(directives, listen="ssl"),
+        "--path",
+        "/1k",
+        "--handshakes",
+        "resumed",
+        "--client",
+        client,
+    )
     assert "should have been resumed" in result.stderr

@@ -1,5 +1,6 @@
-/* A TLS client that offers one version, suite and group, and is cheaper than the servers that it loads. */
-#include <openssl/x509.h>
+/* The TLS client on libssl. It offers one version, suite and group. */
+#include <openssl/err.h>
+#include <openssl/ssl.h>
 
 #include "bench/load/load.h"
 
@@ -52,7 +53,7 @@ static SSL_CTX *context_new(void) {
     struct bytes alpn = workload.protocol->alpn;
     if (!context || !SSL_CTX_set_min_proto_version(context, TLS1_3_VERSION) ||
         !SSL_CTX_set_ciphersuites(context, "TLS_AES_128_GCM_SHA256") ||
-        !SSL_CTX_set1_groups_list(context, "X25519") ||
+        !SSL_CTX_set1_groups_list(context, workload.group) ||
         SSL_CTX_set_alpn_protos(context, alpn.at, (unsigned)alpn.len) != 0)
         die("cannot set up TLS");
     SSL_CTX_set_cert_verify_callback(context, accept_any_chain, NULL);
@@ -74,7 +75,7 @@ static void buffer_writes(SSL *ssl) {
     SSL_set0_wbio(ssl, BIO_push(buffer, socket));
 }
 
-SSL *tls_new(struct connection *connection) {
+static void libssl_open(struct connection *connection) {
     static SSL_CTX *context;
     if (!context)
         context = context_new();
@@ -84,13 +85,59 @@ SSL *tls_new(struct connection *connection) {
         die("cannot set up a TLS connection");
     if (workload.upload.len > BULK_BUFFER)
         buffer_writes(ssl);
-    return ssl;
+    connection->tls = ssl;
 }
 
-void tls_check_handshake(const struct connection *connection) {
-    bool resumed = SSL_session_reused(connection->ssl);
-    if (resumed != (connection->session != NULL))
-        die("a handshake that should have been %s was not", resumed ? "full" : "resumed");
-    if (SSL_get_negotiated_group(connection->ssl) != NID_X25519)
-        die("a handshake had no X25519 key exchange");
+static enum io io_of(const struct connection *connection, int result) {
+    if (result > 0)
+        return IO_DONE;
+    int reason = SSL_get_error(connection->tls, result);
+    return reason == SSL_ERROR_WANT_READ || reason == SSL_ERROR_WANT_WRITE ? IO_WAIT : IO_FAILED;
 }
+
+static enum io libssl_handshake(struct connection *connection) {
+    SSL *ssl = connection->tls;
+    enum io result = io_of(connection, SSL_connect(ssl));
+    if (result != IO_DONE)
+        return result;
+    connection_check_kind(connection, SSL_session_reused(ssl));
+    const char *group = SSL_group_to_name(ssl, (int)SSL_get_negotiated_group(ssl));
+    if (!group || strcasecmp(group, workload.group) != 0)
+        die("a handshake had no %s key exchange", workload.group);
+    return IO_DONE;
+}
+
+static enum io libssl_write(struct connection *connection, struct bytes data) {
+    return io_of(connection, SSL_write(connection->tls, data.at, (int)data.len));
+}
+
+static enum io libssl_flush(struct connection *connection) {
+    BIO *out = SSL_get_wbio(connection->tls);
+    return BIO_flush(out) > 0 ? IO_DONE : BIO_should_retry(out) ? IO_WAIT : IO_FAILED;
+}
+
+static enum io libssl_read(struct connection *connection, struct bytes *data) {
+    static uint8_t room[16 * KIB];
+    int len = SSL_read(connection->tls, room, sizeof room);
+    *data = bytes_of(room, (size_t)MAX(len, 0));
+    return io_of(connection, len);
+}
+
+static void libssl_shutdown(struct connection *connection) {
+    SSL_shutdown(connection->tls);
+}
+
+static void libssl_close(struct connection *connection) {
+    SSL_free(connection->tls);
+    ERR_clear_error();
+}
+
+const struct tls_client libssl_client = {
+    .open = libssl_open,
+    .handshake = libssl_handshake,
+    .write = libssl_write,
+    .flush = libssl_flush,
+    .read = libssl_read,
+    .shutdown = libssl_shutdown,
+    .close = libssl_close,
+};
