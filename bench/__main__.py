@@ -11,13 +11,17 @@ from pathlib import Path
 
 from harness import BUILD
 
-from . import compare, machine, network, paper, report, scale
+from . import compare, handshakes, machine, network, paper, report, scale
+from .builds import Builds
 from .report import Table
 from .rig import Rig
 
 Scenario = Callable[[Rig], Iterator[Table]]
 
-GROUPS = {"compare": compare.SCENARIOS, "scale": [*scale.SCENARIOS, network.network, paper.paper]}
+GROUPS = {
+    "compare": [*handshakes.SCENARIOS, *compare.SCENARIOS],
+    "scale": [*scale.SCENARIOS, network.network, paper.paper],
+}
 SCENARIOS: dict[str, Scenario] = {each.__name__: each for group in GROUPS.values() for each in group}
 
 
@@ -33,9 +37,10 @@ def parse_arguments() -> tuple[list[str], argparse.Namespace]:
         epilog=listing,
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    parser.add_argument("scenario", nargs="*", help="by default all, which takes about ten minutes")
+    parser.add_argument("scenario", nargs="*", help="by default all, which takes about twenty minutes")
     parser.add_argument("--quick", action="store_true", help="few rounds and small sizes: too noisy to quote")
     parser.add_argument("--out", type=Path, default=BUILD / "bench", help="the folder for the results")
+    Builds.add_arguments(parser)
     arguments = parser.parse_intermixed_args()
     names: list[str] = []
     for name in arguments.scenario or GROUPS:
@@ -79,7 +84,7 @@ def main() -> int:
     for index, name in enumerate(names, 1):
         progress = functools.partial(show_progress, f"[{index}/{len(names)}] {name}")
         try:
-            run_scenario(name, Rig(cores, arguments.quick, progress), tables)
+            run_scenario(name, Rig(cores, arguments.quick, Builds.of(arguments), progress), tables)
         except machine.Unavailable as reason:
             about[f"{name} was not run"] = str(reason)
             print(f"\n{name} was not run: {reason}")
@@ -89,7 +94,7 @@ def main() -> int:
             status = 1
         report.write_all(arguments.out, about, tables)
 
-    if targets := [target for table in tables for target in table.targets]:
+    if targets := [target for table in tables for target in table.targets if target.bound]:
         print(f"\n{sum(target.met for target in targets)} of {len(targets)} targets met")
         print(report.aligned([target.cells for target in targets]), end="")
     print(f"\nTables, charts and JSON are in {arguments.out}/ ({time.monotonic() - began:.0f} s)")

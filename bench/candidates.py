@@ -1,11 +1,12 @@
 """C-SSL with its default settings, and the peers, tuned. Each has one worker and no access log."""
 
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from harness import Cluster, TlsClient, free_port, tool, wait_until
+from harness import Cluster, Identity, TlsClient, free_port, tool, wait_until
 from harness.servers import nginx_config
 
 from .rig import Rig, Server
@@ -15,12 +16,35 @@ SAME_TLS = {"OPENSSL_CONF": str(Path(__file__).with_name("openssl.cnf"))}
 MOST_CONNECTIONS = 6000  # that any scenario brings to a peer
 
 
-def ours(rig: Rig, name: str = OURS, key: str = "ecdsa", mode: str = "http", **options: Any) -> Server:
+def is_stock(peer: str) -> bool:
+    """Whether it is the distribution's build. Any other has its label in brackets."""
+    return "(" not in peer
+
+
+def _sites(rig: Rig, key: str, count: int) -> list[Identity]:
+    """The one that the load asks for comes last, so it is nobody's default unless it is alone."""
+    others = [rig.lab.pki.server(f"site{index}.example", kind=key) for index in range(count - 1)]
+    return [*others, rig.lab.pki.site(key)]
+
+
+def ours(
+    rig: Rig, name: str = OURS, key: str = "ecdsa", mode: str = "http", sites: int = 1, **options: Any
+) -> Server:
     """Under `cssl run`. The options are those of the harness's `Lab.run`."""
-    listener = {"certificate": rig.lab.pki.site(key).bundle, "mode": mode}
+    listener = {"certificate": [site.bundle for site in _sites(rig, key, sites)], "mode": mode}
     options = {"servers": rig.origin, "prefix": rig.pinned, **options}
     instance = rig.lab.run(listener=listener, **options)
     return Server.of(name, instance.port, [instance.process])
+
+
+def all_ours(rig: Rig, without: str = "", **options: Any) -> list[Server]:
+    """The default build, and then the others."""
+    others = [
+        ours(rig, f"{OURS}, {label}", executable=folder / "bin/cssl", **options)
+        for label, folder in rig.builds.cssl.items()
+        if label != without
+    ]
+    return [ours(rig, **options), *others]
 
 
 def cluster(rig: Rig, name: str, gagents: int = 1, **keys: Any) -> tuple[Server, Cluster]:
@@ -33,19 +57,26 @@ def cluster(rig: Rig, name: str, gagents: int = 1, **keys: Any) -> tuple[Server,
 
 
 def _peer(rig: Rig, name: str, port: int, command: Sequence[object], processes: int = 1) -> Server:
-    process = rig.lab.spawn(name.replace(" ", "-"), [*rig.pinned, *command], SAME_TLS, port=port)
+    process = rig.lab.spawn(re.sub(r"\W+", "-", name), [*rig.pinned, *command], SAME_TLS, port=port)
     wait_until(lambda: len(process.family()) >= processes, f"{name}'s worker")
     return Server.of(name, port, [process])
 
 
-def nginx(rig: Rig, key: str = "ecdsa") -> Server:
-    port, site, folder = free_port(), rig.lab.pki.site(key), rig.lab.new_path("nginx")
+def nginx(rig: Rig, key: str = "ecdsa", sites: int = 1, build: str = "", group: str = "X25519") -> Server:
+    port, folder = free_port(), rig.lab.new_path("nginx")
+    *others, site = _sites(rig, key, sites)
+    other_servers = "".join(
+        f"""server {{ listen 127.0.0.1:{port}; server_name site{index}.example;
+            ssl_certificate {other.cert}; ssl_certificate_key {other.key}; }}\n"""
+        for index, other in enumerate(others)
+    )
     http = f"""
         upstream origin {{ server {rig.origin}; keepalive 512; keepalive_requests 1000000000; }}
+        ssl_protocols TLSv1.3; ssl_ecdh_curve {group}; ssl_session_timeout 1h;
+        {other_servers}
         server {{
-            listen 127.0.0.1:{port} ssl http2 backlog=4096;
+            listen 127.0.0.1:{port} ssl http2 backlog=4096; server_name localhost;
             ssl_certificate {site.cert}; ssl_certificate_key {site.key};
-            ssl_protocols TLSv1.3; ssl_ecdh_curve X25519; ssl_session_timeout 1h;
             client_body_buffer_size 64k;
             location / {{
                 proxy_pass http://origin; proxy_http_version 1.1;
@@ -56,10 +87,20 @@ def nginx(rig: Rig, key: str = "ecdsa") -> Server:
             }}
         }}"""
     config = rig.lab.write(f"{folder.name}/nginx.conf", nginx_config(folder, http, 2 * MOST_CONNECTIONS))
-    return _peer(rig, "nginx", port, [tool("nginx"), "-c", config])
+    name, program = (f"nginx ({build})", rig.builds.nginx[build]) if build else ("nginx", tool("nginx"))
+    return _peer(rig, name, port, [program, "-e", "stderr", "-g", "user nobody nogroup;", "-c", config])
 
 
-def haproxy(rig: Rig, key: str = "ecdsa", mode: str = "http") -> Server:
+def haproxy(
+    rig: Rig,
+    key: str = "ecdsa",
+    mode: str = "http",
+    sites: int = 1,
+    build: str = "",
+    note: str = "",
+    tuning: str = "",
+) -> Server:
+    certificates = " ".join(f"crt {site.bundle}" for site in _sites(rig, key, sites))
     port = free_port()
     http = """alpn h2,http/1.1
             http-reuse always
@@ -71,6 +112,7 @@ def haproxy(rig: Rig, key: str = "ecdsa", mode: str = "http") -> Server:
             maxconn {MOST_CONNECTIONS}
             tune.bufsize 32768
             tune.sched.low-latency on
+            {tuning}
         listen site
             mode {mode}
             backlog 4096
@@ -78,14 +120,15 @@ def haproxy(rig: Rig, key: str = "ecdsa", mode: str = "http") -> Server:
             timeout client 1h
             timeout server 1h
             server origin {rig.origin}
-            bind 127.0.0.1:{port} ssl crt {rig.lab.pki.site(key).bundle} {http if mode == "http" else ""}\n"""
+            bind 127.0.0.1:{port} ssl {certificates} {http if mode == "http" else ""}\n"""
     config = rig.lab.write(f"haproxy{port}.cfg", text)
+    name = "HAProxy" + " tcp" * (mode == "tcp") + f" ({build})" * bool(build) + f", {note}" * bool(note)
     return _peer(
-        rig, "HAProxy" if mode == "http" else "HAProxy tcp", port, [tool("haproxy"), "-db", "-f", config]
+        rig, name, port, [rig.builds.haproxy[build] if build else tool("haproxy"), "-db", "-f", config]
     )
 
 
-def hitch(rig: Rig, key: str = "ecdsa") -> Server:
+def hitch(rig: Rig, key: str = "ecdsa", sites: int = 1) -> Server:
     port = free_port()
     command: list[object] = [tool("hitch"), f"--frontend=[127.0.0.1]:{port}", "--workers=1", "--backlog=4096"]
     command += [
@@ -95,7 +138,8 @@ def hitch(rig: Rig, key: str = "ecdsa") -> Server:
         "--log-level=0",
     ]
     command += ["--user=nobody", "--group=nogroup"] if os.geteuid() == 0 else []
-    server = _peer(rig, "hitch", port, [*command, rig.lab.pki.site(key).bundle], processes=2)
+    command += [site.bundle for site in reversed(_sites(rig, key, sites))]  # its default is the last
+    server = _peer(rig, "hitch", port, command, processes=2)
     # As it starts, the worker moves itself to CPU 0, where the load is. A handshake shows that it has.
     TlsClient("127.0.0.1", port, verify=False).close()
     for pid in server.pids:
@@ -103,8 +147,22 @@ def hitch(rig: Rig, key: str = "ecdsa") -> Server:
     return server
 
 
-def peers(rig: Rig, key: str = "ecdsa") -> list[Server]:
-    return [nginx(rig, key), haproxy(rig, key), haproxy(rig, key, "tcp"), hitch(rig, key)]
+def http_peers(rig: Rig, key: str = "ecdsa", sites: int = 1) -> list[Server]:
+    return [
+        *(nginx(rig, key, sites, build) for build in ("", *rig.builds.nginx)),
+        *(haproxy(rig, key, "http", sites, build) for build in ("", *rig.builds.haproxy)),
+    ]
+
+
+def tcp_peers(rig: Rig, key: str = "ecdsa", sites: int = 1) -> list[Server]:
+    return [
+        *(haproxy(rig, key, "tcp", sites, build) for build in ("", *rig.builds.haproxy)),
+        hitch(rig, key, sites),
+    ]
+
+
+def peers(rig: Rig, key: str = "ecdsa", sites: int = 1) -> list[Server]:
+    return [*http_peers(rig, key, sites), *tcp_peers(rig, key, sites)]
 
 
 def apache(rig: Rig, name: str, key: str | None = None, proxy_to: Server | None = None) -> Server:

@@ -2,15 +2,21 @@
 
 import statistics
 from collections.abc import Callable
+from typing import Any
 
-from .candidates import OURS
-from .measure import Slice, paired_ratio
+from .candidates import OURS, is_stock
+from .measure import Load, Slice, interleave, paired_ratio
 from .report import Row, Target
+from .rig import Rig, Server
 
 Results = dict[str, list[Slice]]
 Figure = Callable[[Slice], float]
 
 MICROSECONDS = 1e6
+
+
+def cost(rig: Rig, servers: list[Server], **load: Any) -> Results:
+    return interleave(rig, [Load(rig, server, **load) for server in servers], rig.pick(12, 2), 0.25)
 
 
 def cpu_each(result: Slice) -> float:
@@ -49,15 +55,26 @@ def cpu_rows(results: Results, scale: float = MICROSECONDS) -> list[Row]:
 def against_best(
     label: str,
     results: Results,
-    bound: float,
+    bound: float | None,
     name: str = OURS,
     figure: Figure = cpu_each,
     our_figure: Figure | None = None,
+    stock: bool = True,
 ) -> Target:
-    """For a figure where less is better: the ratio to whichever peer makes it worst."""
+    """For a figure where less is better: the ratio to whichever stock peer, or whichever of the
+    other builds, makes it worst."""
     ratio, peer = max(
         (paired_ratio(results[name], slices, our_figure or figure, figure), peer)
         for peer, slices in results.items()
-        if not peer.startswith(OURS)
+        if not peer.startswith(OURS) and is_stock(peer) == stock
     )
     return Target(f"{label}, to {peer}", ratio, bound)
+
+
+def against_peers(title: str, results: Results, bounds: dict[str, float]) -> list[Target]:
+    """The CPU of each of ours. Only the ratio to the stock peers has a bound."""
+    ours = [name for name in results if name.startswith(OURS)]
+    targets = [against_best(f"{title}: {name}", results, bounds.get(name), name) for name in ours]
+    if not all(is_stock(name) for name in results if name not in ours):
+        targets += [against_best(f"{title}: {name}", results, None, name, stock=False) for name in ours]
+    return targets

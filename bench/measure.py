@@ -5,9 +5,10 @@ import statistics
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Protocol
 
-from harness import BUILD
+from harness import BUILD, run
 
 from .rig import Rig, Server
 
@@ -53,14 +54,28 @@ class Load:
     """One cssl-load. Its keywords are that program's options; `body` names the file that must come back."""
 
     def __init__(
-        self, rig: Rig, server: Server, body: str = "1k", prefix: Sequence[object] = (), **options: object
+        self,
+        rig: Rig,
+        server: Server,
+        body: str = "1k",
+        prefix: Sequence[object] = (),
+        program: Path = BUILD / "tools/cssl-load",
+        **options: object,
     ) -> None:
         self.server = server
-        options = {"port": server.port, "path": f"/{body}", "expect": rig.files / body, **options}
-        flags = [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
-        self._child = rig.helper([*prefix, BUILD / "tools/cssl-load", *flags])
+        self._child = rig.helper([*prefix, program, *self._flags(rig, server, body, options)])
         self._seconds = 0.0
         self._answer()
+
+    @staticmethod
+    def _flags(rig: Rig, server: Server, body: str, options: dict[str, object]) -> list[str]:
+        options = {"port": server.port, "path": f"/{body}", "expect": rig.files / body, **options}
+        return [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
+
+    @staticmethod
+    def works(rig: Rig, server: Server, program: Path, **options: object) -> bool:
+        flags = Load._flags(rig, server, "1k", options)
+        return bool(run(program, *flags, stdin=b"0 10\n", check=False).returncode == 0)
 
     def _answer(self) -> str:
         assert self._child.stdout

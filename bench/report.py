@@ -31,15 +31,19 @@ class Row:
 class Target:
     label: str
     value: float
-    bound: float
+    bound: float | None  # None for a ratio that is only reported
     at_least: bool = False
 
     @property
     def met(self) -> bool:
+        if self.bound is None:
+            return False
         return self.value >= self.bound if self.at_least else self.value <= self.bound
 
     @property
     def cells(self) -> list[str]:
+        if self.bound is None:
+            return [self.label, number(self.value), "", ""]
         wanted = f"at {'least' if self.at_least else 'most'} {self.bound:g}"
         return [self.label, number(self.value), wanted, "met" if self.met else "MISSED"]
 

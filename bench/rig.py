@@ -12,12 +12,20 @@ from harness import Lab, Process, free_port, is_alive, pattern, tool, wait_until
 from harness.ports import accepts
 from harness.servers import nginx_config
 
+from .builds import Builds
 from .machine import cpu_seconds, limit_cpu, memory_bytes
 
 T = TypeVar("T")
 
 SIZES = {"1k": 1024, "1m": 1 << 20}
-ROLES = {"cssl-gagent": "GAgent", "cssl-hagent": "HAgent", "cssl-dagent": "DAgent", "cssl": "cssl run"}
+ROLES = {
+    "cssl-gagent": "GAgent",
+    "cssl-hagent": "HAgent",
+    "cssl-dagent": "DAgent",
+    "cssl": "cssl run",
+    "cssl-metrics": "cssl run",
+    "cssl-keeper": "keepers",
+}
 
 
 @dataclass
@@ -58,8 +66,10 @@ class Rig:
     """Candidates are pinned to `server_core`. This process is pinned to the other, which the load and the
     origin inherit."""
 
-    def __init__(self, cores: list[int], quick: bool, progress: Callable[[str], None]) -> None:
-        self.cores, self.quick, self.progress = cores, quick, progress
+    def __init__(
+        self, cores: list[int], quick: bool, builds: Builds, progress: Callable[[str], None]
+    ) -> None:
+        self.cores, self.quick, self.builds, self.progress = cores, quick, builds, progress
         self.server_core = cores[-1]
         self.pinned: list[object] = [tool("taskset"), "-c", self.server_core]
         os.sched_setaffinity(0, {cores[0]})
