@@ -1,6 +1,7 @@
 /* cssl-hagent: runs TLS handshakes, and pushes each finished session to the DAgents. */
 #include <stdio.h>
 
+#include "hagent/check.h"
 #include "hagent/crypto_heap.h"
 #include "hagent/service.h"
 
@@ -10,6 +11,7 @@ static const struct agent_role hagent_role = {
     .control_dials = HAGENTS,
     .worker_links = &hagent_worker_links,
     .control_links = &hagent_control_links,
+    .check_listeners = hagent_check,
     .prepare = service_prepare,
     .discard = service_discard,
     .stale = service_stale,

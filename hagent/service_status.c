@@ -27,6 +27,7 @@ void service_describe(struct agent *agent, json_t *status) {
     set_number(status, "queue", stats.queued);
     set_number(status, "ticket_keys", (int64_t)ticket_key_count(service));
     set_number(status, "ticket_epoch", (int64_t)service->ring.settings.epoch);
+    json_object_set_new(status, "library", json_string(OpenSSL_version(OPENSSL_VERSION)));
     certificate_status_describe(service->sites, status);
     acme_status_describe(&service->acme, status);
 }

@@ -94,6 +94,15 @@ static void print_row(const json_t *agent, const int *widths, FILE *out) {
             gap = " ";
         }
     }
+    const char *library = json_string_value(json_object_get(agent, "library"));
+    if (library) { /* its name and version, without the date that OpenSSL adds */
+        struct cell name = { "" }, version = { "" };
+        (void)sscanf(library, "%40s %40s", name.text, version.text);
+        (void)fprintf(out, "%slibrary=", gap);
+        print_safely(name.text, out);
+        (void)fputc('/', out);
+        print_safely(version.text, out);
+    }
     (void)fputs(agent ? "\n" : "  WORK\n", out);
 }
 

@@ -186,6 +186,8 @@ int agent_main(const struct agent_role *role, int argc, char **argv) {
     log_init(who);
     event_set_log_callback(log_libevent);
     process_harden();
+    if (runtime.options.checks_listeners)
+        return role->check_listeners(runtime.options.config_path);
     if (start(&runtime, &error)) {
         loop_run(runtime.agent.loop);
     } else {

@@ -30,6 +30,9 @@ struct agent_role {
     const struct channel_handler *worker_links;  /* context: the worker's `state`, or its own choice */
     const struct channel_handler *control_links; /* optional; their context is the agent's `state` */
 
+    int (*check_listeners)(
+        const char *config_path); /* an HAgent's, for --listeners: yields the exit status */
+
     /* Optional. Reads what the config names, such as certificates, on a thread that may take its time. It
      * runs before `start` and before each reload, never twice at once, and may not touch what other threads
      * use. */
@@ -79,8 +82,8 @@ struct agent_role {
     bool (*has_inherited)(struct agent *agent); /* whether all has come over the link to the predecessor */
 
     /* Optional; a role that has it gets a keeper. After a crash it is offered each saved slot from
-     * SLOT_ROLE_FIRST on, kind by kind, when the workers have been made and do not run yet. True takes the slot
-     * and its descriptor. False leaves both alone: the slot is then freed, and the socket reset. */
+     * SLOT_ROLE_FIRST on, kind by kind, when the workers have been made and do not run yet. True takes the
+     * slot and its descriptor. False leaves both alone: the slot is then freed, and the socket reset. */
     bool (*restore)(struct agent *agent, struct slot *slot);
     void (*restored)(struct agent *agent); /* optional: after the last slot */
 };
@@ -102,7 +105,7 @@ struct agent { /* the control thread's; others may read what is atomic or never 
     bool ready;               /* it has settled, and serves if it can; `refresh` follows the change */
     bool succeeds;            /* this process was started by an upgrade in place */
     bool stopping;
-    struct slots *slots;       /* NULL without a keeper; it is set before the role starts, and never changes */
+    struct slots *slots; /* NULL without a keeper; it is set before the role starts, and never changes */
     uint64_t crashed_instance; /* of the process whose slots this one has found, or 0 */
     int metrics_fd; /* the socket of --metrics, or -1; the role's `start` may put another in its place */
 };

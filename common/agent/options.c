@@ -13,6 +13,7 @@ enum {
     OPTION_WORKERS,
     OPTION_METRICS,
     OPTION_RELOAD,
+    OPTION_LISTENERS,
     OPTION_HELP,
     OPTION_VERSION,
     OPTION_COUNT
@@ -30,11 +31,16 @@ static const struct flag_rule rules[OPTION_COUNT] = {
     [OPTION_RELOAD] = { "reload", "PID",
                         .help = "reload that agent instead, and fail if it refuses; for systemd", .min = 1,
                         .max = INT32_MAX },
+    [OPTION_LISTENERS] = { "listeners", NULL,
+                           .help = "check the listeners' certificates instead; for `cssl check`" },
     [OPTION_HELP] = { "help", NULL, .help = "print this help", .letter = 'h' },
     [OPTION_VERSION] = { "version", NULL, .help = "print the version" },
 };
 
-static const struct flag_table table = { rules, OPTION_COUNT, UINT64_MAX, .lenient = true };
+static struct flag_table table_of(enum role role) {
+    uint64_t allowed = role == ROLE_HAGENT ? UINT64_MAX : ~(UINT64_C(1) << OPTION_LISTENERS);
+    return (struct flag_table){ rules, OPTION_COUNT, allowed, .lenient = true };
+}
 
 static void print_help(enum role role) {
     static const char *const jobs[AGENT_ROLE_COUNT] = {
@@ -45,6 +51,7 @@ static void print_help(enum role role) {
     };
     printf("Usage: cssl-%s -c FILE [--name NAME] [--bind ADDR] [--workers N] [--metrics ADDR]\n\n%s\n\n",
            role_name(role), jobs[role]);
+    struct flag_table table = table_of(role);
     flags_print(&table, stdout);
     printf("\nThe default port of --bind is %u.\n"
            "SIGHUP reloads, SIGUSR1 reopens the access log, and SIGUSR2 upgrades in place.\n"
@@ -81,9 +88,12 @@ static bool apply(enum role role, const struct arguments *arguments, struct opti
         return error_set(error, "no config file; give one with -c FILE, or see --help");
     *options = (struct options){
         .config_path = text[OPTION_CONFIG],
+        .checks_listeners = text[OPTION_LISTENERS],
         .has_metrics = text[OPTION_METRICS],
         .workers = text[OPTION_WORKERS] ? (uint16_t)arguments->number[OPTION_WORKERS] : usable_cores(),
     };
+    if (options->checks_listeners) /* which needs no valid host name */
+        return true;
     if (!endpoint_parse(text[OPTION_BIND] ? text[OPTION_BIND] : "*", role_default_port(role), NULL,
                         &options->bind, error))
         return error_prefix(error, "--bind: ");
@@ -98,6 +108,7 @@ enum options_outcome options_parse(enum role role, char *const *words, struct op
                                    struct error *error) {
     struct arguments arguments;
     struct error fault;
+    struct flag_table table = table_of(role);
     if (!flags_parse(&table, words, &arguments, &fault)) {
         error_set(error, "%s; see --help", fault.text);
         return OPTIONS_BAD;

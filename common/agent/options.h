@@ -11,7 +11,7 @@ struct options {
     const char *config_path;
     char name[NODE_NAME_SIZE];
     struct endpoint bind, metrics;
-    bool has_metrics;
+    bool has_metrics, checks_listeners;
     uint16_t workers;
     pid_t reload_pid; /* if it is not 0, the rest is unset */
 };

@@ -1,8 +1,5 @@
 #include "common/tls/aead.h"
 
-#include <openssl/core_names.h>
-#include <openssl/evp.h>
-
 static const char *const cipher_names[AEAD_COUNT] = {
     [AEAD_AES_128_GCM] = "AES-128-GCM",
     [AEAD_AES_256_GCM] = "AES-256-GCM",
@@ -68,15 +65,12 @@ static bool finish(EVP_CIPHER_CTX *context) {
 }
 
 bool aead_finish_seal(EVP_CIPHER_CTX *context, uint8_t *tag) {
-    OSSL_PARAM params[] = { OSSL_PARAM_octet_string(OSSL_CIPHER_PARAM_AEAD_TAG, tag, AEAD_TAG_LEN),
-                            OSSL_PARAM_END };
-    return finish(context) && EVP_CIPHER_CTX_get_params(context, params) == 1;
+    return finish(context) && EVP_CIPHER_CTX_ctrl(context, EVP_CTRL_AEAD_GET_TAG, AEAD_TAG_LEN, tag) == 1;
 }
 
 bool aead_finish_open(EVP_CIPHER_CTX *context, const uint8_t *tag) {
-    OSSL_PARAM params[] = { OSSL_PARAM_octet_string(OSSL_CIPHER_PARAM_AEAD_TAG, (void *)tag, AEAD_TAG_LEN),
-                            OSSL_PARAM_END };
-    return EVP_CIPHER_CTX_set_params(context, params) == 1 && finish(context);
+    return EVP_CIPHER_CTX_ctrl(context, EVP_CTRL_AEAD_SET_TAG, AEAD_TAG_LEN, (void *)tag) == 1 &&
+           finish(context);
 }
 
 void aead_forget(enum aead aead, enum aead_direction direction, const uint8_t *key) {

@@ -2,7 +2,7 @@
  */
 #pragma once
 
-#include <openssl/types.h>
+#include <openssl/evp.h>
 
 #include "common/tls/suite.h"
 
