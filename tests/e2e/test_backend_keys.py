@@ -234,12 +234,14 @@ def test_uploads_to_a_stalled_server_are_bounded_and_bystanders_live(lab, serve)
     origin.routes["/stalled"] = lambda *_: stalled.wait(60)
     site = serve([origin], cluster={"max_buffered": "256k"})
 
+    body, uploads = pattern(32 << 20), 32  # so many that even the smallest windows add up to more
+
     def upload(client):
         with contextlib.suppress(OSError, EOFError):
-            client.post("/stalled", pattern(32 << 20))
+            client.post("/stalled", body)
 
-    with concurrent.futures.ThreadPoolExecutor(8) as threads:
-        for _ in range(8):
+    with concurrent.futures.ThreadPoolExecutor(uploads) as threads:
+        for _ in range(uploads):
             threads.submit(upload, site.connect())
         try:
             site.wait_for_log("more than max_buffered waits for servers")
