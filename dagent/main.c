@@ -22,6 +22,7 @@ struct dagent {
     struct access_log *access_log;
     struct revocations *revocations, *previous_revocations; /* workers use the second until their refresh */
     struct relay_upgrade relays;
+    _Atomic uint64_t tls_successor; /* the instance that can take relays to TLS backends, or 0 */
     _Atomic bool copy_wanted;
     _Atomic bool peers_answered; /* or have failed to; until then, one may have sessions for this DAgent */
     bool giving_sessions;        /* to its successor */
@@ -78,7 +79,8 @@ static bool copying(void *context) {
 }
 
 static bool pass_relay(void *context, uint64_t successor, struct client_stream *stream) {
-    return relay_upgrade_pass(((struct worker_state *)context)->dagent->agent, successor, stream);
+    struct dagent *dagent = ((struct worker_state *)context)->dagent;
+    return relay_upgrade_pass(dagent->agent, successor, successor == dagent->tls_successor, stream);
 }
 
 static bool take_relay(void *context, struct session_id id, struct relay_state *relay) {
@@ -176,6 +178,7 @@ static void reopen_logs(struct agent *agent) {
 static void tick(struct agent *agent) {
     struct dagent *dagent = agent->state;
     dagent->peers_answered = !agent_awaits_members(agent);
+    dagent->tls_successor = replication_successor_with(&dagent->replication, FEATURE_TLS_RELAYS);
     dagent->giving_sessions =
         agent->self.duty & DUTY_REPLACED &&
         replication_give_exclusive(&dagent->replication, node_name_hash(agent->self.name));

@@ -21,28 +21,43 @@ static uint64_t key_of(struct session_id id) {
 
 static void drop(struct relay_state *relay) {
     socket_reset(relay->backend_fd);
-    buffer_free(&relay->to_backend);
+    relay_state_free_buffers(relay);
 }
 
-static bool pass_relay(int socket_fd, void *stream) {
-    struct msg_upgrade_relay message;
-    struct relay_state relay;
-    if (!stream_give_up_relay(stream, &message.id, &relay))
+struct passing {
+    struct client_stream *stream;
+    bool may_use_tls;
+};
+
+static bool send_relay(int socket_fd, struct session_id id, const struct relay_state *relay) {
+    struct bytes parts[UPGRADE_MESSAGE_PARTS] = { buffer_bytes(&relay->to_backend),
+                                                  buffer_bytes(&relay->backend_tls) };
+    if (buffer_len(&relay->backend_tls) > 0)
+        return msg_upgrade_tls_relay_pass(socket_fd,
+                                          &(struct msg_upgrade_tls_relay){ id, relay->flags, relay->shut },
+                                          parts, relay->backend_fd);
+    return msg_upgrade_relay_pass(socket_fd, &(struct msg_upgrade_relay){ id, relay->flags, relay->shut },
+                                  parts, relay->backend_fd);
+}
+
+static bool pass_relay(int socket_fd, void *context) {
+    const struct passing *passing = context;
+    struct session_id id;
+    struct relay_state relay = { .may_use_tls = passing->may_use_tls };
+    if (!stream_give_up_relay(passing->stream, &id, &relay))
         return false;
-    message.flags = relay.flags;
-    message.shut = relay.shut;
-    struct bytes parts[UPGRADE_MESSAGE_PARTS] = { buffer_bytes(&relay.to_backend) };
-    if (!msg_upgrade_relay_pass(socket_fd, &message, parts, relay.backend_fd)) {
+    if (!send_relay(socket_fd, id, &relay)) {
         drop(&relay);
         return false;
     }
     close(relay.backend_fd);
-    buffer_free(&relay.to_backend);
+    relay_state_free_buffers(&relay);
     return true;
 }
 
-bool relay_upgrade_pass(struct agent *agent, uint64_t successor, struct client_stream *stream) {
-    return agent_pass_to_successor(agent, successor, pass_relay, stream);
+bool relay_upgrade_pass(struct agent *agent, uint64_t successor, bool may_use_tls,
+                        struct client_stream *stream) {
+    return agent_pass_to_successor(agent, successor, pass_relay, &(struct passing){ stream, may_use_tls });
 }
 
 void relay_upgrade_init(struct relay_upgrade *relays) {
@@ -63,14 +78,19 @@ static bool store(struct relay_upgrade *relays, struct passed_relay *passed) {
 }
 
 void relay_upgrade_receive(struct relay_upgrade *relays, struct upgrade_message *received) {
-    struct msg_upgrade_relay message;
-    if (received->type != MSG_UPGRADE_RELAY || received->fd < 0 ||
+    struct msg_upgrade_relay message; /* both messages have these fields */
+    struct bytes tls = received->type == MSG_UPGRADE_TLS_RELAY ? received->parts[1] : NO_PAYLOAD;
+    if ((received->type != MSG_UPGRADE_RELAY && tls.len == 0) || received->fd < 0 ||
         !msg_upgrade_relay_decode(received->fields, &message))
         return;
-    struct relay_state relay = { .backend_fd = received->fd, .flags = message.flags, .shut = message.shut };
+    struct relay_state relay = {
+        .backend_fd = received->fd, .backend_tls.secret = true, .flags = message.flags, .shut = message.shut
+    };
     received->fd = -1;
     struct passed_relay *passed =
-        buffer_append(&relay.to_backend, received->parts[0]) ? malloc(sizeof *passed) : NULL;
+        buffer_append(&relay.to_backend, received->parts[0]) && buffer_append(&relay.backend_tls, tls)
+            ? malloc(sizeof *passed)
+            : NULL;
     if (passed)
         *passed = (struct passed_relay){ .by_session.key = key_of(message.id),
                                          .id = message.id,

@@ -19,8 +19,9 @@ void relay_upgrade_init(struct relay_upgrade *relays);
 void relay_upgrade_expire(struct relay_upgrade *relays, uint64_t before_ms);
 void relay_upgrade_free(struct relay_upgrade *relays);
 
-/* In the old process. */
-bool relay_upgrade_pass(struct agent *agent, uint64_t successor, struct client_stream *stream);
+/* In the old process. Without `may_use_tls`, a relay to a TLS backend stays. */
+bool relay_upgrade_pass(struct agent *agent, uint64_t successor, bool may_use_tls,
+                        struct client_stream *stream);
 /* In the new one. */
 void relay_upgrade_receive(struct relay_upgrade *relays, struct upgrade_message *received);
 bool relay_upgrade_take(struct relay_upgrade *relays, struct session_id id, struct relay_state *relay);

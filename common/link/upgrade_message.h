@@ -14,7 +14,8 @@
     X(upgrade_bulk,  UPGRADE_BULK,  140) \
     X(upgrade_ring,  UPGRADE_RING,  133) \
     X(upgrade_checkpoint, UPGRADE_CHECKPOINT, 134) \
-    X(upgrade_plain, UPGRADE_PLAIN, 141)
+    X(upgrade_plain, UPGRADE_PLAIN, 141) \
+    X(upgrade_tls_relay, UPGRADE_TLS_RELAY, 142)
 
 /* Descriptor: a socket for a link between the two. */
 #define UPGRADE_BEGIN_FIELDS(X) \
@@ -48,6 +49,9 @@
 #define UPGRADE_CHECKPOINT_FIELDS(X) X(u64, number)
 /* Descriptor: the backend's socket. Parts: what is still to be sent to it. */
 #define UPGRADE_RELAY_FIELDS(X) X(session_id, id) X(u8, flags) X(flag, shut)
+/* The same for a TLS backend, with the state from tls_records_save as a second part. It has its own number, so
+ * that a release which does not know it can never take it for a plain relay. */
+#define UPGRADE_TLS_RELAY_FIELDS(X) UPGRADE_RELAY_FIELDS(X)
 /* A connection to a `redirect_from` address. Descriptor: its socket. Parts: what has arrived of its request. */
 #define UPGRADE_PLAIN_FIELDS(X) X(blob, listener) X(ip_port, client) X(flag, awaits_proxy_header)
 /* clang-format on */

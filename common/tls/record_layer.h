@@ -1,6 +1,6 @@
 /* The record layer of TLS 1.3 and 1.2 for a connection whose handshake is over. It keeps only raw keys: the
- * cipher contexts belong to the thread, and are keyed as needed. It serves clients' sessions and our links.
- */
+ * cipher contexts belong to the thread, and are keyed as needed. It serves clients' sessions, our links, and
+ * connections to backends. */
 #pragma once
 
 #include "common/tls/record.h"
@@ -45,6 +45,9 @@ struct record_layer {
     uint16_t fragment_limit;
     bool is_client, peer_closed;
     bool renegotiation_asked; /* its hello has been dropped; the owner clears this, and answers */
+    /* An owner may set this if it bounds its own reads, and moves only by record_layer_snapshot. Tickets and
+     * KeyUpdates then cost no more than data does, and are not counted. */
+    bool unlimited_messages;
     struct {
         uint8_t empty_records, warnings, messages;
     } in_a_row;

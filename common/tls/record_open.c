@@ -9,7 +9,7 @@ DEFINE_LIMIT_COUNTER(too_many_warnings, "tls_warnings")
 DEFINE_LIMIT_COUNTER(too_many_messages, "tls_key_updates_in_a_row")
 DEFINE_LIMIT_COUNTER(too_many_generations, "tls_key_updates")
 
-enum { MESSAGE_CLIENT_HELLO = 1 };
+enum { MESSAGE_HELLO_REQUEST = 0, MESSAGE_CLIENT_HELLO = 1 };
 enum { MESSAGE_LEN_BITS = 24, MESSAGE_LEN_MASK = (1 << MESSAGE_LEN_BITS) - 1, SKIPPED_MESSAGE_MAX = 1 << 17 };
 
 struct content {
@@ -104,7 +104,8 @@ static enum open_result on_key_update(struct record_layer *layer, struct bytes r
         return invalid(fault, ALERT_UNEXPECTED_MESSAGE, "a KeyUpdate does not end its record");
     if (rest.at[0] > 1)
         return invalid(fault, ALERT_ILLEGAL_PARAMETER, "a KeyUpdate has an unknown request");
-    if (read->generation >= KEY_UPDATES_FREE + read->count / RECORDS_PER_KEY_UPDATE)
+    if (!layer->unlimited_messages &&
+        read->generation >= KEY_UPDATES_FREE + read->count / RECORDS_PER_KEY_UPDATE)
         return excessive(fault, &too_many_generations, "too many key updates");
     if (!record_keys_update(layer, AEAD_OPEN))
         return invalid(fault, ALERT_INTERNAL_ERROR, "the next key could not be derived");
@@ -113,22 +114,34 @@ static enum open_result on_key_update(struct record_layer *layer, struct bytes r
     return OPENED;
 }
 
+/* We never offer post_handshake_auth, so a CertificateRequest is unexpected too (RFC 8446, 4.6.2). */
+static bool may_follow_handshake(const struct record_layer *layer, uint32_t type) {
+    if (record_layer_is_tls13(layer))
+        return type == MESSAGE_KEY_UPDATE || (type == MESSAGE_NEW_SESSION_TICKET && layer->is_client);
+    return type == (layer->is_client ? MESSAGE_HELLO_REQUEST : MESSAGE_CLIENT_HELLO);
+}
+
+static bool is_length_of(uint32_t type, uint32_t len) {
+    if (type == MESSAGE_HELLO_REQUEST) /* RFC 5246, 7.4.1.1 */
+        return len == 0;
+    return len > 0 && len <= (type == MESSAGE_KEY_UPDATE ? 1 : SKIPPED_MESSAGE_MAX);
+}
+
 static enum open_result check_message_header(struct record_layer *layer, struct tls_fault *fault) {
     uint32_t type = layer->message.header >> MESSAGE_LEN_BITS, len = layer->message.header & MESSAGE_LEN_MASK;
     bool tls13 = record_layer_is_tls13(layer);
-    if (tls13 ? type != MESSAGE_KEY_UPDATE && (type != MESSAGE_NEW_SESSION_TICKET || !layer->is_client)
-              : type != MESSAGE_CLIENT_HELLO || layer->is_client)
+    if (!may_follow_handshake(layer, type))
         return invalid(fault, ALERT_UNEXPECTED_MESSAGE, "a handshake message came after the handshake");
-    if (len == 0 || len > (type == MESSAGE_KEY_UPDATE ? 1 : SKIPPED_MESSAGE_MAX))
+    if (!is_length_of(type, len))
         return invalid(fault, ALERT_DECODE_ERROR, "a handshake message has the wrong length");
     if (!tls13 && ++layer->in_a_row.warnings > WARNINGS_IN_A_ROW_MAX)
         return excessive(fault, &too_many_warnings, "too many attempts to renegotiate");
-    if (++layer->in_a_row.messages > MESSAGES_IN_A_ROW_MAX)
+    if (!layer->unlimited_messages && ++layer->in_a_row.messages > MESSAGES_IN_A_ROW_MAX)
         return excessive(fault, &too_many_messages, "too many key updates in a row");
     return OPENED;
 }
 
-/* A ticket, since our clients never resume, or a hello, since we never renegotiate. */
+/* A ticket, since our clients never resume, or a hello or a request for one, since we never renegotiate. */
 static void skip_message(struct record_layer *layer, struct reader *in) {
     struct bytes skipped = take_bytes(in, MIN(in->rest.len, layer->message.header & MESSAGE_LEN_MASK));
     layer->message.header -= (uint32_t)skipped.len;
@@ -144,9 +157,12 @@ static enum open_result on_handshake(struct record_layer *layer, struct bytes bo
     for (struct reader in = reader_of(body); in.rest.len > 0;) {
         if (layer->message.header_len < MESSAGE_HEADER_LEN) {
             layer->message.header = layer->message.header << 8 | take_u8(&in);
-            if (++layer->message.header_len == MESSAGE_HEADER_LEN &&
-                check_message_header(layer, fault) != OPENED)
+            if (++layer->message.header_len < MESSAGE_HEADER_LEN)
+                continue;
+            if (check_message_header(layer, fault) != OPENED)
                 return OPENED_INVALID;
+            if ((layer->message.header & MESSAGE_LEN_MASK) == 0) /* no body will come to end it */
+                skip_message(layer, &in);
         } else if (layer->message.header >> MESSAGE_LEN_BITS == MESSAGE_KEY_UPDATE) {
             return on_key_update(layer, in.rest, fault);
         } else {

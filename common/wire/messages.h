@@ -21,8 +21,9 @@ enum feature {
     FEATURE_SUMMARIES = 1 << 4,        /* it answers a summary_request */
     FEATURE_RENEWAL = 1 << 5,          /* it sends and checks `renewal` messages */
     FEATURE_ADAPTIVE_WINDOWS = 1 << 8, /* credit may exceed WINDOW, and may be revoked */
-    FEATURES_OWN = FEATURE_SUMMARIES | FEATURE_RENEWAL | FEATURE_CHECKPOINTS | FEATURE_MIXED_FRAMING |
-                   FEATURE_ADAPTIVE_WINDOWS,
+    FEATURE_TLS_RELAYS = 1 << 12,      /* a DAgent takes an upgrade_tls_relay from its predecessor */
+    FEATURES_OWN = FEATURE_TLS_RELAYS | FEATURE_SUMMARIES | FEATURE_RENEWAL | FEATURE_CHECKPOINTS |
+                   FEATURE_MIXED_FRAMING | FEATURE_ADAPTIVE_WINDOWS,
 };
 
 /* Credit, in bytes of records. A sender may pass its credit by one write, but never by WINDOW_SLACK. */

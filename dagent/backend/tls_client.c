@@ -5,6 +5,8 @@
 #include <openssl/x509v3.h>
 #include <pthread.h>
 
+#include "common/base/log.h"
+#include "common/tls/export.h"
 #include "common/trust/backend_identity.h"
 
 #define CLASSIC_GROUPS "X25519:P-256:P-384:P-521"
@@ -49,8 +51,12 @@ SSL_CTX *tls_client_context(const struct config_backend *backend, struct error *
     SSL_CTX_set_min_proto_version(context, TLS1_2_VERSION);
     SSL_CTX_set_options(context, SSL_OP_NO_RENEGOTIATION | SSL_OP_NO_COMPRESSION);
     SSL_CTX_clear_options(context, SSL_OP_IGNORE_UNEXPECTED_EOF);
+#ifdef SSL_OP_ENABLE_KTLS /* which the system's config may set, and which would leave the keys in the kernel \
+                           */
+    SSL_CTX_clear_options(context, SSL_OP_ENABLE_KTLS);
+#endif
+    tls_export_enable(context);
     SSL_CTX_set_mode(context, SSL_MODE_RELEASE_BUFFERS);
-    SSL_CTX_set_read_ahead(context, 1);
     SSL_CTX_set_default_read_buffer_len(context, 64 * KIB);
     SSL_CTX_set_verify(context, SSL_VERIFY_PEER, NULL);
     /* Whatever tls_ca holds is trusted, be it a root, an intermediate or the server's own certificate. */
@@ -77,11 +83,41 @@ static bool expect_name(SSL *ssl, const char *written) {
     return X509_VERIFY_PARAM_set1_host(expected, name, 0) && SSL_set_tlsext_host_name(ssl, name);
 }
 
+/* It turns reading ahead off, so that all records behind the server's Finished stay in the socket. */
+static bool prepare_export(SSL *ssl) {
+    struct tls_export *export = OPENSSL_zalloc(sizeof *export);
+    if (export && SSL_set_app_data(ssl, export))
+        return tls_export_begin(ssl, export);
+    OPENSSL_free(export);
+    return false;
+}
+
+void tls_client_free(SSL *ssl) {
+    struct tls_export *export = ssl ? SSL_get_app_data(ssl) : NULL;
+    SSL_free(ssl);
+    OPENSSL_clear_free(export, sizeof *export);
+}
+
+struct tls_records *tls_client_export(SSL *ssl, bool fin_is_clean) {
+    struct tls_export *export = SSL_get_app_data(ssl);
+    struct tls_records *records = NULL;
+    struct error error;
+    if (tls_export_finish(ssl, export, &error))
+        records = tls_records_new(&export->secrets, &export->cursor, fin_is_clean);
+    else
+        log_debug("a connection to a backend stays in libssl, and cannot leave this process: %s", error.text);
+    explicit_bzero(&export->secrets, sizeof export->secrets);
+    if (!records)
+        SSL_set_shutdown(ssl, 0);
+    return records;
+}
+
 SSL *tls_client_new(SSL_CTX *context, const struct config_backend *backend, const char *host, int fd,
                     struct buffer *out) {
     SSL *ssl = SSL_new(context);
     BIO *source = BIO_new_socket(fd, BIO_NOCLOSE), *sink = BIO_new(queue_method);
-    if (ssl && source && sink && expect_name(ssl, backend->tls_name.text ? backend->tls_name.text : host) &&
+    if (ssl && source && sink && prepare_export(ssl) &&
+        expect_name(ssl, backend->tls_name.text ? backend->tls_name.text : host) &&
         (backend->protocol != BACKEND_HTTP2 ||
          SSL_set_alpn_protos(ssl, (const uint8_t *)ALPN_H2, sizeof ALPN_H2 - 1) == 0)) {
         BIO_set_data(sink, out);
@@ -94,7 +130,7 @@ SSL *tls_client_new(SSL_CTX *context, const struct config_backend *backend, cons
     }
     BIO_free(source);
     BIO_free(sink);
-    SSL_free(ssl);
+    tls_client_free(ssl);
     ERR_clear_error();
     return NULL;
 }

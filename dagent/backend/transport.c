@@ -9,7 +9,7 @@
 #include "dagent/backend/tls_client.h"
 
 #define BACKLOG_MAX (16 * MIB) /* a last resort: owners stop far below it */
-enum { GATHERED_PARTS_MAX = 64, RECORD_PLAINTEXT_MAX = 16384 };
+enum { GATHERED_PARTS_MAX = 64, RECEIVED_RECORDS_MAX = 64 * 1024 };
 
 DEFINE_LIMIT_COUNTER(backlog_refused, "backend_backlog")
 
@@ -47,6 +47,17 @@ bool transport_start(struct transport *transport, const struct pool *pool, const
     transport_close(transport, false);
     errno = ENOMEM;
     return false;
+}
+
+bool transport_adopt(struct transport *transport, int fd, struct buffer *backlog, struct bytes tls) {
+    *transport = (struct transport){ .fd = fd, .out = *backlog };
+    *backlog = (struct buffer){ 0 };
+    if (tls.len > 0 && !(transport->records = tls_records_load(tls))) {
+        transport_close(transport, false);
+        return false;
+    }
+    transport->buffered = transport->records && tls_records_has_input(transport->records);
+    return true;
 }
 
 void transport_move(struct transport *to, struct transport *from) {
@@ -103,7 +114,12 @@ static enum transport_progress transport_handshake(struct transport *transport, 
         error_set(error, "it did not choose h2 by ALPN; enable HTTP/2 there, or set protocol = http/1.1");
         return TRANSPORT_FAILED;
     }
-    transport->buffered = SSL_has_pending(transport->ssl);
+    transport->records = tls_client_export(transport->ssl, transport->fin_is_clean);
+    if (transport->records) {
+        tls_client_free(transport->ssl);
+        transport->ssl = NULL;
+    }
+    transport->buffered = transport->ssl && SSL_has_pending(transport->ssl);
     return TRANSPORT_READY;
 }
 
@@ -138,7 +154,7 @@ static void transport_note_tls_end(struct transport *transport, int code) {
         transport->end = UPSTREAM_TRUNCATED;
 }
 
-static size_t transport_read_tls(struct transport *transport, uint8_t *into, size_t size) {
+static size_t transport_read_libssl(struct transport *transport, uint8_t *into, size_t size) {
     size_t total = 0, len;
     /* What libssl holds is read without a turn of the loop, so a fast server may not keep topping it up. */
     SSL_set_read_ahead(transport->ssl, !transport->buffered);
@@ -158,19 +174,55 @@ static size_t transport_read_tls(struct transport *transport, uint8_t *into, siz
     return total;
 }
 
+/* 0 if there is nothing now, or ever. */
+static size_t transport_receive(struct transport *transport, uint8_t *into, size_t size) {
+    ssize_t len = recv(transport->fd, into, size, 0);
+    if (len > 0)
+        return (size_t)len;
+    bool fin = len == 0 && !transport->was_reset;
+    if (fin && (!transport->records || tls_records_may_end(transport->records))) {
+        transport_end(transport, UPSTREAM_CLOSED);
+    } else if (len == 0 || !socket_should_retry(errno)) {
+        transport_break(transport);
+        transport->end = fin ? UPSTREAM_TRUNCATED : UPSTREAM_RESET;
+    }
+    return 0;
+}
+
+/* It takes little more than the reader has room for, since what stays in the socket outlives a crash. */
+static void transport_receive_records(struct transport *transport, size_t wanted) {
+    struct buffer *received = tls_records_received(transport->records);
+    size_t size = MIN(MAX(wanted, RECORD_MAX), RECEIVED_RECORDS_MAX - buffer_len(received));
+    uint8_t *room = buffer_reserve(received, size);
+    if (room)
+        buffer_commit(received, transport_receive(transport, room, size));
+    else
+        transport_break(transport);
+}
+
+static size_t transport_read_records(struct transport *transport, uint8_t *into, size_t size) {
+    struct tls_records *records = transport->records;
+    if (!tls_records_has_input(records))
+        transport_receive_records(transport, size);
+    size_t backlog = buffer_len(&transport->out);
+    size_t len = tls_records_read(records, into, size, &transport->out);
+    if (buffer_len(&transport->out) > backlog) /* reading has produced an answer */
+        transport_flush(transport);
+    transport->buffered = !transport->ended && tls_records_has_input(records);
+    if (tls_records_input(records) == TLS_RECORDS_CLOSED)
+        transport_end(transport, UPSTREAM_CLOSED);
+    else if (tls_records_input(records) == TLS_RECORDS_FAILED)
+        transport_break(transport);
+    return len;
+}
+
 size_t transport_read(struct transport *transport, uint8_t *into, size_t size) {
     if (transport->ended)
         return 0;
     if (transport->ssl)
-        return transport_read_tls(transport, into, size);
-    ssize_t len = recv(transport->fd, into, size, 0);
-    if (len > 0)
-        return (size_t)len;
-    if (len == 0 && !transport->was_reset)
-        transport_end(transport, UPSTREAM_CLOSED);
-    else if (len == 0 || !socket_should_retry(errno))
-        transport_break(transport);
-    return 0;
+        return transport_read_libssl(transport, into, size);
+    return transport->records ? transport_read_records(transport, into, size)
+                              : transport_receive(transport, into, size);
 }
 
 bool transport_is_quiet(const struct transport *transport) {
@@ -225,10 +277,14 @@ void transport_write(struct transport *transport, const struct bytes *parts, siz
     if (transport->write_failed || transport->shutting || part_count == 0)
         return;
     bool was_idle = buffer_len(&transport->out) == 0;
-    if (transport->ssl ? !seal_parts(transport->ssl, parts, part_count)
-                       : !transport_write_plain(transport, parts, part_count))
+    bool written = transport->records
+                       ? tls_records_write(transport->records, parts, part_count, &transport->out)
+                   : transport->ssl ? seal_parts(transport->ssl, parts, part_count)
+                                    : transport_write_plain(transport, parts, part_count);
+    if (!written)
         transport_break(transport);
-    else if ((transport->ssl && was_idle) || buffer_len(&transport->out) > BACKLOG_MAX)
+    else if (((transport->records || transport->ssl) && was_idle) ||
+             buffer_len(&transport->out) > BACKLOG_MAX)
         transport_flush(transport);
 }
 
@@ -236,13 +292,15 @@ void transport_shut(struct transport *transport) {
     if (transport->shutting || transport->write_failed)
         return;
     transport->shutting = true;
-    if (transport->ssl && SSL_shutdown(transport->ssl) < 0)
+    if ((transport->records && !tls_records_shut(transport->records, &transport->out)) ||
+        (transport->ssl && SSL_shutdown(transport->ssl) < 0))
         transport_break(transport);
     transport_flush(transport);
 }
 
 void transport_close(struct transport *transport, bool clean) {
-    SSL_free(transport->ssl);
+    tls_client_free(transport->ssl);
+    tls_records_free(transport->records);
     buffer_free(&transport->out);
     if (transport->fd >= 0 && clean)
         reset_on_close(transport->fd, false);

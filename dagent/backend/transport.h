@@ -3,19 +3,21 @@
 #pragma once
 
 #include "dagent/backend/pool.h"
+#include "dagent/backend/tls_records.h"
 #include "dagent/backend/upstream.h"
 
 struct transport { /* only transport_move may move one that is open */
     int fd;        /* -1 while closed */
-    SSL *ssl;
-    struct buffer out; /* as it goes on the wire */
+    SSL *ssl;      /* during the handshake; after it, only with a suite that the record layer lacks */
+    struct tls_records *records; /* or else this, after the handshake */
+    struct buffer out;           /* as it goes on the wire */
     bool needs_h2;
     bool fin_is_clean;   /* under TLS, even without close_notify */
     bool shutting, shut; /* a FIN is asked for, and has been given to the kernel */
     bool write_failed;
     bool was_reset; /* a write took the socket's error, so that a read would see a clean end */
     bool ended;     /* nothing more will be read, for the reason in `end` */
-    bool buffered;  /* libssl may yield more although the socket is not readable */
+    bool buffered;  /* TLS may yield more although the socket is not readable */
     enum upstream_end end;
 };
 
@@ -24,6 +26,10 @@ enum transport_progress { TRANSPORT_READY, TRANSPORT_WANTS_READ, TRANSPORT_WANTS
 /* Starts to connect. `preface` goes first, outside TLS. False and errno on failure. */
 bool transport_start(struct transport *transport, const struct pool *pool, const struct server *server,
                      struct bytes preface);
+/* Goes on with an established socket, which it takes even on failure, as it does `backlog`. `tls` is empty,
+ * or from tls_records_save. */
+MUST_CHECK bool transport_adopt(struct transport *transport, int fd, struct buffer *backlog,
+                                struct bytes tls);
 void transport_move(struct transport *to, struct transport *from); /* leaves `from` closed */
 /* Takes the connect and any handshake as far as they go now. */
 enum transport_progress transport_establish(struct transport *transport, struct error *error);

@@ -181,13 +181,20 @@ void upstream_abort(struct upstream *upstream) {
     connection_free(upstream, false);
 }
 
-bool upstream_export(struct upstream *upstream, int *fd, struct buffer *backlog) {
-    if (upstream->state != CONNECTION_OPEN || upstream->transport.ssl || upstream->transport.write_failed)
+static bool save_tls(const struct upstream *upstream, struct buffer *tls) {
+    const struct transport *transport = &upstream->transport;
+    return upstream->state == CONNECTION_OPEN && !transport->ssl && !transport->write_failed &&
+           (!transport->records || (tls && tls_records_save(transport->records, tls)));
+}
+
+bool upstream_export(struct upstream *upstream, int *fd, struct buffer *backlog, struct buffer *tls) {
+    if (!save_tls(upstream, tls))
         return false;
     struct transport transport;
     connection_take_transport(upstream, &transport);
     *fd = transport.fd;
     *backlog = transport.out;
+    tls_records_free(transport.records);
     connection_free(upstream, false);
     return true;
 }
@@ -211,9 +218,10 @@ static void find_imported_server(struct upstream *upstream) {
 }
 
 struct upstream *upstream_import(struct backend_worker *backend_worker, int fd, struct buffer *backlog,
-                                 const struct upstream_handler *handler, void *owner) {
-    struct transport transport = { .fd = fd, .out = *backlog };
-    *backlog = (struct buffer){ 0 };
+                                 struct bytes tls, const struct upstream_handler *handler, void *owner) {
+    struct transport transport;
+    if (!transport_adopt(&transport, fd, backlog, tls))
+        return NULL;
     struct upstream *upstream = connection_new(backend_worker);
     if (!upstream) {
         transport_close(&transport, false);

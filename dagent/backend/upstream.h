@@ -128,10 +128,12 @@ void upstream_close(struct upstream *upstream, bool clean);
 /* Drops the backlog and resets the connection now. Accepts NULL. */
 void upstream_abort(struct upstream *upstream);
 
-/* For an upgrade in place: gives up the descriptor and the backlog. False, and nothing changes, under TLS,
- * while connecting, or after a fault. */
-MUST_CHECK bool upstream_export(struct upstream *upstream, int *fd, struct buffer *backlog);
-/* The reverse; it takes both either way. The owner repeats any upstream_shut, and hears again of an end that
- * its predecessor had seen. NULL without memory. */
+/* For an upgrade in place: gives up the descriptor and the backlog, and under TLS puts the keys and what has
+ * been read ahead into `tls`. False, and nothing changes, while connecting or after a fault; and under TLS if
+ * `tls` is NULL, the record layer lacks the suite, or a handshake message is half read. */
+MUST_CHECK bool upstream_export(struct upstream *upstream, int *fd, struct buffer *backlog,
+                                struct buffer *tls);
+/* The reverse; it takes the descriptor and the backlog either way. The owner repeats any upstream_shut, and
+ * hears again of an end that its predecessor had seen. NULL without memory. */
 struct upstream *upstream_import(struct backend_worker *backend_worker, int fd, struct buffer *backlog,
-                                 const struct upstream_handler *handler, void *owner);
+                                 struct bytes tls, const struct upstream_handler *handler, void *owner);

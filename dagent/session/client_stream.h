@@ -33,9 +33,16 @@ enum input_end {
 struct relay_state {
     int backend_fd;
     struct buffer to_backend;
-    uint8_t flags; /* the relay's own */
-    bool shut;     /* the stream's own: close_notify has been sealed */
+    struct buffer backend_tls; /* empty for a plain backend */
+    bool may_use_tls;          /* the successor can go on with a TLS backend */
+    uint8_t flags;             /* the relay's own */
+    bool shut;                 /* the stream's own: close_notify has been sealed */
 };
+
+static inline void relay_state_free_buffers(struct relay_state *relay) {
+    buffer_free(&relay->to_backend);
+    buffer_free(&relay->backend_tls);
+}
 
 /* Each callback gets the state that was given to client_stream_serve. */
 struct protocol {

@@ -155,3 +155,13 @@ bool replication_give_exclusive(struct replication *replication, uint64_t own_na
     }
     return false;
 }
+
+uint64_t replication_successor_with(const struct replication *replication, enum feature feature) {
+    LIST_EACH (node, &replication->peers) {
+        const struct channel *channel = CONTAINER_OF(node, struct copy_peer, node)->channel;
+        if (channel->peer.upgrade_peer && !channel->dialled && !channel->failure &&
+            channel->peer.features & feature)
+            return channel->peer.instance;
+    }
+    return 0;
+}

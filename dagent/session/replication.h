@@ -26,3 +26,5 @@ void replication_copy_again(struct replication *replication);
 /* For a DAgent that has been replaced: gives its successor the exclusive sessions that are not attached.
  * True if more remain to be given. */
 bool replication_give_exclusive(struct replication *replication, uint64_t own_name_hash);
+/* The instance of the process that is to replace this one, if it is known to have that feature; or else 0. */
+uint64_t replication_successor_with(const struct replication *replication, enum feature feature);

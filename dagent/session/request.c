@@ -3,7 +3,7 @@
 
 bool stream_give_up_relay(struct client_stream *stream, struct session_id *id, struct relay_state *relay) {
     *id = session_id_of(stream->session);
-    *relay = (struct relay_state){ .backend_fd = -1, .shut = stream->state == STREAM_SHUT };
+    relay->shut = stream->state == STREAM_SHUT;
     if (!stream->protocol->hand_over(stream->protocol_state, relay))
         return false;
     /* The backend's socket has left, so the stream cannot go on here, even if the successor does not get it.

@@ -57,5 +57,6 @@ void dagent_worker_cut_all(struct dagent_worker *worker);
 /* Streams in all workers of the process. */
 uint32_t dagent_worker_streams_total(void);
 
+/* `relay` comes zeroed, but for `may_use_tls`. */
 MUST_CHECK bool stream_give_up_relay(struct client_stream *stream, struct session_id *id,
                                      struct relay_state *relay);

@@ -147,7 +147,8 @@ static void on_client_room(void *state) {
 
 static bool on_hand_over(void *state, struct relay_state *handed) {
     struct relay *relay = state;
-    if (!relay->upstream || !upstream_export(relay->upstream, &handed->backend_fd, &handed->to_backend))
+    if (!relay->upstream || !upstream_export(relay->upstream, &handed->backend_fd, &handed->to_backend,
+                                             handed->may_use_tls ? &handed->backend_tls : NULL))
         return false;
     handed->flags = relay->flags;
     relay->upstream = NULL;
@@ -323,8 +324,9 @@ bool relay_resume(struct client_stream *stream, struct relay_state *handed) {
         stream, &info, (struct exchange_target){ info.client, match.route, match.backend }, handed->flags);
     struct upstream *upstream =
         upstream_import(client_stream_context(stream)->backend_worker, handed->backend_fd,
-                        &handed->to_backend, &towards_backend, relay);
+                        &handed->to_backend, buffer_bytes(&handed->backend_tls), &towards_backend, relay);
     handed->backend_fd = -1;
+    relay_state_free_buffers(handed);
     if (!relay) {
         upstream_abort(upstream);
         return false;

@@ -2,11 +2,12 @@
 
 import itertools
 import os
+import ssl
 import threading
 import traceback
 from collections.abc import Callable
 
-from harness import Cluster, Instance, Site, TlsClient, wait_until
+from harness import Cluster, Instance, Lab, Site, TlsClient, wait_until
 
 POSTS_AND_GETS = """
 local n = 0
@@ -17,6 +18,16 @@ request = function()
 end
 """
 NGINX_TAKES_POSTS = 'location /post { return 200 "posted"; }'
+
+
+def tls_backend_context(lab: Lab, tls12_suite: str | None = None) -> ssl.SSLContext:
+    """For a backend that speaks TLS 1.3, or else only that suite of TLS 1.2."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(lab.pki.site().cert, lab.pki.site().key)
+    if tls12_suite:
+        context.maximum_version = ssl.TLSVersion.TLSv1_2
+        context.set_ciphers(tls12_suite)
+    return context
 
 
 def open_websocket(site: Site, **options: object) -> TlsClient:

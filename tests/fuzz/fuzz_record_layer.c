@@ -1,6 +1,9 @@
 /* The input is a byte of settings, then steps of an action, a 16-bit length and that many bytes. Most steps
  * are sealed under the right key, so the fuzzer works behind the MAC. A second layer, started anew at the
- * cursor whenever it can be, must open the same; and a peer must be able to read all that is sealed. */
+ * cursor whenever it can be, must open the same; and a peer must be able to read all that is sealed.
+ * In the client's role, a backend connection gets the same records in pieces, is saved and loaded between
+ * them, and must yield the same. */
+#include "dagent/backend/tls_records.h"
 #include "tests/unit/support/forge.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
@@ -22,6 +25,7 @@ struct bench {
     struct tls_secrets secrets;
     enum tls_side side;
     struct record_layer layer, moved, peer;
+    struct tls_records *backend; /* NULL unless the layer is a client without limits on messages */
 };
 
 static void require(bool condition) {
@@ -35,6 +39,34 @@ static struct writer exact_room(size_t size) { /* on the heap, where a byte too 
     return out;
 }
 
+static void move_backend(struct bench *bench) {
+    struct buffer saved = { 0 };
+    if (tls_records_save(bench->backend, &saved)) {
+        tls_records_free(bench->backend);
+        require((bench->backend = tls_records_load(buffer_bytes(&saved))) != NULL);
+    }
+    buffer_free(&saved);
+}
+
+static void read_as_backend(struct bench *bench, struct bytes record, struct bytes expected) {
+    struct bytes pieces[] = { bytes_first(record, record.len / 2), bytes_after(record, record.len / 2) };
+    struct writer room = exact_room(record.len % 2 ? record.len : 1 + record.len / 4);
+    struct buffer answers = { 0 };
+    for (size_t i = 0; i < ARRAY_LEN(pieces); i++) {
+        require(buffer_append(tls_records_received(bench->backend), pieces[i]));
+        for (size_t len = 1; len > 0; expected = bytes_after(expected, len)) {
+            move_backend(bench);
+            len = tls_records_read(bench->backend, room.at, room.size, &answers);
+            require(bytes_equal(bytes_first(expected, len), bytes_of(room.at, len)));
+        }
+    }
+    require(expected.len == 0 && !tls_records_holds_bytes(bench->backend));
+    require(tls_records_input(bench->backend) ==
+            (bench->layer.peer_closed ? TLS_RECORDS_CLOSED : TLS_RECORDS_OPEN));
+    buffer_free(&answers);
+    free(room.at);
+}
+
 static bool open_with_both(struct bench *bench, struct record record) {
     struct writer out = exact_room(record.whole.len), again = exact_room(record.whole.len);
     struct tls_fault fault = { 0 };
@@ -46,6 +78,8 @@ static bool open_with_both(struct bench *bench, struct record record) {
     if (goes_on) /* a cursor does not hold the counts in a row, so the moved layer may be more patient */
         require(record_layer_open(&bench->moved, &record, &again, &fault) == result &&
                 bytes_equal(bytes_of(out.at, out.len), bytes_of(again.at, again.len)));
+    if (goes_on && bench->backend)
+        read_as_backend(bench, record.whole, bytes_of(out.at, out.len));
     free(out.at);
     free(again.at);
     return goes_on;
@@ -80,7 +114,7 @@ static bool step(struct bench *bench, enum action action, struct bytes bytes) {
         seal_for_peer(bench, bytes);
         return true;
     case MOVE:
-        if (record_layer_at_boundary(&bench->layer) && !bench->layer.peer_closed)
+        if (!bench->backend && record_layer_at_boundary(&bench->layer) && !bench->layer.peer_closed)
             require(record_layer_init(&bench->moved, &bench->secrets, bench->side, &bench->layer.cursor));
         return true;
     default:
@@ -99,11 +133,16 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     struct tls_cursor start = { 0 };
     require(record_layer_init(&bench.layer, &bench.secrets, bench.side, &start) &&
             record_layer_init(&bench.peer, &bench.secrets, settings & 16 ? TLS_SERVER : TLS_CLIENT, &start));
+    if (bench.side == TLS_CLIENT && settings & 32) {
+        bench.layer.unlimited_messages = true;
+        require((bench.backend = tls_records_new(&bench.secrets, &start, false)) != NULL);
+    }
     bench.moved = bench.layer;
     for (bool goes_on = true; goes_on && in.rest.len >= STEP_HEADER_LEN;) {
         enum action action = take_u8(&in) % ACTION_COUNT;
         size_t len = take_u16(&in);
         goes_on = step(&bench, action, take_bytes(&in, MIN(len, in.rest.len)));
     }
+    tls_records_free(bench.backend);
     return 0;
 }

@@ -247,7 +247,7 @@ static struct upstream *find_exported(int fd) {
 }
 
 /* The server has not had the backlog, so the successor must send that again. */
-bool upstream_export(struct upstream *upstream, int *fd, struct buffer *backlog) {
+bool upstream_export(struct upstream *upstream, int *fd, struct buffer *backlog, struct buffer *tls UNUSED) {
     const uint8_t *end = request_body(upstream->client, upstream->request) + upstream->received;
     if (!upstream->connected || !buffer_append(backlog, bytes_of(end - upstream->backlog, upstream->backlog)))
         return false;
@@ -261,7 +261,8 @@ bool upstream_export(struct upstream *upstream, int *fd, struct buffer *backlog)
 }
 
 struct upstream *upstream_import(struct backend_worker *backend_worker, int fd, struct buffer *backlog,
-                                 const struct upstream_handler *handler, void *owner) {
+                                 struct bytes tls UNUSED, const struct upstream_handler *handler,
+                                 void *owner) {
     struct upstream *upstream = find_exported(fd);
     struct bytes unsent = buffer_bytes(backlog);
     upstream->node = (struct node *)backend_worker;

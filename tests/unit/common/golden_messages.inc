@@ -51,3 +51,4 @@
 [134] = { "7d83ce0492efc214", "upgrade_checkpoint" },
 [140] = { "000263643ae968eff718c146004f0ffef62e8cb435e10594d2d5ebedba71d5298a0c7a833fd81b28b7713415bf9e52056ac0ebb88a01", "upgrade_bulk" },
 [141] = { "0002696a040a0000e501bb01", "upgrade_plain" },
+[142] = { "1d0000000000000000000000000000ffa301", "upgrade_tls_relay" },

@@ -108,6 +108,33 @@ static void judges_authentic_records(void **state UNUSED) {
     }
 }
 
+static void judges_a_servers_messages(void **state UNUSED) {
+    const struct {
+        const char *name;
+        struct bytes record;
+        uint16_t suite;
+        uint8_t alert; /* or 0 if it is accepted */
+    } rows[] = {
+        { "two tickets", B("\4\0\0\1a\4\0\0\1b\x16"), GCM_13, 0 },
+        { "empty ticket", B("\4\0\0\0\x16"), GCM_13, ALERT_DECODE_ERROR },
+        { "CertificateRequest", B("\x0d\0\0\3\0\0\0\x16"), GCM_13, ALERT_UNEXPECTED_MESSAGE },
+        { "HelloRequest in 1.3", B("\0\0\0\0\x16"), GCM_13, ALERT_UNEXPECTED_MESSAGE },
+        { "two HelloRequests", B("\0\0\0\0\0\0\0\0\x16"), GCM_12, 0 },
+        { "long HelloRequest", B("\0\0\0\1a\x16"), GCM_12, ALERT_DECODE_ERROR },
+        { "ClientHello", B("\1\0\0\1a\x16"), GCM_12, ALERT_UNEXPECTED_MESSAGE },
+        { "ticket in 1.2", B("\4\0\0\1a\x16"), GCM_12, ALERT_UNEXPECTED_MESSAGE },
+    };
+    for (size_t i = 0; i < ARRAY_LEN(rows); i++) {
+        struct record_layer layer = layer_at(rows[i].suite, TLS_CLIENT, (struct tls_cursor){ 0 });
+        bool accepted = deliver(&layer, rows[i].record) == OPENED && record_layer_at_boundary(&layer);
+        if (accepted != (rows[i].alert == 0) || fault.alert != rows[i].alert ||
+            layer.renegotiation_asked != (accepted && rows[i].suite == GCM_12))
+            fail_msg("%s: alert %d", rows[i].name, fault.alert);
+    }
+    struct record_layer server = server_of(GCM_12);
+    assert_int_equal(deliver(&server, B("\0\0\0\0\x16")), OPENED_INVALID);
+}
+
 static void refuses_every_changed_bit_and_a_replay(void **state UNUSED) {
     static const uint16_t suites[] = { GCM_13, CHACHA_13, GCM_12, CHACHA_12 };
     for (size_t i = 0; i < ARRAY_LEN(suites); i++) {
@@ -280,6 +307,7 @@ static void refuses_an_absurd_start(void **state UNUSED) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(judges_authentic_records),
+        cmocka_unit_test(judges_a_servers_messages),
         cmocka_unit_test(refuses_every_changed_bit_and_a_replay),
         cmocka_unit_test(bounds_records_that_carry_nothing),
         cmocka_unit_test(bounds_the_generation_by_the_traffic),

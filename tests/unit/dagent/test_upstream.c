@@ -337,7 +337,8 @@ static void a_reload_that_lifts_the_limit_empties_the_queue(void **state UNUSED)
 
 static void tcp_keepalive_reaches_the_socket(void **state UNUSED) {
     int server, fd, on = 0, seconds = 0;
-    assert_true(upstream_export(connect_one("tcp_keepalive = 90s", &server), &fd, &(struct buffer){ 0 }));
+    assert_true(
+        upstream_export(connect_one("tcp_keepalive = 90s", &server), &fd, &(struct buffer){ 0 }, NULL));
     getsockopt(fd, SOL_SOCKET, SO_KEEPALIVE, &on, &(socklen_t){ sizeof on });
     getsockopt(fd, IPPROTO_TCP, TCP_KEEPIDLE, &seconds, &(socklen_t){ sizeof seconds });
     assert_true(on && seconds == 90);
