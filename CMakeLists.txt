@@ -4,6 +4,7 @@ project(cssl VERSION 0.2.0 DESCRIPTION "A TLS load balancer that takes connectio
 option(CSSL_TESTS "Build the tests and the benchmark's load generator" OFF)
 option(CSSL_WERROR "Treat warnings as errors" OFF)
 set(CSSL_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined or thread")
+set(CSSL_AWS_LC "" CACHE PATH "Where AWS-LC is installed, to build the HAgent on it instead of OpenSSL")
 
 include(cmake/flags.cmake)
 
@@ -18,7 +19,7 @@ pkg_check_modules(NGHTTP2 REQUIRED IMPORTED_TARGET libnghttp2)
 # Each folder is a library of all but its main.c, so that tests link exactly what the programs run.
 function(cssl_library folder)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.c)
-  list(FILTER sources EXCLUDE REGEX "/main\\.c$")
+  list(FILTER sources EXCLUDE REGEX "/(main\\.c$|aws_lc/[^/]*$)")
   add_library(${folder} STATIC ${sources})
   target_link_libraries(${folder} PUBLIC ${ARGN})
 endfunction()
@@ -46,7 +47,11 @@ set_source_files_properties(gagent/status_page.c PROPERTIES OBJECT_DEPENDS ${sta
 cssl_program(cssl-gagent gagent)
 cssl_program(cssl-hagent hagent)
 cssl_program(cssl-dagent dagent PkgConfig::NGHTTP2)
-cssl_program(cssl cli hagent PkgConfig::CURL) # `cssl check` loads certificates exactly as an HAgent does
+cssl_program(cssl cli hagent PkgConfig::CURL) # the ACME client checks staples exactly as an HAgent does
+
+if(CSSL_AWS_LC)
+  include(cmake/aws_lc.cmake)
+endif()
 
 include(cmake/install.cmake OPTIONAL)
 

@@ -5,31 +5,30 @@
 #include <pthread.h>
 #include <stdio.h>
 
+#include "hagent/certs/libssl.h"
 #include "hagent/session_info.h"
+#include "hagent/ticket_cipher.h"
 
 #define STACK_SCRUB_LEN (32 * KIB) /* deeper than a handshake goes */
 
 static BIO_METHOD *buffers_method;
 
-static int buffers_read(BIO *bio, char *to, size_t size, size_t *len) {
+static int buffers_read(BIO *bio, char *to, int size) {
     struct handshake *handshake = BIO_get_data(bio);
-    struct bytes taken = bytes_first(buffer_bytes(&handshake->input), size);
+    struct bytes taken = bytes_first(buffer_bytes(&handshake->input), (size_t)size);
     BIO_clear_retry_flags(bio);
     if (taken.len == 0)
         BIO_set_retry_read(bio);
     bytes_copy(to, taken);
     buffer_consume(&handshake->input, taken.len);
     handshake->consumed += (uint32_t)taken.len;
-    *len = taken.len;
-    return taken.len > 0;
+    return taken.len > 0 ? (int)taken.len : -1;
 }
 
-static int buffers_write(BIO *bio, const char *from, size_t size, size_t *len) {
+static int buffers_write(BIO *bio, const char *from, int size) {
     struct handshake *handshake = BIO_get_data(bio);
     BIO_clear_retry_flags(bio);
-    bool ok = buffer_append(&handshake->output, bytes_of(from, size));
-    *len = ok ? size : 0;
-    return ok;
+    return buffer_append(&handshake->output, bytes_of(from, (size_t)size)) ? size : -1;
 }
 
 static long buffers_control(BIO *bio UNUSED, int command, long number UNUSED, void *pointer UNUSED) {
@@ -38,24 +37,18 @@ static long buffers_control(BIO *bio UNUSED, int command, long number UNUSED, vo
 
 static void make_buffers_method(void) {
     BIO_METHOD *method = BIO_meth_new(BIO_get_new_index() | BIO_TYPE_SOURCE_SINK, "handshake buffers");
-    if (method && BIO_meth_set_read_ex(method, buffers_read) &&
-        BIO_meth_set_write_ex(method, buffers_write) && BIO_meth_set_ctrl(method, buffers_control))
+    if (method && BIO_meth_set_read(method, buffers_read) && BIO_meth_set_write(method, buffers_write) &&
+        BIO_meth_set_ctrl(method, buffers_control))
         buffers_method = method;
     else
         BIO_meth_free(method);
-}
-
-static int on_ticket(SSL *ssl, unsigned char *name, unsigned char *iv, EVP_CIPHER_CTX *cipher,
-                     EVP_MAC_CTX *mac, int sealing) {
-    const struct handshake *handshake = SSL_get_app_data(ssl);
-    return ticket_keys_apply(handshake->ticket_keys, ssl, name, iv, cipher, mac, sealing);
 }
 
 void handshake_tune(SSL_CTX *context, void *unused UNUSED) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, make_buffers_method);
     tls_export_enable(context);
-    SSL_CTX_set_tlsext_ticket_key_evp_cb(context, on_ticket);
+    ticket_cipher_install(context);
 }
 
 static bool start(struct handshake *handshake) {
@@ -66,10 +59,8 @@ static bool start(struct handshake *handshake) {
     BIO_set_data(bio, handshake);
     BIO_set_init(bio, 1);
     SSL_set_bio(ssl, bio, bio); /* which now owns it */
-    if (!handshake->ticket_keys || !handshake->ticket_keys->sealing) {
-        SSL_set_options(ssl, SSL_OP_NO_TICKET);
-        SSL_set_num_tickets(ssl, 0);
-    }
+    if (!handshake->ticket_keys || !handshake->ticket_keys->sealing)
+        libssl_disable_tickets(ssl);
     return SSL_set_app_data(ssl, handshake) == 1 && hello_info_attach(ssl, &handshake->hello) &&
            tls_export_begin(ssl, &handshake->export);
 }

@@ -5,6 +5,7 @@
 #include "common/base/metrics.h"
 #include "common/trust/revocation_id.h"
 #include "common/wire/messages.h"
+#include "hagent/certs/libssl.h"
 
 DEFINE_LIMIT_COUNTER(identities_too_long, "client_identity_bytes")
 
@@ -85,10 +86,8 @@ bool session_info_collect(const SSL *ssl, struct buffer *out, struct error *erro
                                         .alpn = bytes_of(alpn, alpn_len),
                                         .resumed = SSL_session_reused(ssl) == 1 };
     const X509 *certificate = SSL_get_verify_result(ssl) == X509_V_OK ? SSL_get0_peer_certificate(ssl) : NULL;
-    void *cas = NULL; /* see note_cas in client_trust.c */
     if (certificate)
-        SSL_SESSION_get0_ticket_appdata(SSL_get_session(ssl), &cas, &session_info.client_cas.len);
-    session_info.client_cas.at = cas;
+        session_info.client_cas = libssl_client_cas(ssl); /* see note_cas in client_trust.c */
     struct client_identity identity = { 0 };
     bool ok = (!certificate || identity_read(certificate, &identity, &session_info, error)) &&
               (encode(&session_info, out) || error_set(error, "out of memory"));

@@ -1,8 +1,8 @@
-/* The ticket keys that count at one moment, and how libssl uses them (RFC 5077, 4). A set is immutable and
+/* The ticket keys that count at one moment. A set is immutable and
  * shared by reference, so that a thread of the lowest priority holds no lock while it reads one. */
 #pragma once
 
-#include <openssl/ssl.h>
+#include <openssl/evp.h>
 #include <stdatomic.h>
 
 #include "common/base/util.h"
@@ -30,6 +30,5 @@ struct ticket_keys *ticket_keys_new(size_t count);
 struct ticket_keys *ticket_keys_ref(struct ticket_keys *keys); /* both accept NULL */
 void ticket_keys_unref(struct ticket_keys *keys);
 
-/* The body of libssl's ticket key callback; see SSL_CTX_set_tlsext_ticket_key_evp_cb(3). */
-int ticket_keys_apply(const struct ticket_keys *keys, const SSL *ssl, uint8_t *name, uint8_t *iv,
-                      EVP_CIPHER_CTX *cipher, EVP_MAC_CTX *mac, bool sealing);
+/* NULL if no key has that name, or if `keys` is NULL. */
+const struct ticket_key *ticket_keys_find(const struct ticket_keys *keys, const uint8_t *name);

@@ -1,21 +1,19 @@
 # shellcheck shell=bash
 # The commands of ./dev that make the package, and test it and the other ways to deploy.
 
-build_for_packing() {
-    install_packages "${BUILD_PACKAGES[@]}" dpkg-dev file "$@"
-    configure plain
-    compile plain "${PROGRAMS[@]}"
-}
-
 dev_package() {
-    build_for_packing
+    local folder
+    folder=$(folder_of "${1:-plain}")
+    dev_build "$@"
+    install_packages dpkg-dev file
     say "Packing"
-    (cd build && umask 022 && rm -f cssl_*.deb && cpack >/dev/null)
-    ls build/cssl_*.deb
+    (cd "$folder" && umask 022 && rm -f cssl_*.deb && cpack >/dev/null)
+    ls "$folder"/cssl_*.deb
 }
 
 dev_deploy() {
-    build_for_packing debootstrap git curl openssl
+    install_packages dpkg-dev file debootstrap git curl openssl
+    dev_build
     install_python
     python -m pip install -q -r tests/deploy/requirements.txt
     CSSL_BUILD=build exec python -m pytest -v --timeout 3600 tests/deploy "$@"

@@ -9,9 +9,10 @@ check_format() {
     find "${PRODUCT[@]}" bench tests -name '*.[ch]' -print0 | xargs -0 "$(pinned clang-format)" --dry-run -Werror
 }
 
-# Not the tests: the analyzer does not know that a failed cmocka assertion ends one.
+# Not the tests: the analyzer does not know that a failed cmocka assertion ends one. Nor aws_lc/, for which
+# that library would have to be fetched.
 check_tidy() {
-    find "${PRODUCT[@]}" bench -name '*.c' -print0 |
+    find "${PRODUCT[@]}" bench -name '*.c' -not -path '*/aws_lc/*' -print0 |
         xargs -0 -n 4 -P "$CORES" "$(pinned clang-tidy)" -p build --quiet 2>&1 | sed -E '/^[0-9]+ warnings? generated/d'
 }
 

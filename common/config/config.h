@@ -57,6 +57,9 @@ static inline bool config_group_is_hybrid(const char *group) {
     return strstr(group, "MLKEM");
 }
 
+/* IANA's number for an item of `groups`. */
+uint16_t config_group_number(const char *group);
+
 /* Puts "file:line: " in front of the error, and returns false. */
 bool config_error_at(struct config_place place, struct error *error);
 bool config_networks_contain(const struct config_networks *networks, const struct ip_port *place);

@@ -156,6 +156,13 @@ static bool check_plain_http(struct parse_state *state, const struct parsed_sect
     return validate_unique_addresses(state, &state->addresses, &listener->redirect_from);
 }
 
+uint16_t config_group_number(const char *group) {
+    const struct key_choice *choice = groups;
+    while (choice->word && strcmp(choice->word, group) != 0)
+        choice++;
+    return (uint16_t)choice->value;
+}
+
 bool listener_admits_peer(const struct config_listener *listener, const struct ip_port *peer) {
     return access_admits(&listener->rules.access, peer) ||
            (listener->mode == MODE_HTTP && config_networks_contain(&listener->trust_forwarded, peer));

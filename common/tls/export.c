@@ -70,15 +70,6 @@ bool tls_export_begin(SSL *ssl, struct tls_export *export) {
     return true;
 }
 
-static void split_key_block(const struct tls_suite *suite, struct bytes block, struct tls_secrets *secrets) {
-    size_t iv_len = suite->secret_len - suite->key_len;
-    struct reader in = reader_of(block);
-    bytes_copy(secrets->client, take_bytes(&in, suite->key_len));
-    bytes_copy(secrets->server, take_bytes(&in, suite->key_len));
-    bytes_copy(secrets->client + suite->key_len, take_bytes(&in, iv_len));
-    bytes_copy(secrets->server + suite->key_len, take_bytes(&in, iv_len));
-}
-
 static bool export_key_block(const SSL *ssl, const struct tls_suite *suite, struct tls_secrets *secrets) {
     struct { /* RFC 5246, 6.3 */
         uint8_t label[sizeof "key expansion" - 1], server[SSL3_RANDOM_SIZE], client[SSL3_RANDOM_SIZE];
@@ -92,7 +83,7 @@ static bool export_key_block(const SSL *ssl, const struct tls_suite *suite, stru
         SSL_SESSION_get_master_key(SSL_get_session(ssl), master, sizeof master) == sizeof master &&
         kdf_prf(suite->hash, bytes_of(master, sizeof master), bytes_of(&seed, sizeof seed), block, block_len);
     if (ok)
-        split_key_block(suite, bytes_of(block, block_len), secrets);
+        tls_suite_split_key_block(suite, bytes_of(block, block_len), secrets);
     explicit_bzero(master, sizeof master);
     explicit_bzero(block, sizeof block);
     return ok;

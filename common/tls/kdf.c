@@ -34,14 +34,9 @@ static bool set_key(EVP_KDF_CTX *context, struct bytes key) { /* which wipes the
 }
 
 static bool expand_label(EVP_KDF_CTX *context, const struct kdf_output *output) {
-    struct bytes prefix = BYTES_LITERAL("tls13 "), label = bytes_of_text(output->label);
-    uint8_t room[32];
+    uint8_t room[KDF_INFO_MAX];
     struct writer info = writer_of(room, sizeof room);
-    put_u16(&info, output->len);
-    put_u8(&info, (uint8_t)(prefix.len + label.len));
-    put_bytes(&info, prefix);
-    put_bytes(&info, label);
-    put_u8(&info, 0);
+    kdf_put_info(&info, output);
     OSSL_PARAM params[] = { param_of(OSSL_KDF_PARAM_INFO, bytes_of(room, info.len)), OSSL_PARAM_END };
     return !info.overrun && EVP_KDF_derive(context, output->at, output->len, params) == 1;
 }

@@ -9,6 +9,18 @@ struct kdf_output {
     uint8_t len;
 };
 
+enum { KDF_INFO_MAX = 32 };
+
+/* The HkdfLabel of RFC 8446, 7.1. */
+static inline void kdf_put_info(struct writer *info, const struct kdf_output *output) {
+    struct bytes prefix = BYTES_LITERAL("tls13 "), label = bytes_of_text(output->label);
+    put_u16(info, output->len);
+    put_u8(info, (uint8_t)(prefix.len + label.len));
+    put_bytes(info, prefix);
+    put_bytes(info, label);
+    put_u8(info, 0);
+}
+
 /* HKDF-Expand-Label with an empty context (RFC 8446, 7.1). An output may overwrite the secret. */
 MUST_CHECK bool kdf_expand_labels(enum tls_hash hash, struct bytes secret, const struct kdf_output *outputs,
                                   size_t count);

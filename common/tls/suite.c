@@ -23,3 +23,13 @@ const struct tls_suite *tls_suite_find(uint16_t version, uint16_t number) {
             return suite;
     return NULL;
 }
+
+void tls_suite_split_key_block(const struct tls_suite *suite, struct bytes block,
+                               struct tls_secrets *secrets) {
+    size_t iv_len = suite->secret_len - suite->key_len;
+    struct reader in = reader_of(block);
+    bytes_copy(secrets->client, take_bytes(&in, suite->key_len));
+    bytes_copy(secrets->server, take_bytes(&in, suite->key_len));
+    bytes_copy(secrets->client + suite->key_len, take_bytes(&in, iv_len));
+    bytes_copy(secrets->server + suite->key_len, take_bytes(&in, iv_len));
+}

@@ -20,3 +20,6 @@ struct tls_suite {
 
 /* NULL if the suite is not ours, or not of that version. */
 const struct tls_suite *tls_suite_find(uint16_t version, uint16_t number);
+/* Deals a TLS 1.2 key block out to both sides (RFC 5246, 6.3). */
+void tls_suite_split_key_block(const struct tls_suite *suite, struct bytes block,
+                               struct tls_secrets *secrets);

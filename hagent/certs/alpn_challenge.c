@@ -6,6 +6,7 @@
 #include "common/acme/challenges.h"
 #include "common/config/names.h"
 #include "common/trust/certificate.h"
+#include "hagent/certs/libssl.h"
 
 #define ACME_IDENTIFIER_OID "1.3.6.1.5.5.7.1.31"
 #define ALPN_LIST "\x00\x0b\x0a" ALPN_CHALLENGE_PROTOCOL
@@ -48,14 +49,12 @@ bool alpn_challenge_answer(SSL *ssl, struct bytes name) {
     X509 *certificate = NULL;
     EVP_PKEY *key = NULL;
     struct error error;
-    SSL_certs_clear(ssl);
     bool done = subject && certificate_name_add(subject, NID_commonName, "ACME challenge") &&
                 certificate_mint(
                     &(struct certificate_order){ .subject = subject, .days = 1, .extensions = extensions },
                     &certificate, &key, &error) &&
                 add_identifier(certificate, key_authorization.text) &&
-                X509_sign(certificate, key, EVP_sha256()) > 0 &&
-                SSL_use_cert_and_key(ssl, certificate, key, NULL, 1) == 1;
+                X509_sign(certificate, key, EVP_sha256()) > 0 && libssl_serve_only(ssl, certificate, key);
     X509_NAME_free(subject);
     X509_free(certificate);
     EVP_PKEY_free(key);

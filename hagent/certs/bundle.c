@@ -7,6 +7,7 @@
 #include "common/base/metrics.h"
 #include "common/config/text_file.h"
 #include "common/trust/pem.h"
+#include "hagent/certs/private_key.h"
 
 DEFINE_COUNTER(
     files_parsed, "cssl_certificate_parses_total", "",
@@ -49,8 +50,8 @@ static void release_crl(void *crl) {
 
 static bool damaged(const struct bundle_object *object) {
     ERR_clear_error();
-    return error_set(object->error, "the %s is damaged, or of a kind that OpenSSL lacks; get it again",
-                     object->label);
+    return error_set(object->error, "the %s is damaged, or of a kind that %s; get it again", object->label,
+                     private_key_lacking);
 }
 
 static void *find_known(const struct idmap *map, struct digest_node *wanted) {
@@ -156,26 +157,14 @@ bool bundle_add_key(struct bundle_reader *reader, struct bundle *bundle, EVP_PKE
     return slot;
 }
 
-static bool have_decoder(struct bundle_reader *reader) {
-    if (!reader->decoder)
-        reader->decoder =
-            OSSL_DECODER_CTX_new_for_pkey(&reader->decoded, NULL, NULL, NULL, EVP_PKEY_KEYPAIR, NULL, NULL);
-    return reader->decoder &&
-           OSSL_DECODER_CTX_set_pem_password_cb(reader->decoder, bundle_give_passphrase, reader);
-}
-
 static bool add_key(const struct bundle_object *object) {
     struct bundle_reader *reader = object->reader;
-    struct bytes rest = object->der;
-    reader->decoded = NULL;
     reader->passphrase_asked = false;
-    if (have_decoder(reader))
-        OSSL_DECODER_from_data(reader->decoder, &rest.at, &rest.len);
-    if (!reader->decoded)
+    EVP_PKEY *key = private_key_decode(reader, object->der);
+    if (!key)
         return reader->passphrase_asked ? bundle_explain_passphrase(reader, object->error) : damaged(object);
     ERR_clear_error();
-    return bundle_add_key(reader, object->bundle, reader->decoded) ||
-           error_set(object->error, "out of memory");
+    return bundle_add_key(reader, object->bundle, key) || error_set(object->error, "out of memory");
 }
 
 static const struct kind {
@@ -308,7 +297,7 @@ bool bundle_parse(struct bundle_reader *reader, struct bytes content, const char
 }
 
 void bundle_reader_finish(struct bundle_reader *reader) {
-    OSSL_DECODER_CTX_free(reader->decoder);
+    private_key_decoder_free(reader->decoder);
     idmap_free(&reader->certificates);
     buffer_free(&reader->passphrase);
     *reader = (struct bundle_reader){ .arena = reader->arena, .files = reader->files };

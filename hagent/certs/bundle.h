@@ -1,7 +1,6 @@
 /* The certificates, keys and revocation lists in one PEM or DER file. */
 #pragma once
 
-#include <openssl/decoder.h>
 #include <openssl/x509.h>
 
 #include "common/base/buffer.h"
@@ -16,9 +15,8 @@ struct bundle_reader {
     struct idmap certificates;            /* equal certificates are one object */
     struct idmap files;                   /* what each content parsed to */
     const struct bundle_reader *previous; /* optional: content that it has parsed is not parsed again */
-    OSSL_DECODER_CTX *decoder;
-    EVP_PKEY *decoded;
-    struct buffer passphrase; /* empty if there is none */
+    struct private_key_decoder *decoder;  /* see private_key.h */
+    struct buffer passphrase;             /* empty if there is none */
     bool passphrase_asked;
 };
 

@@ -5,6 +5,7 @@
 
 #include "common/trust/revocation_id.h"
 #include "hagent/certs/hello_info.h"
+#include "hagent/certs/libssl.h"
 
 enum { NOTED_CAS_MAX = 16 };
 enum { ANNOUNCED_CAS_MAX = 64 }; /* with more, the request would outgrow what clients accept */
@@ -23,10 +24,20 @@ static bool has_issuer(const struct bundle *cas, X509 *ca) {
     return false;
 }
 
-static bool is_revoked(const struct bundle *lists, X509 *ca) {
+/* An entry may also lift a hold (RFC 5280, 5.3.1). */
+static bool revokes(X509_CRL *crl, X509 *certificate) {
     X509_REVOKED *entry;
+    if (X509_CRL_get0_by_cert(crl, &entry, certificate) == 0)
+        return false;
+    ASN1_ENUMERATED *reason = X509_REVOKED_get_ext_d2i(entry, NID_crl_reason, NULL, NULL);
+    bool lifted = reason && ASN1_ENUMERATED_get(reason) == CRL_REASON_REMOVE_FROM_CRL;
+    ASN1_ENUMERATED_free(reason);
+    return !lifted;
+}
+
+static bool is_revoked(const struct bundle *lists, X509 *ca) {
     for (size_t i = 0; i < lists->crl_count; i++)
-        if (X509_CRL_get0_by_cert(lists->crls[i], &entry, ca) == 1)
+        if (revokes(lists->crls[i], ca))
             return true;
     return false;
 }
@@ -183,12 +194,10 @@ static int on_verify(int good, X509_STORE_CTX *check) {
     return true;
 }
 
-/* The operator has supplied the lists, so their signatures are not checked. An entry that lifts a hold
- * yields 2. */
+/* The operator has supplied the lists, so their signatures are not checked. */
 static bool is_revoked_by_delta(const struct bundle *lists, X509 *certificate) {
-    X509_REVOKED *entry;
     for (size_t i = 0; i < lists->crl_count; i++)
-        if (is_delta(lists->crls[i]) && X509_CRL_get0_by_cert(lists->crls[i], &entry, certificate) == 1)
+        if (is_delta(lists->crls[i]) && revokes(lists->crls[i], certificate))
             return true;
     return false;
 }
@@ -224,7 +233,7 @@ static bool note_cas(SSL *ssl, X509_STORE_CTX *check) {
         done = memory && revocation_id_of_serial(issuer, X509_get0_serialNumber(ca), &ids[count++]);
         BIO_free(memory);
     }
-    return done && SSL_SESSION_set1_ticket_appdata(SSL_get_session(ssl), ids, count * sizeof ids[0]);
+    return done && libssl_set_client_cas(ssl, bytes_of(ids, count * sizeof ids[0]));
 }
 
 /* Offers the file's intermediates beside those that the client sent, since many clients send none. */
@@ -237,7 +246,8 @@ static int verify_chain(X509_STORE_CTX *check, void *unused UNUSED) {
     bool good = offered && X509_add_certs(offered, sent, X509_ADD_FLAG_DEFAULT) && allow_every_curve(ssl);
     X509_STORE_CTX_set0_untrusted(check, offered);
     if (good)
-        good = X509_verify_cert(check) > 0 && check_deltas(trust, check) && note_cas(ssl, check);
+        good = X509_verify_cert(check) > 0 && libssl_check_strength(check) && check_deltas(trust, check) &&
+               note_cas(ssl, check);
     else
         X509_STORE_CTX_set_error(check, X509_V_ERR_OUT_OF_MEM);
     X509_STORE_CTX_set0_untrusted(check, sent);

@@ -6,6 +6,7 @@
 #include "common/config/routing.h"
 #include "hagent/certs/alpn_challenge.h"
 #include "hagent/certs/hello_info.h"
+#include "hagent/certs/libssl.h"
 
 enum { SERVER_NAME_MAX = 255 };
 
@@ -61,9 +62,8 @@ static bool is_challenge(const SSL *ssl) {
 static int on_challenge(SSL *ssl, int *alert, struct bytes name) {
     hello_info_of(ssl)->is_challenge = true;
     SSL_set_verify(ssl, SSL_VERIFY_NONE, NULL);
-    SSL_set_options(ssl, SSL_OP_NO_TICKET);
-    bool done = SSL_set_num_tickets(ssl, 0) &&
-                SSL_set_session_id_context(ssl, (const uint8_t *)ALPN_CHALLENGE_PROTOCOL,
+    libssl_disable_tickets(ssl);
+    bool done = SSL_set_session_id_context(ssl, (const uint8_t *)ALPN_CHALLENGE_PROTOCOL,
                                            strlen(ALPN_CHALLENGE_PROTOCOL)) &&
                 alpn_challenge_answer(ssl, name);
     return done ? SSL_CLIENT_HELLO_SUCCESS : refuse(alert, SSL_AD_INTERNAL_ERROR, ERR_R_INTERNAL_ERROR);
@@ -85,7 +85,8 @@ static int on_hello(SSL *ssl, int *alert, void *context) {
         return refuse(alert, SSL_AD_UNRECOGNIZED_NAME, SSL_R_TLSV1_UNRECOGNIZED_NAME);
     const struct config_client_policy *policy = routing_client_policy(tls->config, tls->listener, name);
     const struct client_trust *trust = trust_of(tls, policy);
-    if (!client_trust_apply(trust, policy->auth, ssl) || !bind_session(tls, ssl, name, policy->auth, trust))
+    if (!client_trust_apply(trust, policy->auth, ssl) || !bind_session(tls, ssl, name, policy->auth, trust) ||
+        !libssl_apply_preferences(ssl, tls->listener))
         return refuse(alert, SSL_AD_INTERNAL_ERROR, ERR_R_MALLOC_FAILURE);
     return SSL_CLIENT_HELLO_SUCCESS;
 }
@@ -94,18 +95,6 @@ static int on_hello(SSL *ssl, int *alert, void *context) {
  */
 static int on_server_name(SSL *ssl UNUSED, int *alert UNUSED, void *context UNUSED) {
     return SSL_TLSEXT_ERR_OK;
-}
-
-/* Each resumption brings a new ticket, so a client could otherwise outlive its certificate for ever. */
-static SSL_TICKET_RETURN on_ticket(SSL *ssl UNUSED, SSL_SESSION *session, const uint8_t *key_name UNUSED,
-                                   size_t key_name_len UNUSED, SSL_TICKET_STATUS status,
-                                   void *context UNUSED) {
-    if (status != SSL_TICKET_SUCCESS && status != SSL_TICKET_SUCCESS_RENEW)
-        return SSL_TICKET_RETURN_IGNORE_RENEW;
-    const X509 *client = SSL_SESSION_get0_peer(session);
-    if (client && loader_time(X509_get0_notAfter(client)) <= time(NULL))
-        return SSL_TICKET_RETURN_IGNORE_RENEW;
-    return status == SSL_TICKET_SUCCESS ? SSL_TICKET_RETURN_USE : SSL_TICKET_RETURN_USE_RENEW;
 }
 
 /* A client that was given an IP address sends no name (RFC 6066, 3), and looks for that address in the
@@ -121,7 +110,6 @@ static const struct site *site_of(const struct tls_listener *tls, const SSL *ssl
     return site ? site : tls->catalog.fallback;
 }
 
-/* Not called for a resumed handshake. The fallback's certificates are in place already. */
 static int on_certificate(SSL *ssl, void *context) {
     const struct tls_listener *tls = context;
     const struct site *site = site_of(tls, ssl);
@@ -132,20 +120,14 @@ static int on_certificate(SSL *ssl, void *context) {
         ERR_raise(ERR_LIB_SSL, SSL_R_NO_CERTIFICATE_ASSIGNED);
         return false;
     }
-    if (memcmp(site, tls->catalog.fallback, sizeof *site) == 0)
-        return true;
-    SSL_certs_clear(ssl);
-    for (enum key_kind kind = 0; kind < KIND_COUNT; kind++)
-        if (site->by_kind[kind] && !identity_install(site->by_kind[kind], ssl))
-            return false;
-    return true;
+    return libssl_serve_site(ssl, site, tls->catalog.fallback);
 }
 
 static int on_status_request(SSL *ssl, void *context) {
     const struct site *site = site_of(context, ssl);
     for (enum key_kind kind = 0; kind < KIND_COUNT; kind++) {
         const struct identity *identity = site->by_kind[kind];
-        if (!identity || identity->about.leaf != SSL_get_certificate(ssl) ||
+        if (!identity || identity->key != SSL_get_privatekey(ssl) ||
             !staple_fresh(&identity->staple, time(NULL)))
             continue;
         struct bytes der = identity->staple.der;
@@ -199,11 +181,5 @@ bool hello_install(struct tls_listener *tls) {
     SSL_CTX_set_tlsext_status_cb(context, on_status_request);
     SSL_CTX_set_tlsext_status_arg(context, tls);
     SSL_CTX_set_alpn_select_cb(context, on_alpn, tls);
-    bool done = SSL_CTX_set_session_ticket_cb(context, NULL, on_ticket, NULL);
-    for (enum key_kind kind = 0; done && kind < KIND_COUNT; kind++) {
-        const struct identity *identity = tls->catalog.fallback->by_kind[kind];
-        done = !identity || SSL_CTX_use_cert_and_key(context, identity->about.leaf, identity->key,
-                                                     identity->about.chain, 1);
-    }
-    return done;
+    return libssl_set_fallback(context, tls->catalog.fallback);
 }

@@ -207,6 +207,9 @@ struct identity *identity_make(struct loader *loader, const char *path, X509 *le
     return NULL;
 }
 
-bool identity_install(const struct identity *identity, SSL *ssl) {
-    return SSL_use_cert_and_key(ssl, identity->about.leaf, identity->key, identity->about.chain, 1) == 1;
+bool identity_refuse(const struct identity *identity, const char *reason, struct error *error) {
+    return error_set(error,
+                     "%s cannot be served: %s; get a certificate with ECDSA P-256 or RSA of 2048 bits, "
+                     "signed with SHA-256",
+                     identity->about.file, reason);
 }

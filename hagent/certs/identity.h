@@ -13,7 +13,8 @@ struct identity {
     enum key_kind kind;
     EVP_PKEY *key;
     struct staple staple;
-    const char *source; /* the config's own text of the setting that led to it */
+    struct encoded_chain *encoded; /* if the library wants one; see libssl_admit */
+    const char *source;            /* the config's own text of the setting that led to it */
 };
 
 /* The chain is ordered from the bundle, and takes only what belongs to the leaf. The set's arena owns the
@@ -24,4 +25,5 @@ struct identity *identity_make(struct loader *loader, const char *path, X509 *le
 /* The names that the certificate answers for, ending with NULL. NULL without memory. */
 const char *const *identity_names(struct arena *arena, const X509 *leaf);
 
-bool identity_install(const struct identity *identity, SSL *ssl);
+/* Sets the error, and returns false. */
+bool identity_refuse(const struct identity *identity, const char *reason, struct error *error);

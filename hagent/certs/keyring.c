@@ -1,14 +1,12 @@
 #include "hagent/certs/keyring.h"
 
 #include <limits.h>
-#include <openssl/core_names.h>
 #include <openssl/err.h>
-#include <openssl/store.h>
-#include <openssl/ui.h>
 #include <unistd.h>
 
 #include "common/base/hash.h"
 #include "common/config/text_file.h"
+#include "hagent/certs/private_key.h"
 
 struct ring_key {
     struct idmap_node by_hint; /* only the first key of each hint is in the map */
@@ -19,22 +17,6 @@ struct ring_key {
     bool configured;                    /* a `key` setting led to it */
     bool used;
 };
-
-/* Equal for both halves of a pair, so that ten thousand keys need not each be compared with ten thousand
- * certificates. 0 if a provider does not tell. */
-static uint64_t hint_of(const EVP_PKEY *key) {
-    uint8_t bytes[2048];
-    size_t len = 0;
-    BIGNUM *number = NULL;
-    if (EVP_PKEY_get_bn_param(key, OSSL_PKEY_PARAM_RSA_N, &number) ||
-        EVP_PKEY_get_bn_param(key, OSSL_PKEY_PARAM_EC_PUB_X, &number))
-        len = BN_num_bytes(number) <= (int)sizeof bytes ? (size_t)BN_bn2bin(number, bytes) : 0;
-    else if (!EVP_PKEY_get_octet_string_param(key, OSSL_PKEY_PARAM_PUB_KEY, bytes, sizeof bytes, &len))
-        len = 0;
-    BN_free(number);
-    ERR_clear_error();
-    return len > 0 ? hash_bytes(bytes_of(bytes, len), 0) : 0;
-}
 
 static bool is_pair(const X509 *leaf, const EVP_PKEY *key) {
     bool same = EVP_PKEY_eq(X509_get0_pubkey(leaf), key) == 1;
@@ -62,38 +44,6 @@ static struct bytes without_pin(const char *uri) {
     return bytes_of(uri, pin && pin > uri ? (size_t)(pin - uri) - 1 : strlen(uri));
 }
 
-static bool take_stored_keys(struct loader *loader, OSSL_STORE_CTX *store, struct bundle *bundle) {
-    bool done = true;
-    OSSL_STORE_expect(store, OSSL_STORE_INFO_PKEY);
-    for (OSSL_STORE_INFO *info; done && !OSSL_STORE_eof(store) && (info = OSSL_STORE_load(store));) {
-        if (OSSL_STORE_INFO_get_type(info) == OSSL_STORE_INFO_PKEY)
-            done = bundle_add_key(&loader->reader, bundle, OSSL_STORE_INFO_get1_PKEY(info));
-        OSSL_STORE_INFO_free(info);
-    }
-    return done || loader_out_of_memory(loader);
-}
-
-static bool read_uri(struct loader *loader, const char *uri, struct bundle *bundle) {
-    struct bundle_reader *reader = &loader->reader;
-    reader->passphrase_asked = false;
-    UI_METHOD *asker = UI_UTIL_wrap_read_pem_callback(bundle_give_passphrase, 0);
-    OSSL_STORE_CTX *store = asker ? OSSL_STORE_open(uri, asker, reader, NULL, NULL) : NULL;
-    bool opened = store, done = !opened || take_stored_keys(loader, store, bundle);
-    OSSL_STORE_close(store);
-    UI_destroy_method(asker);
-    ERR_clear_error();
-    if (!done || bundle->key_count > 0)
-        return done;
-    if (reader->passphrase_asked)
-        bundle_explain_passphrase(reader, loader->error);
-    else if (opened)
-        error_set(loader->error, "no private key is there; check the URI and the provider's settings");
-    else
-        error_set(loader->error,
-                  "it cannot be opened; check the URI, and that OpenSSL's config activates its provider");
-    return error_prefix(loader->error, "%.*s: ", BYTES_PRINT(without_pin(uri)));
-}
-
 static struct ring_key *first_with_hint(const struct keyring *ring, uint64_t hint) {
     struct idmap_node *node = idmap_find(&ring->by_hint, hint);
     return node ? CONTAINER_OF(node, struct ring_key, by_hint) : NULL;
@@ -108,7 +58,7 @@ static bool add_keys(struct keyring *ring, struct loader *loader, const struct b
             return loader_out_of_memory(loader);
         *key = like;
         key->key = bundle->keys[i];
-        key->by_hint.key = like.file ? hint_of(key->key) : 0;
+        key->by_hint.key = like.file ? private_key_hint(key->key) : 0;
         if (like.configured)
             ring->keys[ring->count - 1] = key;
         struct ring_key *first = first_with_hint(ring, key->by_hint.key);
@@ -132,7 +82,8 @@ static bool add_source(struct keyring *ring, struct loader *loader, const struct
     struct bundle bundle = { 0 };
     struct search search;
     if (config_is_uri(source->text))
-        return read_uri(loader, source->text, &bundle) &&
+        return (private_key_fetch(loader, source->text, &bundle) ||
+                error_prefix(loader->error, "%.*s: ", BYTES_PRINT(without_pin(source->text)))) &&
                add_keys(ring, loader, &bundle, (struct ring_key){ .named_by = source, .configured = true });
     if (!loader_search(loader, source->text, SEARCH_KEYS, &search))
         return false;
@@ -192,7 +143,7 @@ static void try_hint(struct keyring *ring, const X509 *leaf, uint64_t hint, bool
 static void try_ring(struct keyring *ring, const X509 *leaf, struct found_key *found) {
     if (ring->count == 0)
         return;
-    try_hint(ring, leaf, hint_of(X509_get0_pubkey(leaf)), true, found);
+    try_hint(ring, leaf, private_key_hint(X509_get0_pubkey(leaf)), true, found);
     try_hint(ring, leaf, 0, true, found);
     if (!found->key && !found->file && ring->count == 1)
         found->file = ring->keys[0]->file;
@@ -284,7 +235,7 @@ bool keyring_search_folder(struct keyring *ring, struct loader *loader, const X5
                            struct found_key *found) {
     if (!add_folder(ring, loader, bytes_of(path, (size_t)(strrchr(path, '/') - path) + 1)))
         return false;
-    try_hint(ring, leaf, hint_of(X509_get0_pubkey(leaf)), false, found);
+    try_hint(ring, leaf, private_key_hint(X509_get0_pubkey(leaf)), false, found);
     return true;
 }
 

@@ -2,12 +2,7 @@
 
 #include <openssl/err.h>
 
-/* Cheapest for the server first, and nothing with SHA-1 (RFC 9155). */
-#define SIGNATURES                                                                        \
-    "ecdsa_secp256r1_sha256:ed25519:ecdsa_secp384r1_sha384:ecdsa_secp521r1_sha512:ed448:" \
-    "rsa_pss_rsae_sha256:rsa_pss_rsae_sha384:rsa_pss_rsae_sha512:"                        \
-    "rsa_pss_pss_sha256:rsa_pss_pss_sha384:rsa_pss_pss_sha512:"                           \
-    "rsa_pkcs1_sha256:rsa_pkcs1_sha384:rsa_pkcs1_sha512"
+#include "hagent/certs/libssl.h"
 
 enum { SECURITY_LEVEL = 2 }; /* 112 bits: RSA from 2048 bits, and no SHA-1 in a chain */
 
@@ -52,6 +47,13 @@ static bool is_usable_group(SSL_CTX *context, const char *name) {
 
 /* The groups form one tuple, so that any key share among them is taken without a HelloRetryRequest. */
 static bool set_groups(SSL_CTX *context, const struct config_texts *groups, struct error *error) {
+    for (const struct config_text *group = groups->items; group < groups->items + groups->count; group++) {
+        if (config_group_is_hybrid(group->text) || SSL_CTX_set1_groups_list(context, group->text))
+            continue;
+        ERR_clear_error();
+        error_set(error, "%s lacks the group %s; remove it", OpenSSL_version(OPENSSL_VERSION), group->text);
+        return config_error_at(group->place, error);
+    }
     struct openssl_list list = join(groups, is_usable_group, context);
     if (list.text[0] && SSL_CTX_set1_groups_list(context, list.text))
         return true;
@@ -70,13 +72,9 @@ static bool set_suites(SSL_CTX *context, const struct config_texts *suites) {
 
 static void set_behaviour(SSL_CTX *context, const struct config_listener *listener) {
     SSL_CTX_clear_options(context, SSL_CTX_get_options(context));
-    SSL_CTX_set_options(context, SSL_OP_CIPHER_SERVER_PREFERENCE | SSL_OP_PRIORITIZE_CHACHA |
-                                     SSL_OP_NO_COMPRESSION | SSL_OP_NO_RENEGOTIATION |
-                                     SSL_OP_ENABLE_MIDDLEBOX_COMPAT |
+    SSL_CTX_set_options(context, SSL_OP_CIPHER_SERVER_PREFERENCE | SSL_OP_NO_COMPRESSION |
+                                     SSL_OP_NO_RENEGOTIATION |
                                      (listener->tickets == 0 ? SSL_OP_NO_TICKET : 0));
-#ifdef SSL_OP_NO_RX_CERTIFICATE_COMPRESSION
-    SSL_CTX_set_options(context, SSL_OP_NO_RX_CERTIFICATE_COMPRESSION | SSL_OP_NO_TX_CERTIFICATE_COMPRESSION);
-#endif
     SSL_CTX_set_mode(context, SSL_MODE_NO_AUTO_CHAIN);
     SSL_CTX_set_read_ahead(context, 0);
     SSL_CTX_set_session_cache_mode(context, SSL_SESS_CACHE_OFF);
@@ -86,12 +84,14 @@ static void set_behaviour(SSL_CTX *context, const struct config_listener *listen
 SSL_CTX *parameters_new_context(const struct config *config, const struct config_listener *listener,
                                 struct error *error) {
     SSL_CTX *context = SSL_CTX_new(TLS_server_method());
+    if (context)
+        set_behaviour(context, listener);
     bool done = context && set_suites(context, &listener->suites) &&
                 SSL_CTX_set_min_proto_version(context, listener->min_version) &&
                 SSL_CTX_set_max_proto_version(context, listener->max_version) &&
-                SSL_CTX_set1_sigalgs_list(context, SIGNATURES) &&
-                SSL_CTX_set1_client_sigalgs_list(context, SIGNATURES) &&
-                SSL_CTX_set_num_tickets(context, listener->tickets) && SSL_CTX_set_block_padding(context, 0);
+                SSL_CTX_set1_sigalgs_list(context, libssl_signatures) &&
+                SSL_CTX_set1_client_sigalgs_list(context, libssl_signatures) &&
+                SSL_CTX_set_num_tickets(context, listener->tickets) && libssl_configure(context, config);
     if (!done) {
         error_set(error, "cannot set up TLS: %s; check OpenSSL's providers", error_openssl_reason());
         config_error_at(listener->place, error);
@@ -100,7 +100,6 @@ SSL_CTX *parameters_new_context(const struct config *config, const struct config
         SSL_CTX_free(context);
         return NULL;
     }
-    set_behaviour(context, listener);
     SSL_CTX_set_security_level(context, SECURITY_LEVEL);
     SSL_CTX_set_timeout(context, config->cluster.ticket_lifetime / 1000);
     return context;

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "common/acme/store.h"
+#include "hagent/certs/libssl.h"
 
 struct catalog_builder {
     struct catalog *catalog;
@@ -72,11 +73,8 @@ static bool add_identity(struct catalog_builder *builder, const char *path, X509
         return loader_out_of_memory(loader);
     identity->source = builder->source;
     identity->about.listener = builder->listener->name;
-    if (!identity_install(identity, builder->probe))
-        return error_set(loader->error,
-                         "%s cannot be served: %s; get a certificate with ECDSA P-256 or RSA of 2048 "
-                         "bits, signed with SHA-256",
-                         path, error_openssl_reason());
+    if (!libssl_admit(identity, loader, builder->probe))
+        return false;
     builder->served++;
     return keep(builder, identity) || loader_out_of_memory(loader);
 }

@@ -57,9 +57,11 @@ static const char *check_response(OCSP_BASICRESP *basic, X509 *leaf, X509 *issue
 
 bool staple_fingerprint(const X509 *leaf, struct fingerprint *fingerprint) {
     uint8_t digest[SHA256_DIGEST_LENGTH];
-    return X509_digest(leaf, EVP_sha256(), digest, NULL) &&
-           OPENSSL_buf2hexstr_ex(fingerprint->text, sizeof fingerprint->text, NULL, digest, sizeof digest,
-                                 '\0');
+    if (!X509_digest(leaf, EVP_sha256(), digest, NULL))
+        return false;
+    for (size_t i = 0; i < sizeof digest; i++)
+        (void)snprintf(fingerprint->text + 2 * i, sizeof "FF", "%02X", digest[i]);
+    return true;
 }
 
 bool staple_is_response(struct bytes der) {

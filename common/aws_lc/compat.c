@@ -1,0 +1,53 @@
+#include "common/aws_lc/compat.h"
+
+#include <ctype.h>
+#include <openssl/ec_key.h>
+#include <string.h>
+
+#undef ERR_reason_error_string
+#undef SSL_get_verify_result
+
+const char *compat_reason_in_words(unsigned long code) {
+    static _Thread_local char words[96];
+    const char *reason = ERR_reason_error_string((uint32_t)code);
+    if (!reason)
+        return NULL;
+    OPENSSL_strlcpy(words, reason, sizeof words);
+    for (char *at = words; *at; at++)
+        *at = (char)(*at == '_' ? ' ' : tolower(*at));
+    return words;
+}
+
+long compat_verify_result(const SSL *ssl) {
+    long verdict = SSL_get_verify_result(ssl);
+    return verdict == X509_V_ERR_INVALID_CALL && !SSL_get0_peer_certificate(ssl) ? X509_V_OK : verdict;
+}
+
+EVP_PKEY *compat_generate_ec_key(const char *curve) {
+    EVP_PKEY_CTX *generator = EVP_PKEY_CTX_new_id(EVP_PKEY_EC, NULL);
+    EVP_PKEY *key = NULL;
+    if (generator && EVP_PKEY_keygen_init(generator) &&
+        EVP_PKEY_CTX_set_ec_paramgen_curve_nid(generator, EC_curve_nist2nid(curve)))
+        EVP_PKEY_keygen(generator, &key);
+    EVP_PKEY_CTX_free(generator);
+    return key;
+}
+
+int X509_add_cert(STACK_OF(X509) * stack, X509 *certificate, int flags) {
+    return sk_X509_push(stack, certificate) && (flags != X509_ADD_FLAG_UP_REF || X509_up_ref(certificate));
+}
+
+int X509_add_certs(STACK_OF(X509) * stack, STACK_OF(X509) * certificates, int flags) {
+    for (int i = 0; i < sk_X509_num(certificates); i++)
+        if (!X509_add_cert(stack, sk_X509_value(certificates, i), flags))
+            return 0;
+    return 1;
+}
+
+int EVP_PKEY_get_group_name(const EVP_PKEY *key, char *name, size_t size, size_t *len) {
+    const EC_KEY *pair = EVP_PKEY_get0_EC_KEY(key);
+    const char *found = pair ? OBJ_nid2sn(EC_GROUP_get_curve_name(EC_KEY_get0_group(pair))) : NULL;
+    if (found && len)
+        *len = strlen(found);
+    return found && OPENSSL_strlcpy(name, found, size) < size;
+}
