@@ -18,7 +18,7 @@ EVP_PKEY *private_key_decode(struct bundle_reader *reader, struct bytes encoded)
     return key;
 }
 
-void private_key_decoder_free(struct private_key_decoder *decoder UNUSED) {
+void private_key_finish(struct bundle_reader *reader UNUSED) {
 }
 
 bool private_key_fetch(struct loader *loader, const char *uri UNUSED, struct bundle *bundle UNUSED) {

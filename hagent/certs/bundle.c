@@ -297,7 +297,7 @@ bool bundle_parse(struct bundle_reader *reader, struct bytes content, const char
 }
 
 void bundle_reader_finish(struct bundle_reader *reader) {
-    private_key_decoder_free(reader->decoder);
+    private_key_finish(reader);
     idmap_free(&reader->certificates);
     buffer_free(&reader->passphrase);
     *reader = (struct bundle_reader){ .arena = reader->arena, .files = reader->files };

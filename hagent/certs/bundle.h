@@ -15,8 +15,9 @@ struct bundle_reader {
     struct idmap certificates;            /* equal certificates are one object */
     struct idmap files;                   /* what each content parsed to */
     const struct bundle_reader *previous; /* optional: content that it has parsed is not parsed again */
-    struct private_key_decoder *decoder;  /* see private_key.h */
-    struct buffer passphrase;             /* empty if there is none */
+    void *decoder;                        /* this and the next are private_key.c's */
+    EVP_PKEY *decoded;
+    struct buffer passphrase; /* empty if there is none */
     bool passphrase_asked;
 };
 

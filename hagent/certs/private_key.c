@@ -10,29 +10,19 @@
 
 const char private_key_lacking[] = "OpenSSL lacks";
 
-struct private_key_decoder {
-    OSSL_DECODER_CTX *context;
-    EVP_PKEY *decoded;
-};
-
 EVP_PKEY *private_key_decode(struct bundle_reader *reader, struct bytes encoded) {
-    if (!reader->decoder && !(reader->decoder = calloc(1, sizeof *reader->decoder)))
-        return NULL;
-    struct private_key_decoder *decoder = reader->decoder;
-    if (!decoder->context)
-        decoder->context =
-            OSSL_DECODER_CTX_new_for_pkey(&decoder->decoded, NULL, NULL, NULL, EVP_PKEY_KEYPAIR, NULL, NULL);
-    decoder->decoded = NULL;
-    if (decoder->context &&
-        OSSL_DECODER_CTX_set_pem_password_cb(decoder->context, bundle_give_passphrase, reader))
-        OSSL_DECODER_from_data(decoder->context, &encoded.at, &encoded.len);
-    return decoder->decoded;
+    if (!reader->decoder)
+        reader->decoder =
+            OSSL_DECODER_CTX_new_for_pkey(&reader->decoded, NULL, NULL, NULL, EVP_PKEY_KEYPAIR, NULL, NULL);
+    reader->decoded = NULL;
+    if (reader->decoder &&
+        OSSL_DECODER_CTX_set_pem_password_cb(reader->decoder, bundle_give_passphrase, reader))
+        OSSL_DECODER_from_data(reader->decoder, &encoded.at, &encoded.len);
+    return reader->decoded;
 }
 
-void private_key_decoder_free(struct private_key_decoder *decoder) {
-    if (decoder)
-        OSSL_DECODER_CTX_free(decoder->context);
-    free(decoder);
+void private_key_finish(struct bundle_reader *reader) {
+    OSSL_DECODER_CTX_free(reader->decoder);
 }
 
 static bool take_stored_keys(struct loader *loader, OSSL_STORE_CTX *store, struct bundle *bundle) {
