@@ -45,7 +45,7 @@ endfunction()
 # The GAgent's fences.
 sim_mutant(output_fence ANY gagent/core/move.c "if (flow_cursor_is_stale(flow))" "if (false)"
            "nonce reuse: a second record|corrupt stream")
-sim_mutant(exposure_fence ANY gagent/core/move.c "link->channel->records_exposed &&" "false &&"
+sim_mutant(exposure_fence ANY gagent/core/move.c "flow->exposed = true" "flow->exposed = false"
            "nonce reuse: a second record")
 sim_mutant(relay_fence TUNNELS gagent/core/move.c "flow->protocol == PROTOCOL_OPAQUE ||" ""
            "reaches the backend twice|corrupt stream")
@@ -55,7 +55,7 @@ sim_mutant(lost_input_mark UPLOADS gagent/core/move.c "? ATTACH_INPUT_LOST" "? A
            "without cause|stalled")
 sim_mutant(rising_epoch ANY gagent/core/move.c "++flow->epoch" "flow->epoch = 1" "without cause")
 sim_mutant(link_fence ANY gagent/core/peer_link.c "flow->link == link" "flow->link" "corrupt stream|without cause")
-sim_mutant(failover ANY gagent/core/move.c "failover_obstacle(flow, link);" "__func__;" "lost without cause")
+sim_mutant(failover ANY gagent/core/move.c "obstacle = failover_obstacle(flow);" "obstacle = __func__;" "lost without cause")
 
 # The DAgent's.
 sim_mutant(epoch_fence FORGERY dagent/session/table.c "attach->epoch <= session->epoch ||" ""

@@ -191,6 +191,7 @@ static void tick(struct agent *agent) {
 static void worker_refresh(struct worker *worker) {
     struct worker_state *self = worker->state;
     struct worker_context *worker_context = &self->core->worker_context;
+    self->core->replaced = worker->agent->self.duty & DUTY_REPLACED;
     worker_context->config = worker->config;
     worker_context->access_log = worker->config->cluster.access_log.text ? self->access_log : NULL;
     backend_worker_refresh(worker_context->backend_worker);

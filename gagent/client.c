@@ -30,7 +30,7 @@ static struct client *client_of(const struct flow *flow) {
     return CONTAINER_OF(flow, struct client, flow);
 }
 
-static int client_socket(const struct flow *flow) {
+int client_descriptor(const struct flow *flow) {
     return client_of(flow)->fd;
 }
 
@@ -42,8 +42,8 @@ static void set_reset_on_close(int fd, bool on) {
 
 /* The successor turns it on again, unless it is of release 0.1.0, which would never turn it off. */
 int client_socket_for_successor(const struct flow *flow) {
-    set_reset_on_close(client_socket(flow), false);
-    return client_socket(flow);
+    set_reset_on_close(client_descriptor(flow), false);
+    return client_descriptor(flow);
 }
 
 static void on_readable(evutil_socket_t fd, short what UNUSED, void *argument) {
@@ -58,6 +58,8 @@ static void on_readable(evutil_socket_t fd, short what UNUSED, void *argument) {
         flow_on_input(flow, &room, (size_t)got);
     else if (got == 0 || !socket_should_retry(errno))
         flow_on_input_end(flow, got == 0);
+    else
+        flow_advance(flow);
 }
 
 static void on_writable(evutil_socket_t fd UNUSED, short what UNUSED, void *flow) {
@@ -65,7 +67,7 @@ static void on_writable(evutil_socket_t fd UNUSED, short what UNUSED, void *flow
 }
 
 ssize_t client_write(struct flow *flow, struct bytes output, bool more) {
-    ssize_t sent = send(client_socket(flow), output.at, output.len, MSG_NOSIGNAL | (more ? MSG_MORE : 0));
+    ssize_t sent = send(client_descriptor(flow), output.at, output.len, MSG_NOSIGNAL | (more ? MSG_MORE : 0));
     return sent < 0 && socket_should_retry(errno) ? 0 : sent;
 }
 
@@ -88,11 +90,11 @@ bool client_watch(struct flow *flow, bool readable, bool writable) {
 }
 
 void client_send_fin(struct flow *flow) {
-    shutdown(client_socket(flow), SHUT_WR);
+    shutdown(client_descriptor(flow), SHUT_WR);
 }
 
 size_t client_unacknowledged(struct flow *flow) {
-    return socket_unsent(client_socket(flow));
+    return socket_unsent(client_descriptor(flow));
 }
 
 /* A connection that is open already is left to the DAgent, which judges each request. */
@@ -109,8 +111,8 @@ static bool is_denied(const struct client *client) {
 
 size_t client_unsent(struct flow *flow) {
     int unsent = 0;
-    return ioctl(client_socket(flow), SIOCOUTQNSD, &unsent) == 0 ? (size_t)unsent
-                                                                 : client_unacknowledged(flow);
+    return ioctl(client_descriptor(flow), SIOCOUTQNSD, &unsent) == 0 ? (size_t)unsent
+                                                                     : client_unacknowledged(flow);
 }
 
 bool client_admit(struct flow *flow) {

@@ -81,7 +81,8 @@ static struct link_host *host_for_link_index(struct link_host *host, uint16_t li
 }
 
 void control_init(struct runtime *runtime) {
-    static const struct channel_handler handler = { on_open, on_frame, on_close, on_drained, on_peer_change };
+    static const struct channel_handler handler = { on_open,    on_frame,       on_close,
+                                                    on_drained, on_peer_change, NULL };
     struct agent *agent = &runtime->agent;
     agent->control = (struct link_host){ .loop = agent->loop,
                                          .self = &agent->self,

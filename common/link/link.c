@@ -388,6 +388,8 @@ void link_open(struct link *link) {
     link->unauthenticated = false;
     link->state = LINK_OPEN;
     link->silent_beats = 0;
+    channel->index = link->link_index;
+    channel->is_local = link->address.any.sa_family == AF_UNIX;
     channel->records_exposed = link->framing.kind == FRAMING_SPLIT;
     channel->allows_bare = link->framing.kind == FRAMING_MIXED;
     bool keyless = host->self->role == ROLE_GAGENT || channel->peer.role == ROLE_GAGENT;

@@ -36,7 +36,7 @@ struct mesh_slot { /* one link index to one member */
     struct link *link;
     struct timer retry;
     uint32_t back_off_ms;
-    uint64_t opened_ms;
+    uint64_t opened_ms, instance;
     bool tried;
     enum slot_state state;
     char failure[256];         /* why it is down; empty while it is open or has not failed yet */
@@ -44,6 +44,7 @@ struct mesh_slot { /* one link index to one member */
 };
 
 static void on_link(void *context, struct link *link, const char *why);
+static void slot_dial(struct timer *timer);
 
 static void set_state(struct mesh_slot *slot, enum slot_state state) {
     metric_add(&links_down, (state == SLOT_DOWN) - (slot->state == SLOT_DOWN));
@@ -59,8 +60,6 @@ static bool reports(const struct mesh_slot *slot) { /* one link index speaks for
 /* The jitter keeps links that were lost together from being dialled together. */
 static void back_off(struct mesh_slot *slot, bool connected) {
     struct scheduler *scheduler = &slot->mesh->host->loop->scheduler;
-    if (slot->state == SLOT_OPEN && scheduler->now_ms - slot->opened_ms >= STABLE_AFTER_MS)
-        slot->back_off_ms = 0;
     uint32_t pause_ms = MIN(slot->back_off_ms, connected ? BACK_OFF_MAX_MS : BACK_OFF_UNREACHABLE_MAX_MS);
     uint16_t jitter = 0;
     (void)RAND_bytes((uint8_t *)&jitter, sizeof jitter);
@@ -74,14 +73,24 @@ static void slot_failed(struct mesh_slot *slot, const char *why, bool connected)
                     slot->state == SLOT_OPEN ? "lost the" : "cannot reach the", role_name(slot->role),
                     address_format(&slot->address).text, why);
     (void)snprintf(slot->failure, sizeof slot->failure, "%s", why);
+    const struct link_host *host = slot->mesh->host;
+    bool was_open = slot->state == SLOT_OPEN;
+    if (was_open && host->loop->scheduler.now_ms - slot->opened_ms >= STABLE_AFTER_MS)
+        slot->back_off_ms = 0;
+    bool at_once = was_open && slot->back_off_ms == 0; /* since streams wait for the link */
     back_off(slot, connected);
     slot->tried = true;
     set_state(slot, SLOT_DOWN);
+    if (at_once)
+        slot_dial(&slot->retry);
+    else if (!was_open && slot->name[0] && host->handler->on_unreachable)
+        host->handler->on_unreachable(host->context, slot->role, node_name_hash(slot->name));
 }
 
 static void slot_dial(struct timer *timer) {
     struct mesh_slot *slot = CONTAINER_OF(timer, struct mesh_slot, retry);
     struct error error;
+    timer_cancel(timer);
     slot->link =
         link_dial(slot->mesh->host, &slot->address, slot->role, slot->link_index, on_link, slot, &error);
     if (!slot->link)
@@ -163,6 +172,9 @@ static void slot_opened(struct mesh_slot *slot, const struct peer *peer) {
     slot->tried = true;
     set_state(slot, SLOT_OPEN);
     slot->opened_ms = slot->mesh->host->loop->scheduler.now_ms;
+    if (slot->instance != peer->instance) /* the back-off was earned by another process */
+        slot->back_off_ms = 0;
+    slot->instance = peer->instance;
     slot->failure[0] = '\0';
     memcpy(slot->name, peer->name, sizeof slot->name);
     /* A peer with more workers than we have gets further links, so that each of its threads has work. */
@@ -228,6 +240,7 @@ void mesh_adopt(struct mesh *mesh, struct link *link) {
         return;
     slot->link = link;
     slot->tried = true;
+    memcpy(slot->name, link->channel.peer.name, sizeof slot->name);
     set_state(slot, SLOT_OPEN);
     link_watch(link, on_link, slot);
 }

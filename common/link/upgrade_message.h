@@ -44,7 +44,8 @@
     X(session_id, id) X(u64, hagent) X(u32, epoch) X(cursor, cursor) X(u64, kept_from) X(u64, sent_until) \
     X(u64, seen_until) X(u32, kept_sent) X(u32, credit) X(u32, credit_owed) X(u64, successor) X(u64, silent_ms) \
     X(optional_flag, http2) X(optional_u8, cursor_state) X(optional_u8, failovers) X(optional_blob, signature) \
-    X(optional_u32, window) X(optional_u32, window_peak) X(optional_u32, window_owed) X(optional_u64, last_batch)
+    X(optional_u32, window) X(optional_u32, window_peak) X(optional_u32, window_owed) X(optional_u64, last_batch) \
+    X(optional_u64, received) X(optional_u32, attach_epoch) X(optional_u16, link_index)
 /* After its flow, if that has more of a checkpoint than a signed cursor. Parts: base, state. */
 #define UPGRADE_CHECKPOINT_FIELDS(X) X(u64, number)
 /* Descriptor: the backend's socket. Parts: what is still to be sent to it. */

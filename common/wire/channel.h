@@ -71,6 +71,8 @@ struct channel {
     bool
         ring_by_copy; /* payloads are made and used in private memory, and only copied to and from the ring */
     bool dialled;     /* this side made the link */
+    bool is_local;    /* over a Unix socket */
+    uint16_t index;   /* the dialler's number for it, which picks the acceptor's worker */
     bool records_exposed; /* clients' records cross a network without the link's own layer */
     bool allows_bare;     /* a payload may cross without the link's own layer, if its sender asks */
     bool next_is_bare;
@@ -94,6 +96,8 @@ struct channel_handler {
     void (*on_close)(void *context, struct channel *channel);
     void (*on_drained)(void *context, struct channel *channel);     /* optional: no longer congested */
     void (*on_peer_change)(void *context, struct channel *channel); /* optional: in `duty` or `suspect` */
+    /* Optional: the address at which that peer last answered has failed to give a new link. */
+    void (*on_unreachable)(void *context, enum role role, uint64_t name_hash);
 };
 
 struct frame_header {

@@ -21,9 +21,10 @@ enum feature {
     FEATURE_SUMMARIES = 1 << 4,        /* it answers a summary_request */
     FEATURE_RENEWAL = 1 << 5,          /* it sends and checks `renewal` messages */
     FEATURE_ADAPTIVE_WINDOWS = 1 << 8, /* credit may exceed WINDOW, and may be revoked */
+    FEATURE_REATTACH = 1 << 9,         /* a stream outlives its link, and is attached again over a new one */
     FEATURE_TLS_RELAYS = 1 << 12,      /* a DAgent takes an upgrade_tls_relay from its predecessor */
     FEATURES_OWN = FEATURE_TLS_RELAYS | FEATURE_SUMMARIES | FEATURE_RENEWAL | FEATURE_CHECKPOINTS |
-                   FEATURE_MIXED_FRAMING | FEATURE_ADAPTIVE_WINDOWS,
+                   FEATURE_MIXED_FRAMING | FEATURE_ADAPTIVE_WINDOWS | FEATURE_REATTACH,
 };
 
 /* Credit, in bytes of records. A sender may pass its credit by one write, but never by WINDOW_SLACK. */
@@ -36,6 +37,9 @@ enum feature {
 /* A checkpoint is a protocol's state, sealed by the DAgent and kept by the GAgent. Its base belongs to the
  * cursor's read position, and its state to the write position. An empty state only signs the cursor. */
 enum { CHECKPOINT_STATE_MAX = 12000, CHECKPOINT_BASE_MAX = 256 * 1024, CHECKPOINT_OVERHEAD = 32 };
+
+/* How long a flow that cannot fail over waits for a new link to its DAgent. */
+enum { REATTACH_WAIT_MS = 5000 };
 
 /* clang-format off */
 #define MESSAGES(X) \
@@ -75,6 +79,9 @@ enum { CHECKPOINT_STATE_MAX = 12000, CHECKPOINT_BASE_MAX = 256 * 1024, CHECKPOIN
     X(answer,            ANSWER,             53,     DAGENTS,   GAGENTS) \
     X(key_confirmed,     KEY_CONFIRMED,      61,     GAGENTS,   DAGENTS) \
     X(checkpoint,        CHECKPOINT,         54,     DAGENTS,   GAGENTS) \
+    X(reattach,          REATTACH,           55,     GAGENTS,   DAGENTS) \
+    X(reattached,        REATTACHED,         56,     DAGENTS,   GAGENTS) \
+    X(reattach_end,      REATTACH_END,       57,     GAGENTS,   DAGENTS) \
     X(acme_request,      ACME_REQUEST,       80,     HAGENTS,   ACME_CLIENTS) \
     X(acme_certificate,  ACME_CERTIFICATE,   81,     ACME_CLIENTS, HAGENTS) \
     X(acme_state,        ACME_STATE,         82,     ACME_CLIENTS, HAGENTS) \
@@ -183,6 +190,18 @@ enum { CHECKPOINT_STATE_MAX = 12000, CHECKPOINT_BASE_MAX = 256 * 1024, CHECKPOIN
 #define ANSWER_FIELDS(X) X(u64, stream) X(u8, kind) X(cursor, cursor) X(optional_blob, state)
 /* Payload: a new base. `at_rest`: no request is open. */
 #define CHECKPOINT_FIELDS(X) X(u64, stream) X(cursor, cursor) X(flag, at_rest) X(blob, state)
+/* Asks to go on with the stream that the attach of `attach_epoch` began on a link that has ended. The GAgent has `sent`
+ * and `received` so many records, and still holds those from `kept_from` on. The rest is as in an attach.
+ * The answer is `reattached` or ANSWER_MISS, and no record is sent before it. */
+#define REATTACH_FIELDS(X) \
+    X(u64, stream) X(session_id, id) X(u32, epoch) X(u32, attach_epoch) X(u64, kept_from) X(u64, sent) \
+    X(u64, received) X(u32, backlog) X(ip_port, client) X(ip_port, local)
+/* `taken`: the count of the client's records that the DAgent has. `credit` is signed, and replaces the old.
+ * The rest is for a GAgent that has restored the flow from a slot. */
+#define REATTACHED_FIELDS(X) \
+    X(u64, stream) X(u64, taken) X(u32, credit) X(ip_port, client) X(ip_port, local) X(blob, replicas)
+/* The GAgent wants no other stream of the earlier links that had this link's index. */
+#define REATTACH_END_FIELDS(X) X(u8, reserved)
 
 /* Asks for every certificate and state. `reloaded`: the HAgent has just read its config again. */
 #define ACME_REQUEST_FIELDS(X) X(flag, reloaded)

@@ -27,6 +27,7 @@ struct front_connection {
 
     bool keeps_checkpoints;
     bool move_wanted;
+    bool base_wanted;       /* the GAgent may lack the last one */
     bool downloads_unsaved; /* the last state had no room for them all */
     enum replay replay;     /* for the requests that the last owner may have seen */
     /* Offsets in the client's plaintext: of what has arrived, of the GAgent's base, and of the saved state.

@@ -101,7 +101,9 @@ static void on_flush(struct deferred *deferred) {
     }
     if (connection->has_blocked_streams && buffer_len(&http2->output) == 0)
         front_streams_unblock(connection);
-    if (connection->move_wanted && may_rest(connection))
+    if (connection->base_wanted)
+        connection->base_wanted = !front_rebase(connection, may_rest(connection));
+    else if (connection->move_wanted && may_rest(connection))
         front_rebase(connection, true);
     else if (front_rebase_due(connection))
         front_rebase(connection, false);
@@ -182,6 +184,12 @@ static void on_move_wanted(void *state) {
     struct front_connection *connection = state;
     connection->move_wanted = true;
     timer_set(connection->scheduler, &connection->move_timer, MOVE_WAIT_MS);
+    front_schedule_flush(connection);
+}
+
+static void on_checkpoint_wanted(void *state) {
+    struct front_connection *connection = state;
+    connection->base_wanted = true;
     front_schedule_flush(connection);
 }
 
@@ -278,6 +286,7 @@ bool http2_serve(struct client_stream *client) {
                                            .on_room = on_room,
                                            .on_drain = on_drain,
                                            .on_move_wanted = on_move_wanted,
+                                           .on_checkpoint_wanted = on_checkpoint_wanted,
                                            .suspend = suspend,
                                            .on_close = on_close };
     const struct checkpoint *checkpoint = client_stream_checkpoint(client);

@@ -146,8 +146,11 @@ void exchange_note_continue(struct exchange *exchange) {
 static struct verdict exchange_judge(const struct exchange *exchange, const struct failure *failure) {
     bool awaits_client =
         !exchange->progress.request_done && exchange->attempt && !exchange_congested(exchange);
+    /* Without a link, another DAgent may have answered 502 already, and the client have sent a newer request.
+     */
+    bool may_send = exchange->is_safe || client_stream_is_linked(exchange->stream);
     return retry_judge(failure, &(struct circumstances){ .safe = exchange->is_safe,
-                                                         .held = exchange->held.whole,
+                                                         .held = exchange->held.whole && may_send,
                                                          .excused = awaits_client || exchange->input_ended,
                                                          .attempts = exchange->attempts });
 }

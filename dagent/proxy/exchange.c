@@ -58,6 +58,7 @@ struct exchange *exchange_new(struct client_stream *stream, const struct front *
         return NULL;
     *exchange = (struct exchange){ .front = front,
                                    .owner = owner,
+                                   .stream = stream,
                                    .worker_context = worker_context,
                                    .config = config_ref(worker_context->config),
                                    .response_timer.fire = attempt_on_timeout,

@@ -27,6 +27,7 @@ struct exchange {
     struct exchange_progress progress;
     const struct front *front;
     void *owner;
+    const struct client_stream *stream;
     struct worker_context *worker_context;
     struct connection_info info;
     const struct config *config;

@@ -35,7 +35,7 @@ void client_stream_info(const struct client_stream *stream, struct connection_in
     info->session.client_secret = info->session.server_secret = (struct bytes){ 0 };
 }
 
-static void answer(struct gagent_link *link, uint64_t number, enum answer_kind kind) {
+void stream_answer(struct gagent_link *link, uint64_t number, enum answer_kind kind) {
     msg_answer_send(link->channel, &(struct msg_answer){ .stream = number, .kind = (uint8_t)kind },
                     NO_PAYLOAD);
 }
@@ -108,7 +108,7 @@ void stream_refuse(struct client_stream *stream, enum answer_kind kind, const ch
         log_info(LOG_CONN "refused an attach from gagent %s: %s", stream->by_number.key,
                  stream->link->channel->peer.name, why);
     }
-    answer(stream->link, stream->by_number.key, kind);
+    stream_answer(stream->link, stream->by_number.key, kind);
     stream_end(stream);
 }
 
@@ -210,7 +210,7 @@ void stream_attach(struct gagent_link *link, const struct attach *attach) {
         stream->by_number.key = message->stream;
     if (!stream || !idmap_insert(&link->streams, &stream->by_number)) {
         free(stream);
-        answer(link, message->stream, ANSWER_MISS);
+        stream_answer(link, message->stream, ANSWER_MISS);
         return;
     }
     metric_add(&attached, 1);
@@ -219,7 +219,7 @@ void stream_attach(struct gagent_link *link, const struct attach *attach) {
     stream->link = link;
     stream->client = message->client;
     stream->local = message->local;
-    stream->credit = (int32_t)WINDOW - (int32_t)MIN(message->backlog, 2 * WINDOW_MAX);
+    stream->credit = stream_first_credit(message->backlog);
     window_start(&stream->window, &link->worker->windows, link->channel);
     stream->window.owed = (int32_t)(stream->window.size - WINDOW_FIRST_UP);
     if (try_to_start(stream, attach, NULL))

@@ -60,6 +60,8 @@ struct protocol {
     /* Optional, and comes once: `suspend` has declined a move that is needed. The GAgent asks again every
      * 200 ms and at each rest. Without this callback, on_drain comes instead. */
     void (*on_move_wanted)(void *state);
+    /* Optional: the GAgent may lack the last base, so rebase as soon as that is possible. */
+    void (*on_checkpoint_wanted)(void *state);
     /* Optional: gives up its backend socket and its buffer; on_close follows. False if it cannot. */
     bool (*hand_over)(void *state, struct relay_state *relay);
     /* Optional: how much of the client's data still waits for the backend, in our buffers or the kernel's.
@@ -74,6 +76,8 @@ void client_stream_serve(struct client_stream *stream, const struct protocol *pr
 
 struct worker_context *client_stream_context(const struct client_stream *stream);
 void client_stream_info(const struct client_stream *stream, struct connection_info *info);
+/* False while it waits for a new link. It has no room then, and another DAgent may have taken its place. */
+bool client_stream_is_linked(const struct client_stream *stream);
 
 enum write_end {
     WRITE_MORE,

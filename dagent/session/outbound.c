@@ -172,7 +172,8 @@ size_t client_stream_room(struct client_stream *stream) {
     if (stream->state == STREAM_SHUT ||
         stream->state == STREAM_ABANDONED) /* writes go nowhere, so none need wait */
         return WINDOW;
-    bool congested = stream_path_congested(&stream->path, stream->link->channel,
+    bool congested = !client_stream_is_linked(stream) ||
+                     stream_path_congested(&stream->path, stream->link->channel,
                                            stream->worker->worker_context.scheduler->now_ms);
     if (congested)
         blocked_streams_add(&stream->link->blocked, &stream->queued, &stream->path);

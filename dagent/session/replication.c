@@ -120,7 +120,9 @@ static void on_drained(void *context, struct channel *channel) {
         send_more(context, channel->owner);
 }
 
-const struct channel_handler replication_channels = { on_open, on_frame, on_close, on_drained, NULL };
+const struct channel_handler replication_channels = {
+    .on_open = on_open, .on_frame = on_frame, .on_close = on_close, .on_drained = on_drained
+};
 
 static void announce(struct deferred *deferred) {
     struct replication *replication = CONTAINER_OF(deferred, struct replication, announce);

@@ -14,6 +14,8 @@ struct gagent_link { /* a GAgent's channel, and the streams on it */
     struct session_owner owner;
     struct idmap streams;
     struct blocked_streams blocked;
+    struct channel ended_channel; /* takes the channel's place once that has closed, and takes no frame */
+    uint64_t ended_ms;
 };
 
 enum stream_state { /* state.c has the transitions */
@@ -101,6 +103,11 @@ static inline struct channel *stream_channel(struct client_stream *stream, size_
                                stream->worker->worker_context.scheduler->now_ms);
 }
 
+/* For an attach's `backlog`. */
+static inline int32_t stream_first_credit(uint32_t backlog) {
+    return (int32_t)WINDOW - (int32_t)MIN(backlog, 2 * WINDOW_MAX);
+}
+
 /* state.c: a transition that is not allowed is a bug, and cuts the stream. */
 void stream_set_state(struct client_stream *stream, enum stream_state to);
 
@@ -109,11 +116,27 @@ void stream_attach(struct gagent_link *link, const struct attach *attach);
 void stream_park_records(struct client_stream *stream, struct bytes records);
 /* Tries to start a parked stream. */
 void stream_unpark(struct client_stream *stream);
+void stream_answer(struct gagent_link *link, uint64_t number, enum answer_kind kind);
 /* Answers the attach, and ends the stream. */
 void stream_refuse(struct client_stream *stream, enum answer_kind kind, const char *why);
 /* Takes it off its link; the protocol hears of it at the end of the turn. */
 void stream_end(struct client_stream *stream);
 void streams_reap(struct deferred *deferred);
+
+/* reattach.c */
+/* The link's channel has closed. It may free the link. */
+void reattach_keep_streams(struct gagent_link *link);
+/* Ends the kept streams whose time is up, or `all`. */
+void reattach_expire(struct dagent_worker *worker, bool all);
+/* Ends the kept streams that the GAgent would have attached again over this link. */
+void reattach_on_end(struct gagent_link *link);
+/* Ends the link's kept streams whose sessions the GAgent has attached anew. */
+void reattach_yield_contested(struct gagent_link *link);
+void stream_reattach(struct gagent_link *link, const struct msg_reattach *message);
+/* Whether the GAgent has had every record up to `cursor`, and can send every record from there on. */
+bool reattach_counts_agree(const struct msg_reattach *message, const struct tls_cursor *cursor);
+/* Starts the windows of a stream that is on its new link, and answers. No other frame may come first. */
+void reattach_accept(struct client_stream *stream, const struct msg_reattach *message);
 
 /* start.c: sets up the record layer and the protocol of a stream that has claimed its session. */
 void stream_start(struct client_stream *stream, const struct attach *attach);

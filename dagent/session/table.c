@@ -6,7 +6,7 @@
 
 #include "common/base/metrics.h"
 
-enum { OWNER_BUCKETS = 256, TOMBSTONE_MS = 3000, PIN_BITS = 14, PINS_MAX = (1 << PIN_BITS) - 1 };
+enum { OWNER_BUCKETS = 256, TOMBSTONE_MS = 3000, PIN_BITS = 13, PINS_MAX = (1 << PIN_BITS) - 1 };
 
 struct session {
     struct idmap_node node; /* its key is the first half of the ID */
@@ -22,6 +22,7 @@ struct session {
     uint16_t fields_len;
     uint16_t pins : PIN_BITS;
     uint16_t released : 1;
+    uint16_t contested : 1; /* a later attach waits for its owner to leave */
     uint16_t exclusive : 1; /* no other process has it, so `read` and `write` are exact */
 };
 
@@ -259,8 +260,10 @@ enum claim_result table_claim(struct table *table, const struct msg_attach *atta
     struct shard *shard = lock_shard(table, key_of(attach->id).first);
     struct session *session = find(shard, key_of(attach->id));
     enum claim_result result = check_claim(session, attach, owner);
-    if (result == CLAIM_CONTESTED)
+    if (result == CLAIM_CONTESTED) {
+        session->contested = true;
         session->owner->superseded = true;
+    }
     if (result == CLAIMED) {
         session->owner = owner;
         session->epoch = attach->epoch;
@@ -272,6 +275,25 @@ enum claim_result table_claim(struct table *table, const struct msg_attach *atta
     }
     pthread_mutex_unlock(&shard->lock);
     return result;
+}
+
+bool table_reclaim(struct table *table, struct session *session, uint32_t epoch,
+                   struct session_owner *owner) {
+    struct shard *shard = lock_shard(table, session->node.key);
+    bool reclaimed = epoch > session->epoch && !session->contested && !session->released;
+    if (reclaimed) {
+        session->owner = owner;
+        session->epoch = epoch;
+    }
+    pthread_mutex_unlock(&shard->lock);
+    return reclaimed;
+}
+
+bool table_is_contested(struct table *table, const struct session *session) {
+    struct shard *shard = lock_shard(table, session->node.key);
+    bool contested = session->contested;
+    pthread_mutex_unlock(&shard->lock);
+    return contested;
 }
 
 struct bytes session_fields(const struct session *session) {
@@ -292,6 +314,7 @@ void table_leave(struct table *table, struct session *session, const struct tls_
                  uint64_t read_until) {
     struct shard *shard = lock_shard(table, session->node.key);
     session->owner = NULL;
+    session->contested = false;
     session->read = cursor->read;
     session->read_until = MAX(session->read_until, read_until);
     session->write = cursor->write;

@@ -48,6 +48,12 @@ enum claim_result {
 /* On success, the session's fields stay readable until table_unpin. */
 enum claim_result table_claim(struct table *table, const struct msg_attach *attach,
                               struct session_owner *owner, struct session **claimed);
+/* Gives a claimed session to another channel of its GAgent. False if the epoch does not rise, or the GAgent
+ * has since attached the session anew or released it. */
+MUST_CHECK bool table_reclaim(struct table *table, struct session *session, uint32_t epoch,
+                              struct session_owner *owner);
+/* Whether an attach waits for the session's owner to leave. */
+bool table_is_contested(struct table *table, const struct session *session);
 struct bytes session_fields(const struct session *session);
 struct session_id session_id_of(const struct session *session);
 /* The count of records that this DAgent has opened. For the session's owner. */

@@ -81,6 +81,11 @@ static bool on_stream_frame(struct gagent_link *link, const struct frame *frame)
         if (stream || !msg_attach_decode(frame->fields, &attach.message))
             return false;
         stream_attach(link, &attach);
+    } else if (frame->type == MSG_REATTACH) {
+        struct msg_reattach reattach;
+        if (stream || !msg_reattach_decode(frame->fields, &reattach))
+            return false;
+        stream_reattach(link, &reattach);
     } else if (stream && frame->type == MSG_RECORDS_UP) {
         on_records(stream, frame->payload);
     } else if (stream && (frame->type == MSG_CREDIT || frame->type == MSG_REVOKE_CREDIT)) {
@@ -107,24 +112,16 @@ static bool on_frame(void *context, struct channel *channel, const struct frame 
         return on_hagent_frame(context, frame);
     if (frame->type == MSG_RELEASE || frame->type == MSG_RENEW)
         return on_leases(channel->owner, frame);
+    if (frame->type == MSG_REATTACH_END) {
+        reattach_on_end(channel->owner);
+        return true;
+    }
     return frame->type < MSG_ATTACH || on_stream_frame(channel->owner, frame);
 }
 
-static void end_stream(struct idmap_node *node, void *context UNUSED) {
-    stream_end(stream_of(node));
-}
-
-static void on_close(void *context, struct channel *channel) {
-    struct dagent_worker *worker = context;
-    struct gagent_link *link = channel->owner;
-    if (!link)
-        return;
-    idmap_each(&link->streams, end_stream, NULL);
-    idmap_free(&link->streams);
-    list_remove(&link->node);
-    free(link);
-    deferred_schedule(worker->worker_context.scheduler,
-                      &worker->announce); /* others may wait for its sessions */
+static void on_close(void *context UNUSED, struct channel *channel) {
+    if (channel->owner)
+        reattach_keep_streams(channel->owner);
 }
 
 static void on_drained(void *context UNUSED, struct channel *channel) {
@@ -137,13 +134,16 @@ static void on_drained(void *context UNUSED, struct channel *channel) {
         stream_offer_room(CONTAINER_OF(node, struct client_stream, queued));
 }
 
-const struct channel_handler dagent_worker_channels = { on_open, on_frame, on_close, on_drained, NULL };
+const struct channel_handler dagent_worker_channels = {
+    .on_open = on_open, .on_frame = on_frame, .on_close = on_close, .on_drained = on_drained
+};
 
 void dagent_worker_recheck(struct dagent_worker *worker) {
     LIST_EACH (node, &worker->links) {
         struct gagent_link *link = CONTAINER_OF(node, struct gagent_link, node);
         if (link->owner.superseded)
             channel_fail(link->channel, "its GAgent has given it up");
+        reattach_yield_contested(link);
     }
     struct list parked;
     list_take_all(&parked, &worker->parked);
@@ -179,6 +179,7 @@ void dagent_worker_cut_all(struct dagent_worker *worker) {
 static void on_tick(struct timer *timer) {
     struct dagent_worker *worker = CONTAINER_OF(timer, struct dagent_worker, tick);
     timer_repeat(worker->worker_context.scheduler, timer, TICK_MS);
+    reattach_expire(worker, worker->replaced);
     worker->windows.total->max = worker->worker_context.config->cluster.max_buffered;
     LIST_EACH (node, &worker->windows.grown)
         stream_update_window(CONTAINER_OF(node, struct client_stream, window.grown));
@@ -212,6 +213,7 @@ struct dagent_worker *dagent_worker_new(const struct worker_context *worker_cont
 void dagent_worker_free(struct dagent_worker *worker) {
     if (!worker)
         return;
+    reattach_expire(worker, true);
     streams_reap(&worker->reap);
     timer_cancel(&worker->tick);
     deferred_cancel(&worker->reap);

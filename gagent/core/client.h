@@ -10,6 +10,7 @@
 ssize_t client_write(struct flow *flow, struct bytes output, bool more);
 MUST_CHECK bool client_watch(struct flow *flow, bool readable, bool writable);
 void client_send_fin(struct flow *flow);
+int client_descriptor(const struct flow *flow);
 size_t client_unacknowledged(struct flow *flow);
 size_t client_unsent(struct flow *flow); /* the part of those that has not left the socket yet */
 /* Counts the flow against its client's address, once that is known. False if the address has too many. */

@@ -79,7 +79,7 @@ static void on_close(void *context, struct channel *channel) {
         if (flow_at_hagent(flow))
             handshake_on_link_lost(flow);
         else
-            move_on_link_lost(flow, link);
+            reattach_on_link_lost(flow, channel);
         flow_advance(flow);
     }
     buffer_free(&link->released);
@@ -99,8 +99,17 @@ static void on_peer_change(void *context, struct channel *channel) {
     links_changed(context, channel->peer.role);
 }
 
-const struct channel_handler dispatcher_channels = { on_open, on_frame, on_close, on_drained,
-                                                     on_peer_change };
+static void on_unreachable(void *context, enum role role, uint64_t name_hash) {
+    if (role == ROLE_DAGENT)
+        reattach_on_unreachable(context, name_hash);
+}
+
+const struct channel_handler dispatcher_channels = { on_open,    on_frame,       on_close,
+                                                     on_drained, on_peer_change, on_unreachable };
+
+static void on_redial_wait_over(struct timer *timer) {
+    move_review_links(CONTAINER_OF(timer, struct dispatcher, redial_wait));
+}
 
 static void reconsider(struct deferred *deferred) {
     move_review_links(CONTAINER_OF(deferred, struct dispatcher, reconsider));
@@ -162,6 +171,7 @@ struct dispatcher *dispatcher_new(struct scheduler *scheduler, const struct disp
     dispatcher->reconsider.run = reconsider;
     dispatcher->resume.run = resume;
     dispatcher->tick.fire = on_tick;
+    dispatcher->redial_wait.fire = on_redial_wait_over;
     timer_set(scheduler, &dispatcher->tick, 0);
     return dispatcher;
 }
@@ -170,6 +180,7 @@ void dispatcher_free(struct dispatcher *dispatcher) {
     dispatcher_cut_all(dispatcher, "the GAgent stops");
     flows_reap(&dispatcher->reap);
     timer_cancel(&dispatcher->tick);
+    timer_cancel(&dispatcher->redial_wait);
     deferred_cancel(&dispatcher->reap);
     deferred_cancel(&dispatcher->reconsider);
     deferred_cancel(&dispatcher->resume);
@@ -191,6 +202,7 @@ struct listener_settings *dispatcher_listener(struct dispatcher *dispatcher, str
         free(listener);
         return NULL;
     }
+    listener->name_hash = listener_name_hash(listener->name);
     listener->users = 1;
     list_append(&dispatcher->listeners, &listener->node);
     return listener;

@@ -5,6 +5,7 @@
 
 #include "common/base/token_bucket.h"
 #include "common/config/config.h"
+#include "common/keeper/slots.h"
 #include "common/tls/record.h"
 #include "gagent/core/flow.h"
 
@@ -17,6 +18,7 @@ struct peer_link { /* a channel to an HAgent or a DAgent, and the flows on it */
     struct blocked_streams blocked;
     uint64_t bit;                    /* for a flow's `tried`; all links to one process share it */
     bool primary;                    /* of the links to one process, the one that carries leases */
+    bool reattached_all;             /* every flow that waited for this link has had its turn */
     struct buffer released, renewed; /* session IDs not yet sent */
 };
 
@@ -41,6 +43,7 @@ enum { LOST_DAGENTS_MAX = 16 };
 struct dispatcher {
     struct scheduler *scheduler;
     struct dispatcher_settings settings;
+    struct slots *slots; /* set by the shell, or NULL without a keeper */
     struct idmap flows;
     uint64_t next_number;
     struct list links[AGENT_ROLE_COUNT];
@@ -53,7 +56,7 @@ struct dispatcher {
     struct lost_dagent { /* whose last link has ended unexpectedly, and which may yet return */
         uint64_t name_hash, until_ms;
     } lost[LOST_DAGENTS_MAX];
-    struct timer tick;
+    struct timer tick, redial_wait;
     struct deferred reap, reconsider, resume;
     uint8_t scratch[RECORD_MAX + CLIENT_READ_MAX];
 };
@@ -72,6 +75,10 @@ void dispatcher_free(struct dispatcher *dispatcher); /* once its channels have c
  * memory. */
 struct listener_settings *dispatcher_listener(struct dispatcher *dispatcher, struct bytes name);
 void listener_settings_unref(struct listener_settings *listener);
+
+static inline uint32_t listener_name_hash(const char *name) {
+    return (uint32_t)hash_bytes(bytes_of_text(name), 0);
+}
 
 /* Whether it has an agent of that role for a new connection. */
 bool dispatcher_has(const struct dispatcher *dispatcher, enum role role);

@@ -16,7 +16,7 @@ static void leave_agent(struct flow *flow) {
     if (flow->link && flow_at_hagent(flow))
         msg_handshake_abort_send(flow->link->channel, &(struct msg_handshake_abort){ flow_number(flow) },
                                  NO_PAYLOAD);
-    if (flow->link && flow_at_dagent(flow))
+    if (flow_has_stream(flow))
         stream_request(flow, REQUEST_ABORT);
     peer_link_leave(flow);
     if (flow_has_session(flow))
@@ -48,6 +48,7 @@ void flows_reap(struct deferred *deferred) {
         struct flow *flow = CONTAINER_OF(node, struct flow, on_link);
         listener_settings_unref(flow->listener);
         metric_add(&connections, -1);
+        slot_free(dispatcher->slots, &flow->slot);
         client_close(flow, flow->reset_due);
     }
 }
@@ -82,6 +83,7 @@ static void send_fin_if_due(struct flow *flow) {
         (flow->input != CLIENT_SENDING || flow->output_state == OUTPUT_FAILED)) {
         flow_finish(flow);
     } else if (flow->output_state == OUTPUT_FIN_DUE) {
+        slot_mark_busy(flow->slot);
         flow->output_state = OUTPUT_FIN_SENT;
         client_send_fin(flow);
     }
@@ -101,6 +103,7 @@ void flow_advance(struct flow *flow) {
     if (flow->state != FLOW_GONE &&
         !client_watch(flow, flow_wants_input(flow), buffer_len(&flow->output) > 0))
         flow_cut(flow, "out of memory");
+    flow_slot_save(flow);
 }
 
 static uint64_t quiet_ms(const struct flow *flow) {
@@ -210,11 +213,11 @@ void flow_resume(struct flow *flow, struct channel *channel) {
     output_resume(flow);
     if (channel && channel->owner)
         peer_link_take(channel->owner, flow);
-    if (flow->state == FLOW_WAITING)
+    if (flow->state == FLOW_WAITING || flow->state == FLOW_UNLINKED)
         list_append(&flow->dispatcher->waiting, &flow->on_link);
     /* The predecessor's renewal may be nearly due. */
     timer_set(flow->dispatcher->scheduler, &flow->timer, flow_number(flow) % LINGER_POLL_MS);
-    if (!flow->link && (flow_at_hagent(flow) || flow_at_dagent(flow)))
+    if (!flow->link && (flow_at_hagent(flow) || flow_at_dagent(flow) || flow->state == FLOW_REATTACHING))
         flow_cut(flow, "its link did not outlive the upgrade");
     deferred_schedule(flow->dispatcher->scheduler, &flow->dispatcher->resume);
 }

@@ -16,8 +16,10 @@ enum flow_state { /* state.c has the transitions */
                   FLOW_WAITING,    /* has a session, and no DAgent */
                   FLOW_ATTACHING,  /* is at a DAgent, which may yet say that it lacks the session */
                   FLOW_ATTACHED,
-                  FLOW_CLOSING, /* sends what is left, then waits for the client's FIN */
-                  FLOW_GONE,    /* is freed at the end of the turn */
+                  FLOW_UNLINKED,    /* its link has ended, and its DAgent may be keeping the stream */
+                  FLOW_REATTACHING, /* has asked that DAgent to go on over a new link */
+                  FLOW_CLOSING,     /* sends what is left, then waits for the client's FIN */
+                  FLOW_GONE,        /* is freed at the end of the turn */
                   FLOW_STATE_COUNT,
 };
 
@@ -57,6 +59,7 @@ struct listener_settings { /* what flows need of their listener; it outlives a r
                               listener */
     struct list node;
     char name[NODE_NAME_SIZE];
+    uint32_t name_hash; /* as listener_name_hash */
     uint32_t handshake_timeout, idle_timeout, stream_timeout;
     uint64_t backends; /* the backend_bit of each that its clients can be routed to */
     uint32_t users;
@@ -86,7 +89,12 @@ struct flow {
     bool refused;         /* by a DAgent that has been further in the session */
     bool close_requested; /* of its present DAgent */
     bool reset_due;       /* the socket is to be closed with a reset */
+    bool exposed;         /* a lost link may have shown the network records beyond the cursor */
+    bool awaits_redial;   /* while unlinked: it does not fail over before the link has been tried again */
+    bool restored;        /* from a slot, and it has had no agent since */
+    uint16_t link_index;  /* of the link that it has lost */
     struct timer timer;
+    struct slot *slot;  /* NULL without a keeper */
     uint64_t active_ms; /* when a byte last moved, or the timer was restarted */
 
     struct peer_link *link; /* its HAgent or DAgent, or NULL */
@@ -108,8 +116,10 @@ struct flow {
     struct buffer output;
     struct buffer_holder holder; /* of `output` */
     struct window window;
+    uint64_t received; /* the count of records that have come from DAgents */
 
     uint32_t epoch;
+    uint32_t attach_epoch;         /* of the attach that began its present stream */
     uint32_t confirmed_generation; /* of the write key, as its DAgent has last been told */
     struct session_id id;
     struct tls_cursor cursor; /* from where another DAgent can go on */
@@ -117,7 +127,12 @@ struct flow {
     uint32_t charged;       /* its part of the buffer total's `pinned` */
     struct buffer replicas; /* as in handshake_done */
     uint64_t hagent;        /* the hash of its name */
-    uint64_t successor;     /* the DAgent's instance at which a relay is to go on */
+    union {
+        uint64_t successor; /* the DAgent's instance at which a relay is to go on */
+        struct {            /* the low halves of the DAgent's name hash and of the time */
+            uint32_t node, since_ms;
+        } unlinked;
+    };
 };
 
 static inline bool flow_at_hagent(const struct flow *flow) {
@@ -129,7 +144,7 @@ static inline bool flow_at_dagent(const struct flow *flow) {
 }
 
 static inline bool flow_has_session(const struct flow *flow) {
-    return flow->state == FLOW_WAITING || flow_at_dagent(flow);
+    return flow->state >= FLOW_WAITING && flow->state <= FLOW_REATTACHING;
 }
 
 /* The shell's calls. `flow` is zeroed memory, which comes back through client_close, even if this fails. */

@@ -48,7 +48,9 @@ struct run dispatch_run(const struct flow *flow, struct bytes records, enum dest
 }
 
 bool flow_wants_input(const struct flow *flow) {
-    if (flow->input != CLIENT_SENDING)
+    /* What an unlinked flow leaves in its socket would outlive a crash, too. */
+    if (flow->input != CLIENT_SENDING || flow->restored || flow->state == FLOW_UNLINKED ||
+        flow->state == FLOW_REATTACHING)
         return false;
     if (flow_at_dagent(flow)) /* rather than read into `kept`, which would cost a copy */
         return stream_may_send(flow) && flow_unsent(flow).len == 0;
@@ -78,6 +80,7 @@ struct input_room flow_input_room(struct flow *flow) {
     struct input_room room = { .start = flow->dispatcher->scratch, .len = UNSENT_MAX };
     if (!flow_wants_input(flow))
         return (struct input_room){ 0 };
+    slot_mark_busy(flow->slot);
     struct bytes partial = buffer_bytes(&flow->partial);
     if (flow_at_dagent(flow)) {
         room.len = MIN(MAX((size_t)flow->credit, (size_t)RECORD_MAX), CLIENT_READ_MAX);
@@ -156,8 +159,10 @@ static enum record_framing take_records(struct flow *flow, struct bytes *input, 
 }
 
 void flow_on_input(struct flow *flow, const struct input_room *room, size_t len) {
-    if (flow->state == FLOW_CLOSING)
-        return; /* read only so that closing causes no reset */
+    if (flow->state == FLOW_CLOSING) { /* read only so that closing causes no reset */
+        flow_advance(flow);
+        return;
+    }
     struct bytes input = bytes_of(room->start, (size_t)(room->at - room->start) + len);
     if (flow_at_dagent(flow))
         flow->active_ms = flow_now_ms(flow);

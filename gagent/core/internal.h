@@ -35,6 +35,16 @@ static inline struct channel *flow_channel(struct flow *flow, size_t len) {
     return stream_path_channel(&flow->path, flow->link->channel, len, flow_now_ms(flow));
 }
 
+/* Whether its DAgent has a stream for it on its link, or is about to. */
+static inline bool flow_has_stream(const struct flow *flow) {
+    return flow->link && flow_has_session(flow);
+}
+
+/* For an attach, once the window has started. */
+static inline uint32_t flow_backlog(const struct flow *flow) {
+    return (uint32_t)(buffer_len(&flow->output) + WINDOW - flow->window.size);
+}
+
 static inline struct bytes flow_unsent(const struct flow *flow) {
     return bytes_after(buffer_bytes(&flow->kept), flow->kept_sent);
 }
@@ -129,11 +139,30 @@ void checkpoint_account(struct flow *flow);
 /* move.c */
 void move_attach(struct flow *flow);
 void move_on_answer(struct flow *flow, const struct msg_answer *answer);
-void move_on_link_lost(struct flow *flow, const struct peer_link *link);
+/* Notes what the network may have seen on the flow's link, which has ended. */
+void move_note_loss(struct flow *flow, const struct channel *channel);
+bool move_can_fail_over(const struct flow *flow);
+/* Gives up its stream for good: attaches it anew at its cursor, or cuts it. */
+void move_fail_over(struct flow *flow);
 /* If its DAgent wants no work, asks to leave. */
 void move_if_unfit(struct flow *flow);
 void move_review_links(struct dispatcher *dispatcher);
 void move_rebalance(struct dispatcher *dispatcher);
+
+/* reattach.c */
+void reattach_on_link_lost(struct flow *flow, const struct channel *channel);
+/* For an unlinked flow that is in no list: attaches it again, fails it over, or lets it wait. */
+void reattach_try(struct flow *flow);
+bool reattach_on_frame(struct flow *flow, const struct frame *frame);
+void reattach_on_unreachable(struct dispatcher *dispatcher, uint64_t name_hash);
+/* Once all unlinked flows have been tried: tells the DAgents on new links that no more will come. */
+void reattach_end_rounds(struct dispatcher *dispatcher);
+
+/* slot.c: a read, a write or a change of state marks the slot busy, and flow_advance ends with this. */
+void flow_slot_save(struct flow *flow);
+/* For a restored flow that has sent nothing yet, and is in no list: its hello is not read while nobody could
+ * answer. */
+void flow_slot_await_hagent(struct flow *flow);
 
 /* peer_link.c */
 enum fitness { FIT, FIT_IN_RESERVE, FIT_SUSPECT, FIT_LEAVING, UNFIT };

@@ -54,17 +54,19 @@ void move_attach(struct flow *flow) {
         flow->protocol = PROTOCOL_OPAQUE;
     flow->kept_sent = 0;
     flow->sent_until = flow->kept_from;
+    flow->received = flow->cursor.write.count;
+    flow->attach_epoch = ++flow->epoch;
     flow->credit = (int32_t)WINDOW_FIRST_UP;
     window_start(&flow->window, &flow->dispatcher->windows, link->channel);
     uint64_t from = flow->cursor.read.count;
     struct msg_attach attach = {
         .stream = flow_number(flow),
         .id = flow->id,
-        .epoch = ++flow->epoch,
+        .epoch = flow->epoch,
         .cursor = flow->cursor,
         .kind = flow->attach_kind,
         .seen = (uint32_t)MIN(MAX(flow->seen_until, from) - from, UINT32_MAX),
-        .backlog = (uint32_t)(buffer_len(&flow->output) + WINDOW - flow->window.size),
+        .backlog = flow_backlog(flow),
         .movable = flow->protocol == PROTOCOL_HTTP1,
         .client = flow->client,
         .local = flow->local,
@@ -94,7 +96,7 @@ static bool may_have_sealed(const struct flow *flow) {
            flow->close_requested || flow->input_reported != CLIENT_SENDING;
 }
 
-static const char *failover_obstacle(const struct flow *flow, const struct peer_link *link) {
+static const char *failover_obstacle(const struct flow *flow) {
     const char *obstacle = resume_obstacle(flow);
     if (obstacle)
         return obstacle;
@@ -106,9 +108,11 @@ static const char *failover_obstacle(const struct flow *flow, const struct peer_
         return "it has lost one DAgent after another";
     /* The next DAgent will use sequence numbers that this one may have used for records that never reached
      * us. That is safe only if nobody else can have seen those. */
-    return link->channel->records_exposed && may_have_sealed(flow)
-               ? "its DAgent may have sealed a record, and seal_data is off"
-               : NULL;
+    return flow->exposed ? "its DAgent may have sealed a record, and seal_data is off" : NULL;
+}
+
+bool move_can_fail_over(const struct flow *flow) {
+    return !failover_obstacle(flow);
 }
 
 static void resume_elsewhere(struct flow *flow) {
@@ -121,7 +125,16 @@ static void resume_elsewhere(struct flow *flow) {
     move_attach(flow);
 }
 
-void move_on_link_lost(struct flow *flow, const struct peer_link *link) {
+void move_note_loss(struct flow *flow, const struct channel *channel) {
+    flow->tried = 0;
+    if (channel->records_exposed && may_have_sealed(flow))
+        flow->exposed = true;
+    /* The network may have seen records beyond the cursor's own, so the next DAgent must change the key. */
+    if (channel->allows_bare && flow->tls13 && may_have_sealed(flow))
+        flow->cursor.update_owed = true;
+}
+
+void move_fail_over(struct flow *flow) {
     /* While output waits, it is the client that allows no progress. */
     if (!flow_at_rest(flow) && buffer_len(&flow->output) == 0 &&
         ++flow->failovers == FAILOVERS_WITHOUT_PROGRESS_MAX + 1) {
@@ -130,10 +143,7 @@ void move_on_link_lost(struct flow *flow, const struct peer_link *link) {
                     "giving up the requests of %s: three DAgents were lost in turn while they were open",
                     flow_number(flow), ip_port_format(&flow->client).text);
     }
-    /* The network may have seen records beyond the cursor's own, so the next DAgent must change the key. */
-    if (link->channel->allows_bare && flow->tls13 && may_have_sealed(flow))
-        flow->cursor.update_owed = true;
-    const char *obstacle = failover_obstacle(flow, link);
+    const char *obstacle = failover_obstacle(flow);
     metric_add(obstacle ? &failovers_reset : &failovers_resumed, 1);
     if (obstacle)
         flow_cut(flow, obstacle);
@@ -205,7 +215,8 @@ static void detach(struct flow *flow, uint64_t successor, enum move_reason reaso
 }
 
 static bool can_move_for_balance(const struct flow *flow) {
-    return flow_at_rest(flow) && flow->detach != DETACH_PENDING && !flow->close_requested;
+    return flow_at_dagent(flow) && flow_at_rest(flow) && flow->detach != DETACH_PENDING &&
+           !flow->close_requested;
 }
 
 void move_if_unfit(struct flow *flow) {
@@ -214,7 +225,7 @@ void move_if_unfit(struct flow *flow) {
     /* Only at rest: a request that is under way may be for another backend. */
     if (fitness == FIT && peer_link_lacks_backends(link, flow) && can_move_for_balance(flow))
         detach(flow, 0, MOVE_BALANCE);
-    if (fitness == FIT || fitness == FIT_SUSPECT || flow->detach == DETACH_PENDING)
+    if (fitness == FIT || fitness == FIT_SUSPECT || flow->detach == DETACH_PENDING || !flow_at_dagent(flow))
         return;
     uint8_t duty = link->channel->peer.duty;
     uint64_t successor = duty & DUTY_REPLACED ? peer_link_successor(flow->dispatcher, link) : 0;
@@ -239,9 +250,15 @@ void move_review_links(struct dispatcher *dispatcher) {
     list_take_all(&waiting, &dispatcher->waiting);
     for (struct list *node; (node = list_pop(&waiting));) {
         struct flow *flow = CONTAINER_OF(node, struct flow, on_link);
-        move_attach(flow);
+        if (flow->state == FLOW_UNLINKED)
+            reattach_try(flow);
+        else if (flow->state <= FLOW_HELLO)
+            flow_slot_await_hagent(flow);
+        else
+            move_attach(flow);
         flow_advance(flow);
     }
+    reattach_end_rounds(dispatcher);
     LIST_EACH (node, &dispatcher->links[ROLE_DAGENT]) {
         struct peer_link *link = CONTAINER_OF(node, struct peer_link, node);
         if (peer_link_fitness(link) != FIT || link->channel->peer.backends_down != 0)

@@ -15,7 +15,7 @@ static void update_window(struct flow *flow) {
 }
 
 static void give_credit(struct flow *flow, size_t len) {
-    if (flow->link && flow_at_dagent(flow) && window_count(&flow->window, len))
+    if (flow_has_stream(flow) && window_count(&flow->window, len))
         update_window(flow);
 }
 
@@ -39,6 +39,7 @@ void output_drop(struct flow *flow) {
 /* A client that cannot be written to may still have sent something, so its flow goes on and drops the output.
  */
 static size_t write_some(struct flow *flow, struct bytes output, bool more) {
+    slot_mark_busy(flow->slot);
     ssize_t written = flow->output_state == OUTPUT_FAILED ? -1 : client_write(flow, output, more);
     if (written > 0 && flow->state >= FLOW_ATTACHING)
         flow->active_ms = flow_now_ms(flow);

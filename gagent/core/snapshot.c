@@ -28,6 +28,12 @@ enum saved_flag {
     SAVED_FIN_DUE = 1 << 12,
     SAVED_FIN_SENT = 1 << 13,
     SAVED_RESET_DUE = 1 << 14,
+    /* Release 0.1.0 takes these two for attached flows. It cuts one that has no link, and a record that it
+     * fails to send again ends the other at the DAgent. */
+    SAVED_UNLINKED = 1 << 15,
+    SAVED_REATTACHING = 1 << 16,
+    SAVED_EXPOSED = 1 << 17,
+    SAVED_RESTORED = 1 << 18,
 };
 
 struct encoding { /* of one value of an enum; the first row whose flags are all set decodes it */
@@ -41,6 +47,8 @@ static const struct encoding states[] = {
     { FLOW_HANDSHAKE, SAVED_HANDSHAKE, SAVED_ANSWERED },
     { FLOW_HELLO_SENT, SAVED_HANDSHAKE, 0 },
     { FLOW_WAITING, SAVED_WAITING, SAVED_HAS_SESSION },
+    { FLOW_UNLINKED, SAVED_DATA, SAVED_HAS_SESSION | SAVED_CONFIRMED | SAVED_UNLINKED },
+    { FLOW_REATTACHING, SAVED_DATA, SAVED_HAS_SESSION | SAVED_CONFIRMED | SAVED_REATTACHING },
     { FLOW_ATTACHED, SAVED_DATA, SAVED_HAS_SESSION | SAVED_CONFIRMED },
     { FLOW_ATTACHING, SAVED_DATA, SAVED_HAS_SESSION },
     { FLOW_CLOSING, SAVED_CLOSING, 0 },
@@ -75,7 +83,8 @@ static void save_states(const struct flow *flow, struct msg_upgrade_flow *messag
         detach_flags[flow->detach] | reported_flags[flow->input_reported] | output_flags[flow->output_state] |
         (flow->tls13 ? SAVED_TLS13 : 0) | (flow->protocol == PROTOCOL_HTTP1 ? SAVED_HTTP1 : 0) |
         (flow->cursor_state != CURSOR_AT_REST ? SAVED_OUTPUT_SINCE_REST : 0) |
-        (flow->close_requested ? SAVED_ASKED_TO_CLOSE : 0) | (flow->reset_due ? SAVED_RESET_DUE : 0);
+        (flow->close_requested ? SAVED_ASKED_TO_CLOSE : 0) | (flow->reset_due ? SAVED_RESET_DUE : 0) |
+        (flow->exposed ? SAVED_EXPOSED : 0) | (flow->restored && flow_has_session(flow) ? SAVED_RESTORED : 0);
 }
 
 static bool restore_states(struct flow *flow, const struct msg_upgrade_flow *message) {
@@ -95,6 +104,8 @@ static bool restore_states(struct flow *flow, const struct msg_upgrade_flow *mes
         flags & SAVED_OUTPUT_SINCE_REST ? MAX(message->cursor_state, CURSOR_STALE) : CURSOR_AT_REST;
     flow->close_requested = flags & SAVED_ASKED_TO_CLOSE;
     flow->reset_due = flags & SAVED_RESET_DUE;
+    flow->exposed = flags & SAVED_EXPOSED;
+    flow->restored = flags & SAVED_RESTORED;
     return message->input <= CLIENT_GONE && message->cursor_state <= CURSOR_BASE_LOST;
 }
 
@@ -143,7 +154,10 @@ void flow_save(const struct flow *flow, struct msg_upgrade_flow *message,
         .window_peak = flow->window.peak,
         .window_owed = (uint32_t)flow->window.owed,
         .last_batch = flow->path.last_batch,
-        .successor = flow->successor,
+        .successor = flow->state == FLOW_UNLINKED ? flow->unlinked.node : flow->successor,
+        .received = flow->received,
+        .attach_epoch = flow->attach_epoch,
+        .link_index = flow->link_index,
         .silent_ms = flow_now_ms(flow) - flow->active_ms,
         .http2 = flow->protocol == PROTOCOL_HTTP2,
         .cursor_state = flow->cursor_state,
@@ -186,10 +200,18 @@ bool flow_restore(struct flow *flow, const struct msg_upgrade_flow *message,
     flow->path.last_batch = message->last_batch;
     restore_window(flow, message);
     flow->successor = message->successor;
+    if (flow->state == FLOW_UNLINKED) {
+        flow->unlinked.node = (uint32_t)message->successor;
+        flow->unlinked.since_ms = (uint32_t)flow_now_ms(flow);
+    }
+    /* Release 0.1.0 passes neither. A count that is too low can only make a reattach fail. */
+    flow->received = MAX(message->received, message->cursor.write.count);
+    flow->attach_epoch = message->attach_epoch ? message->attach_epoch : message->epoch;
+    flow->link_index = message->link_index;
     flow->failovers = message->failovers;
     flow->active_ms = flow_now_ms(flow) - message->silent_ms; /* it may wrap; differences do not */
     return buffer_append(&flow->partial, parts[0]) && buffer_append(&flow->kept, parts[1]) &&
            buffer_append(&flow->output, parts[2]) && buffer_append(&flow->replicas, parts[3]) &&
            checkpoint_store(flow, NULL, message->signature) &&
-           (flow->state == FLOW_PROXY_HEADER || client_admit(flow));
+           (flow->state == FLOW_PROXY_HEADER || flow->restored || client_admit(flow));
 }

@@ -12,8 +12,10 @@ static const unsigned transitions[FLOW_STATE_COUNT] = {
     [FLOW_HELLO_SENT] = TO(HELLO_SENT) | TO(HANDSHAKE) | TO(WAITING),
     [FLOW_HANDSHAKE] = TO(WAITING),
     [FLOW_WAITING] = TO(ATTACHING),
-    [FLOW_ATTACHING] = TO(ATTACHED) | TO(ATTACHING) | TO(WAITING),
-    [FLOW_ATTACHED] = TO(ATTACHING) | TO(WAITING),
+    [FLOW_ATTACHING] = TO(ATTACHED) | TO(ATTACHING) | TO(WAITING) | TO(UNLINKED),
+    [FLOW_ATTACHED] = TO(ATTACHING) | TO(WAITING) | TO(UNLINKED),
+    [FLOW_UNLINKED] = TO(REATTACHING) | TO(ATTACHING) | TO(WAITING),
+    [FLOW_REATTACHING] = TO(ATTACHED) | TO(UNLINKED) | TO(ATTACHING) | TO(WAITING),
 };
 
 /* The handshake's deadline runs from the accept, and a move does not count as activity. */
@@ -27,6 +29,7 @@ void flow_set_state(struct flow *flow, enum flow_state to) {
         flow_cut(flow, "of a bug");
         return;
     }
+    slot_mark_busy(flow->slot);
     flow->state = (uint8_t)to;
     if (restarts_timer(from, to)) {
         flow->active_ms = flow_now_ms(flow);

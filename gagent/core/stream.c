@@ -142,6 +142,7 @@ static void on_records_down(struct flow *flow, const struct msg_records_down *do
             flow_cut(flow, "its DAgent cut it");
         return;
     }
+    flow->received = down->cursor.write.count;
     confirm_key(flow, down->cursor.write.generation);
     output_send(flow, down->first, true);
     if (flow_at_dagent(flow))
@@ -159,6 +160,8 @@ bool stream_on_frame(struct dispatcher *dispatcher, struct peer_link *link, cons
     struct flow *flow = peer_link_flow(dispatcher, link, take_u64(&fields));
     if (!flow) /* it has ended or moved; only its present DAgent may write to the client */
         return true;
+    if (flow->state == FLOW_REATTACHING)
+        return reattach_on_frame(flow, frame);
     if (frame->type == MSG_RECORDS_DOWN) {
         struct msg_records_down down;
         if (!msg_records_down_decode(frame->fields, &down))

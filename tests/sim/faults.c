@@ -153,6 +153,37 @@ static void give_up_link(struct node *node) {
         end->other->held_until_ms = world.now_ms + random_below(unnoticed_ms + 1);
 }
 
+/* As by a firewall. It is no outage, because the link is dialled again at once. */
+static void reset_link(struct node *node UNUSED) {
+    struct client *client = random_client();
+    struct end *end = gagent_end_of(client);
+    if (!end || !end->other->open || end->channel.failure || end->other->channel.failure)
+        return;
+    trace("FAULT: the link between %s and %s is reset", end->node->self.name, end->other->node->self.name);
+    end->is_reset = true;
+    end_give_up(end, one_in(2) ? 0 : random_below(OUTAGE_MAX_MS));
+    if (one_in(2))
+        end_give_up(end->other, 0);
+}
+
+static void kill_gagent(struct node *node UNUSED) {
+    if (!world.short_of_memory && !world.victim) {
+        world.victim = random_gagent();
+        world.kill_countdown = (unsigned)random_below(8);
+    }
+}
+
+void faults_kill_point(struct node *node, const struct client *client) {
+    struct node *victim = world.victim;
+    if (victim && node_runs(victim) && (!node || node == victim) && world.kill_countdown-- == 0) {
+        world.victim = NULL;
+        gagent_kill(victim, client);
+    }
+    for (struct node *dead = world.nodes; !node && dead < world.nodes + NODES; dead++)
+        if (dead->killed)
+            gagent_restart(dead);
+}
+
 static void break_bulk_link(struct node *node) {
     struct end *end = random_link(node);
     if (end && end->channel.bulk.channel) {
@@ -266,6 +297,8 @@ void fault_inject(struct node *dagent) {
         { give_up_link, 3, false,
           1 << FOCUS_SOLE_REPLICA | 1 << FOCUS_UPLOADS | 1 << FOCUS_TUNNELS | 1 << FOCUS_SEALING },
         { break_bulk_link, 1, false, 0 },
+        { reset_link, 3, true, 1 << FOCUS_KILLS | 1 << FOCUS_TUNNELS },
+        { kill_gagent, 3, true, 1 << FOCUS_KILLS },
         { forge_claim, 2, false, 1 << FOCUS_FORGERY },
         { repeat_old_attach, 2, false, 1 << FOCUS_FORGERY },
         { write_unattached, 1, false, 0 },
@@ -287,6 +320,8 @@ void fault_inject(struct node *dagent) {
     if ((is_survivor(node) && !faults[chosen].harmless) || !node_runs(node))
         return;
     world.faults_left--;
+    if (faults[chosen].inject != reset_link && faults[chosen].inject != kill_gagent)
+        survival_on_other_fault();
     faults[chosen].inject(node);
 }
 

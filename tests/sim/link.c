@@ -5,6 +5,7 @@
 #include <openssl/buffer.h>
 
 #include "common/wire/bulk.h"
+#include "dagent/session/stream.h"
 
 enum {
     DELAY_MAX_MS = 400,
@@ -36,10 +37,50 @@ static struct channel *source_of(const struct wire *wire) {
     return is_bulk(wire) ? main->bulk.channel : main;
 }
 
+static void note_lost_frames(struct bytes frames) {
+    for (struct frame frame; frame_take(&frames, &frame) == FRAME_WHOLE;)
+        survival_on_frame_lost(&frame);
+}
+
+static void note_if_parked(struct idmap_node *node, void *context UNUSED) {
+    if (CONTAINER_OF(node, struct client_stream, by_number)->parking)
+        survival_on_stream_lost(node->key);
+}
+
+/* Of what the end has yet to send, to take and to start. */
+static void note_losses(const struct end *end) {
+    note_lost_frames(buffer_bytes(&end->channel.out));
+    note_lost_frames(buffer_bytes(&end->bulk_channel.out));
+    for (const struct wire *wire = end->wires; wire < end->wires + WIRES; wire++)
+        if (wire->taken < wire->bytes->length)
+            note_lost_frames(bytes_of(wire->bytes->data + wire->taken, wire->bytes->length - wire->taken));
+    if (end->handler == &dagent_worker_channels && end->channel.owner)
+        idmap_each(&((struct gagent_link *)end->channel.owner)->streams, note_if_parked, NULL);
+}
+
+void links_note_losses(const struct node *node) {
+    LIST_EACH (member, &world.links) {
+        struct end *ends = link_at(member)->ends;
+        for (size_t i = 0; i < 2 && (ends[0].node == node || ends[1].node == node); i++)
+            if (ends[i].open)
+                note_losses(&ends[i]);
+    }
+}
+
+/* A reattach may overtake the news that the old link has ended. */
+static void note_losses_of_old_links(const struct node *dagent) {
+    LIST_EACH (member, &world.links) {
+        const struct end *end = &link_at(member)->ends[1];
+        if (end->node == dagent && end->open && !end->other->open)
+            note_losses(end);
+    }
+}
+
 static void close_end(void *argument) {
     struct end *end = argument;
     trace("%s closes its link with %s: %s", end->node->self.name, end->channel.peer.name,
           end->channel.failure);
+    note_losses(end);
     monitor_on_close(end);
     end->open = false;
     end->handler->on_close(end->context, &end->channel);
@@ -151,6 +192,8 @@ static void deliver(struct wire *wire) {
             continue;
         if (frame.type == MSG_ATTACH && world.gagents_lie)
             frame.fields = falsify(frame.fields);
+        if (frame.type == MSG_REATTACH)
+            note_losses_of_old_links(end->node);
         monitor_on_arrival(end, &frame);
         if (!end->handler->on_frame(end->context, &end->channel, &frame))
             violation("%s takes message %u for malformed", end->node->self.name, frame.type);
@@ -201,6 +244,7 @@ void link_dial(struct node *from, struct node *to, uint64_t *redial_ms) {
     bool allows_bare =
         carries_records && !exposed && to->self.features != 0 && !(world.sealed >> to->member & 1);
     bool has_bulk = carries_records && to->self.features != 0 && one_in(2);
+    uint16_t index = redial_ms ? (uint16_t)(redial_ms - from->redial_ms[to->member]) : 0;
     uint32_t round_trip_us = (uint32_t)random_below(50000);
     list_append(&world.links, &link->node);
     for (size_t i = 0; i < 2; i++) {
@@ -213,6 +257,7 @@ void link_dial(struct node *from, struct node *to, uint64_t *redial_ms) {
         };
         end->channel.peer.upgrade_peer = !redial_ms;
         end->channel.allows_bare = allows_bare;
+        end->channel.index = index;
         end->channel.peer.round_trip_us = round_trip_us;
         end->bulk_channel = end->channel;
         end->channel.bulk.channel = has_bulk ? &end->bulk_channel : NULL;
@@ -280,6 +325,13 @@ static unsigned links_between(size_t from, size_t to) {
     return to >= FIRST_DAGENT && to != from;
 }
 
+static void redial(struct node *from, struct node *to, uint64_t *redial_ms) {
+    if (node_runs(to))
+        link_dial(from, to, redial_ms);
+    else if (!to->up && from->dispatcher)
+        dispatcher_channels.on_unreachable(from->dispatcher, to->self.role, to->self.name_hash);
+}
+
 void links_tick(void) {
     LIST_EACH (node, &world.links) {
         struct end *ends = link_at(node)->ends;
@@ -291,9 +343,9 @@ void links_tick(void) {
     }
     for (struct node *from = world.nodes; from < world.nodes + NODES; from++)
         for (size_t to = FIRST_HAGENT; to < MEMBERS && node_runs(from); to++)
-            for (unsigned i = 0; i < links_between(from->member, to) && node_runs(world.members[to]); i++)
+            for (unsigned i = 0; i < links_between(from->member, to); i++)
                 if (from->redial_ms[to][i] <= world.now_ms)
-                    link_dial(from, world.members[to], &from->redial_ms[to][i]);
+                    redial(from, world.members[to], &from->redial_ms[to][i]);
 }
 
 struct end *end_between(const struct node *node, const struct node *peer) {

@@ -4,7 +4,7 @@
 #include "common/tls/aead.h"
 #include "tests/sim/sim.h"
 
-enum { ENTRIES = 1 << 17, NEW_SESSION_MS = 1000, FAILOVERS_WITHOUT_PROGRESS_MAX = 2 };
+enum { ENTRIES = 1 << 17, NEW_SESSION_MS = 1000 };
 
 static struct entry { uint64_t key, value, schedule; } entries[ENTRIES];
 static uint64_t schedule, entry_count, sealing;
@@ -59,6 +59,8 @@ static void check_visible_records(struct bytes records, const char *where) {
 }
 
 void monitor_on_wire(const struct end *from, const struct frame *frame) {
+    if (!from->other->open || from->other->channel.failure)
+        survival_on_frame_lost(frame);
     if (frame->type != MSG_RECORDS_DOWN)
         return;
     world.writer = from->node;
@@ -76,6 +78,7 @@ static bool is_on(const struct client *client, const struct end *end) {
 
 static void track_frame(struct client *client, const struct end *to, const struct frame *frame) {
     struct msg_records_down down;
+    survival_on_frame(client, frame);
     if (frame->type == MSG_HANDSHAKE_DONE) {
         client->handed_over = true;
         client->handed_over_ms = world.now_ms;
@@ -110,12 +113,6 @@ bool monitor_session_is_new(const struct client *client) { /* its pushes may sti
     return !client->handed_over || world.now_ms < client->handed_over_ms + NEW_SESSION_MS;
 }
 
-static void on_dagent_lost(struct client *client, bool exposed) {
-    trace("client %u loses its DAgent", client->index);
-    client->protocol->on_dagent_lost(client, exposed);
-    client->may_fail |= ++client->losses > FAILOVERS_WITHOUT_PROGRESS_MAX;
-}
-
 void monitor_on_close(const struct end *end) {
     if (!end->failure_injected && !world.short_of_memory) {
         coverage[SAW_SUPERSEDED]++;
@@ -124,7 +121,7 @@ void monitor_on_close(const struct end *end) {
     }
     for (struct client *client = world.clients; client < world.clients + world.client_count; client++)
         if (is_on(client, end) && end->channel.peer.role == ROLE_DAGENT)
-            on_dagent_lost(client, end->channel.records_exposed);
+            survival_on_link_lost(client, end);
 }
 
 void monitor_mark_may_fail(void) {

@@ -28,6 +28,8 @@ void nodes_plan(unsigned replicas) {
                                                            : ROLE_GAGENT };
         snprintf(self->name, sizeof self->name, "%c%u", role_name(self->role)[0], node->member);
         self->name_hash = node_name_hash(self->name);
+        self->workers = (uint16_t)world.links_per_peer;
+        node->accepts_ms = 0;
         node->start_ms = node->thaw_ms = node->duty_ends_ms = node->frozen_ms = 0;
     }
 }
@@ -73,8 +75,24 @@ static bool start_dagent(struct node *node) {
     return true;
 }
 
+static void open_slots(struct node *node) {
+    node->slots_memory = node->slots_left ? node->slots_left : OPENSSL_zalloc(SLOTS_MEMORY_SIZE);
+    node->slots_left = NULL;
+    node->slots = slots_open(node->slots_memory, SLOTS_MEMORY_SIZE);
+}
+
+static void close_slots(struct node *node) {
+    if (node->slots)
+        slots_close(node->slots);
+    OPENSSL_free(node->slots_memory);
+    node->slots = node->slots_memory = NULL;
+}
+
 bool node_start_dispatcher(struct node *node) {
+    open_slots(node);
     node->dispatcher = dispatcher_new(&node->scheduler, &world.settings, random_below(UINT64_MAX));
+    if (node->dispatcher)
+        node->dispatcher->slots = node->slots;
     for (size_t i = 0; node->dispatcher && i < ARRAY_LEN(node->listeners); i++) {
         const struct config_listener *listener = &world.config->listeners[i];
         struct listener_settings *settings = node->listeners[i] =
@@ -127,6 +145,7 @@ void node_stop_dispatcher(struct node *node) {
     if (node->dispatcher)
         dispatcher_free(node->dispatcher);
     node->dispatcher = NULL;
+    close_slots(node);
 }
 
 void node_stop(struct node *node) {
@@ -167,7 +186,7 @@ void node_serve(struct node *node, struct end *end) {
         end->context = &node->replication;
     } else {
         end->handler = &dagent_worker_channels;
-        end->context = node->workers[random_below(WORKERS)];
+        end->context = node->workers[end->channel.index % WORKERS];
     }
 }
 
@@ -229,6 +248,8 @@ void nodes_tick(void) {
             node->self.duty &= DUTY_REPLACED;
         if (node->dispatcher)
             node->dispatcher->settings.draining = node->self.duty != 0;
+        for (size_t i = 0; i < WORKERS && node->table; i++)
+            node->workers[i]->replaced = node->self.duty & DUTY_REPLACED;
         world.acting = node;
         scheduler_tick(&node->scheduler);
         if (node->table && node->scheduler.now_ms % SWEEP_MS == 0)

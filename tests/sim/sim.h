@@ -18,7 +18,7 @@ enum {
     MEMBERS = 7,
     NODES = 2 * MEMBERS - FIRST_DAGENT
 };
-enum { WORKERS = 2, LINKS_PER_PEER_MAX = 2 };
+enum { WORKERS = 2, LINKS_PER_PEER_MAX = 2, SLOTS_MEMORY_SIZE = 8 * SLOTS_CHUNK_SIZE };
 enum { CLIENTS_MAX = 16, REQUESTS_MAX = 6, BODY_MAX = 1200 * 1024, HEAD_MAX = 1024, VERSIONS_MAX = 4 };
 
 struct node { /* an agent's process, through all its restarts */
@@ -33,6 +33,12 @@ struct node { /* an agent's process, through all its restarts */
     struct listener_settings *listeners[2];
     bool upgrade_due;
     uint64_t frozen_ms; /* in all */
+    uint64_t accepts_ms;
+
+    struct slots *slots; /* under a keeper */
+    void *slots_memory;
+    void *slots_left; /* that memory as it was at the kill, until the next process starts */
+    bool killed;      /* in this step */
 
     struct hagent_worker core; /* of an HAgent */
 
@@ -61,6 +67,7 @@ struct end { /* of a link */
     const struct channel_handler *handler;
     void *context;
     bool open, failure_injected; /* by the schedule, not by a core */
+    bool is_reset;               /* by a fault after which a new link comes at once */
     struct wire wires[WIRES];    /* towards this end */
     uint64_t held_until_ms, eof_ms, silent_ms, unused_ms;
     uint64_t *redial_ms; /* at the dialler, unless the link is retired */
@@ -151,6 +158,8 @@ struct client {
     struct http2_client *http2;
 
     /* Its TCP connection. */
+    uint64_t number;   /* of its flow */
+    bool orphaned;     /* its GAgent has been killed, and the next has yet to start */
     struct flow *flow; /* NULL before the accept and after the GAgent's close */
     bool connected, closed, aborted, server_fin, server_reset, readable, writable;
 
@@ -162,6 +171,14 @@ struct client {
     unsigned losses; /* of DAgents, since one last sent it a record */
     uint64_t handed_over_ms, served_by;
     uint32_t served_epoch;
+    struct link_loss {
+        bool pending;   /* it has neither been attached again nor failed over yet */
+        bool fatal;     /* the design lets it fail if it has to fail over */
+        bool disturbed; /* something has happened that may keep it from being attached again */
+    } link_loss;
+    bool lost_frames;
+    bool lacks_cursor; /* since it was restored from a slot */
+    uint64_t restored_ms;
 };
 
 static inline bool client_ends_in_relay(const struct client *client) {
@@ -171,7 +188,7 @@ static inline bool client_ends_in_relay(const struct client *client) {
 /* What a schedule makes likely, so that rare coincidences take few schedules. The seed's remainder picks it.
  */
 /* clang-format off */
-#define FOCUSES(X) X(ANY) X(HTTP2) X(DOWNLOADS) X(TUNNELS) X(UPLOADS) X(UPGRADES) X(SOLE_REPLICA) X(FORGERY) X(SEALING)
+#define FOCUSES(X) X(ANY) X(HTTP2) X(DOWNLOADS) X(TUNNELS) X(UPLOADS) X(UPGRADES) X(SOLE_REPLICA) X(FORGERY) X(SEALING) X(KILLS)
 
 enum focus {
 #define AS_ENUM(NAME) FOCUS_##NAME,
@@ -201,6 +218,10 @@ struct world {
     /* NULL, or a node of the DAgent that faults spare, so that every session has somewhere to go. */
     struct node *survivor;
     unsigned faults_left, steps_per_fault;
+    /* NULL, or the process that is killed once so many more steps, reads and writes have passed. */
+    struct node *victim;
+    unsigned kill_countdown;
+    unsigned only_kill; /* 0, or the one fault of the schedule is a kill with this countdown */
     /* Few steps have a response under way, so some schedules aim their faults at a DAgent that has just
      * written. */
     bool aims_faults;
@@ -252,6 +273,10 @@ static inline bool is_survivor(const struct node *node) {
     X(RANGE_SERVED,        "downloads continued by a range") \
     X(RANGE_IGNORED,       "downloads sent again in full") \
     X(DOWNLOAD_CHANGED,    "downloads that changed meanwhile") \
+    X(REATTACHED,          "connections that went on over a new link, and could not have failed over") \
+    X(RECORDS_RESENT,      "reattaches with records sent again") \
+    X(FLOW_RESTORED,       "flows restored from a slot") \
+    X(KILL_IN_STEP,        "kills at a read or a write") \
     X(LIE,                 "attaches with a lie in them")
 
 enum coverage_point {
@@ -287,6 +312,8 @@ static inline bool favoured(enum focus focus, uint64_t count) {
 /* At that DAgent, or with NULL at any agent. */
 void fault_inject(struct node *dagent);
 void faults_tick(void);
+/* A moment at which a kill may fall: between two steps, or when `node` has just read or written `client`. */
+void faults_kill_point(struct node *node, const struct client *client);
 /* What a GAgent that lies makes of an attach on its way. */
 void faults_falsify(struct msg_attach *attach);
 
@@ -312,6 +339,11 @@ static inline bool node_runs(const struct node *node) {
 /* upgrade_gagent.c */
 void gagent_upgrade_offer(struct node *node);
 
+/* kill_gagent.c */
+/* `in_hand`: NULL, or the client whose bytes the process has in hand. */
+void gagent_kill(struct node *node, const struct client *in_hand);
+void gagent_restart(struct node *node);
+
 /* upgrade_dagent.c */
 void dagent_upgrade_begin(struct node *node);
 void dagent_upgrade_tick(struct node *node);
@@ -325,6 +357,8 @@ void links_offer(void);
 void links_tick(void);
 void links_crash(struct node *node);
 void links_free(void);
+/* Reports all frames that are under way between the node and its peers as lost. */
+void links_note_losses(const struct node *node);
 /* Without `redial_ms`, it is the link between the two processes of an upgrade. */
 void link_dial(struct node *from, struct node *to, uint64_t *redial_ms);
 /* The other end hears of it only after `unnoticed_ms`. */
@@ -362,6 +396,16 @@ void socket_inherit(struct client *client, struct listener_settings *listener, u
 void backend_offer(void);
 /* Resets a connection that upstream_export has given up. */
 void backend_reset(int fd);
+
+/* survival.c */
+void survival_on_link_lost(struct client *client, const struct end *end);
+void survival_on_gagent_killed(struct client *client);
+void survival_on_other_fault(void);
+void survival_on_frame_lost(const struct frame *frame);
+void survival_on_stream_lost(uint64_t stream);
+void survival_on_frame(struct client *client, const struct frame *frame);
+void survival_on_close(struct client *client);
+void survival_on_step(void);
 
 /* monitor.c */
 void monitor_reset(void);

@@ -4,7 +4,7 @@
 
 struct socket {
     struct flow flow;
-    struct client *client; /* NULL once the socket has passed to a successor */
+    struct client *client; /* NULL once the socket has passed to a successor, or its process is dead */
 };
 
 static struct client *client_of(struct flow *flow) {
@@ -21,22 +21,38 @@ static size_t room(const struct client *client) {
 
 ssize_t client_write(struct flow *flow, struct bytes output, bool more UNUSED) {
     struct client *client = client_of(flow);
+    if (!client)
+        return (ssize_t)output.len;
     if (client->server_fin)
         violation("client %u is written to behind a FIN", client->index);
     if (client->closed)
         return -1;
     size_t len = random_piece(MIN(output.len, room(client)));
-    return len > 0 ? BIO_write(SSL_get_rbio(client->ssl), output.at, (int)len) : 0;
+    ssize_t written = len > 0 ? BIO_write(SSL_get_rbio(client->ssl), output.at, (int)len) : 0;
+    faults_kill_point(client->gagent, client);
+    return written;
 }
 
 bool client_watch(struct flow *flow, bool readable, bool writable) {
-    client_of(flow)->readable = readable;
-    client_of(flow)->writable = writable;
+    struct client *client = client_of(flow);
+    if (client) {
+        client->readable = readable;
+        client->writable = writable;
+    }
     return true;
 }
 
 void client_send_fin(struct flow *flow) {
-    client_of(flow)->server_fin = true;
+    struct client *client = client_of(flow);
+    if (client) {
+        client->server_fin = true;
+        faults_kill_point(client->gagent, client);
+    }
+}
+
+int client_descriptor(const struct flow *flow) {
+    const struct client *client = CONTAINER_OF(flow, struct socket, flow)->client;
+    return client ? (int)client->index : -1;
 }
 
 size_t client_unacknowledged(struct flow *flow UNUSED) {
@@ -56,6 +72,7 @@ void client_close(struct flow *flow, bool reset) {
     free(CONTAINER_OF(flow, struct socket, flow));
     if (!client)
         return;
+    survival_on_close(client);
     client->server_reset = reset || unread(client) > 0; /* as a kernel does, RFC 2525, 2.17 */
     client->server_fin = client->server_fin || !client->server_reset;
     trace("client %u is %s", client->index, client->server_reset ? "reset" : "closed");
@@ -88,7 +105,7 @@ static void accept_client(void *argument) {
     socket->client = client;
     client->flow = &socket->flow;
     client->flow->client = (struct ip_port){ 4, { 10, 0, 0, client->host }, (uint16_t)client->index };
-    uint64_t number = gagent->dispatcher->next_number++;
+    uint64_t number = client->number = gagent->dispatcher->next_number++;
     bool raw = client->requests[0].type == RAW;
     trace("client %u is %016" PRIx64 ": %s, ending %u%s", client->index, number,
           raw                                 ? "tcp"
@@ -101,14 +118,18 @@ static void accept_client(void *argument) {
 
 static void on_readable(void *argument) {
     struct client *client = argument;
-    struct input_room input = flow_input_room(client->flow);
+    struct flow *flow = client->flow;
+    struct input_room input = flow_input_room(flow);
     size_t len = random_piece(MIN(input.len, unread(client)));
-    if (input.len == 0)
-        flow_advance(client->flow);
-    else if (len == 0 || (client->aborted && one_in(2)))
-        flow_on_input_end(client->flow, !client->aborted && (!client->closed || one_in(2)));
-    else
-        flow_on_input(client->flow, &input, (size_t)BIO_read(SSL_get_wbio(client->ssl), input.at, (int)len));
+    if (input.len == 0) {
+        flow_advance(flow);
+    } else if (len == 0 || (client->aborted && one_in(2))) {
+        flow_on_input_end(flow, !client->aborted && (!client->closed || one_in(2)));
+    } else {
+        len = (size_t)BIO_read(SSL_get_wbio(client->ssl), input.at, (int)len);
+        faults_kill_point(client->gagent, client);
+        flow_on_input(flow, &input, len);
+    }
 }
 
 static void on_writable(void *client) {
@@ -116,7 +137,7 @@ static void on_writable(void *client) {
 }
 
 void socket_offer(struct client *client) {
-    if (!client->connected && world.now_ms >= client->writes_at_ms)
+    if (!client->connected && world.now_ms >= MAX(client->writes_at_ms, client->gagent->accepts_ms))
         offer(client->gagent, accept_client, client);
     if (!client->flow)
         return;

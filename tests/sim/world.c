@@ -92,6 +92,8 @@ static bool step(void) {
     chosen.act(chosen.argument);
     if (chosen.node && !one_in(4)) /* otherwise more events share the turn */
         scheduler_run_deferred(&chosen.node->scheduler);
+    survival_on_step();
+    faults_kill_point(NULL, NULL);
     return true;
 }
 
@@ -108,6 +110,8 @@ static void run_tick(void) {
     world.now_ms += SCHEDULER_TICK_MS;
     faults_tick();
     nodes_tick();
+    survival_on_step();
+    faults_kill_point(NULL, NULL);
     links_tick();
 }
 
@@ -148,6 +152,7 @@ static void plan(uint64_t seed) {
     }
     if (world.short_of_memory)
         world.all_safe_ms = UINT64_MAX;
+    world.victim = NULL;
     monitor_reset();
     clients_plan();
 }
@@ -179,6 +184,7 @@ void world_run(uint64_t seed) {
         run_tick();
     }
     world.faults_left = 0;
+    world.victim = NULL;
     for (uint64_t deadline_ms = world.now_ms + CLEARED_MS; !cleared(); run_tick())
         if (world.now_ms > deadline_ms)
             violation("the tables do not return to empty");

@@ -54,6 +54,10 @@ size_t client_unsent(struct flow *flow UNUSED) {
     return 0;
 }
 
+int client_descriptor(const struct flow *flow UNUSED) {
+    return -1;
+}
+
 bool client_admit(struct flow *flow UNUSED) {
     return true;
 }

@@ -100,6 +100,10 @@ void client_stream_info(const struct client_stream *stream UNUSED, struct connec
     *info = rig.info;
 }
 
+bool client_stream_is_linked(const struct client_stream *stream UNUSED) {
+    return true;
+}
+
 size_t client_stream_room(struct client_stream *stream) {
     return stream->room;
 }
