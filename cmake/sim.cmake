@@ -58,7 +58,7 @@ sim_mutant(link_fence ANY gagent/core/peer_link.c "flow->link == link" "flow->li
 sim_mutant(failover ANY gagent/core/move.c "obstacle = failover_obstacle(flow);" "obstacle = __func__;" "lost without cause")
 
 # The DAgent's.
-sim_mutant(epoch_fence FORGERY dagent/session/table.c "attach->epoch <= session->epoch ||" ""
+sim_mutant(epoch_fence FORGERY dagent/session/table.c "attach->epoch <= entry->epoch ||" ""
            "nonce reuse|drops a sound link")
 sim_mutant(cursor_fence FORGERY dagent/session/table.c "stale ? CLAIM_STALE : CLAIMED" "CLAIMED" "nonce reuse")
 sim_mutant(claim_fence FORGERY dagent/session/table.c "if (session->owner)" "if (false)" "nonce reuse")

@@ -87,6 +87,13 @@ static bool take_relay(void *context, struct session_id id, struct relay_state *
     return relay_upgrade_take(&((struct worker_state *)context)->dagent->relays, id, relay);
 }
 
+static bool restore(struct agent *agent, struct slot *slot) {
+    struct dagent *dagent = agent->state;
+    return slot->kind == SLOT_SESSION
+               ? table_restore(dagent->table, slot)
+               : slot->kind == SLOT_RELAY && relay_upgrade_restore(&dagent->relays, slot);
+}
+
 static void on_upgrade_message(struct agent *agent, struct upgrade_message *received) {
     struct dagent *dagent = agent->state;
     relay_upgrade_receive(&dagent->relays, received);
@@ -136,7 +143,7 @@ static bool start(struct agent *agent, void *prepared, struct error *error) {
         return error_set(error, "out of memory");
     dagent->agent = agent;
     dagent->table = table_new();
-    relay_upgrade_init(&dagent->relays);
+    relay_upgrade_init(&dagent->relays, agent->slots);
     replication_init(&dagent->replication, &agent->loop->scheduler, dagent->table, on_sessions_copied,
                      dagent);
     if ((!dagent->table && !error_set(error, "out of memory")) || !resources_load(agent->config, error) ||
@@ -149,6 +156,7 @@ static bool start(struct agent *agent, void *prepared, struct error *error) {
     }
     refresh(agent);
     dagent->revocations = prepared;
+    table_use_slots(dagent->table, agent->slots);
     table_configure(dagent->table, agent->config->cluster.session_lease, agent->config->cluster.max_sessions);
     return true;
 }
@@ -209,7 +217,8 @@ static bool worker_start(struct worker *worker) {
     struct worker_context worker_context = { .scheduler = &worker->loop->scheduler,
                                              .backend_worker =
                                                  backend_worker_new(dagent->backends, worker->loop) };
-    struct dagent_worker_hooks hooks = { recheck_others, copy_again, copying, pass_relay, take_relay, self };
+    struct dagent_worker_hooks hooks = { recheck_others, copy_again,         copying, pass_relay,
+                                         take_relay,     relay_upgrade_drop, self };
     self->worker = worker;
     self->dagent = dagent;
     self->access_log = access_log_writer_new(dagent->access_log, worker_context.scheduler);
@@ -308,6 +317,7 @@ int main(int argc, char **argv) {
         .render_metrics = render_metrics,
         .on_upgrade_message = on_upgrade_message,
         .has_inherited = has_inherited,
+        .restore = restore,
     };
     return agent_main(&role, argc, argv);
 }

@@ -6,6 +6,7 @@
 #include "common/base/clock.h"
 #include "common/base/hash.h"
 #include "common/net/socket.h"
+#include "dagent/session/relay_slot.h"
 
 struct passed_relay {
     struct idmap_node by_session;
@@ -19,7 +20,7 @@ static uint64_t key_of(struct session_id id) {
     return hash_bytes(bytes_of(id.bytes, sizeof id.bytes), 0);
 }
 
-static void drop(struct relay_state *relay) {
+void relay_upgrade_drop(struct relay_state *relay) {
     socket_reset(relay->backend_fd);
     relay_state_free_buffers(relay);
 }
@@ -47,7 +48,7 @@ static bool pass_relay(int socket_fd, void *context) {
     if (!stream_give_up_relay(passing->stream, &id, &relay))
         return false;
     if (!send_relay(socket_fd, id, &relay)) {
-        drop(&relay);
+        relay_upgrade_drop(&relay);
         return false;
     }
     close(relay.backend_fd);
@@ -60,12 +61,18 @@ bool relay_upgrade_pass(struct agent *agent, uint64_t successor, bool may_use_tl
     return agent_pass_to_successor(agent, successor, pass_relay, &(struct passing){ stream, may_use_tls });
 }
 
-void relay_upgrade_init(struct relay_upgrade *relays) {
-    *relays = (struct relay_upgrade){ .lock = PTHREAD_MUTEX_INITIALIZER };
+void relay_upgrade_init(struct relay_upgrade *relays, struct slots *slots) {
+    *relays = (struct relay_upgrade){ .lock = PTHREAD_MUTEX_INITIALIZER, .slots = slots };
     list_init(&relays->waiting);
 }
 
-static bool store(struct relay_upgrade *relays, struct passed_relay *passed) {
+static bool store(struct relay_upgrade *relays, struct session_id id, const struct relay_state *relay) {
+    struct passed_relay *passed = malloc(sizeof *passed);
+    if (!passed)
+        return false;
+    *passed = (struct passed_relay){
+        .by_session.key = key_of(id), .id = id, .came_ms = clock_monotonic_ms(), .relay = *relay
+    };
     pthread_mutex_lock(&relays->lock);
     bool stored = !idmap_find(&relays->by_session, passed->by_session.key) &&
                   idmap_insert(&relays->by_session, &passed->by_session);
@@ -74,7 +81,15 @@ static bool store(struct relay_upgrade *relays, struct passed_relay *passed) {
         relays->count++;
     }
     pthread_mutex_unlock(&relays->lock);
+    if (!stored)
+        free(passed);
     return stored;
+}
+
+bool relay_upgrade_restore(struct relay_upgrade *relays, struct slot *slot) {
+    struct session_id id;
+    struct relay_state relay;
+    return relay_slot_restore(slot, &id, &relay) && store(relays, id, &relay);
 }
 
 void relay_upgrade_receive(struct relay_upgrade *relays, struct upgrade_message *received) {
@@ -87,19 +102,9 @@ void relay_upgrade_receive(struct relay_upgrade *relays, struct upgrade_message 
         .backend_fd = received->fd, .backend_tls.secret = true, .flags = message.flags, .shut = message.shut
     };
     received->fd = -1;
-    struct passed_relay *passed =
-        buffer_append(&relay.to_backend, received->parts[0]) && buffer_append(&relay.backend_tls, tls)
-            ? malloc(sizeof *passed)
-            : NULL;
-    if (passed)
-        *passed = (struct passed_relay){ .by_session.key = key_of(message.id),
-                                         .id = message.id,
-                                         .came_ms = clock_monotonic_ms(),
-                                         .relay = relay };
-    if (!passed || !store(relays, passed)) {
-        drop(&relay);
-        free(passed);
-    }
+    if (!buffer_append(&relay.to_backend, received->parts[0]) || !buffer_append(&relay.backend_tls, tls) ||
+        !store(relays, message.id, &relay))
+        relay_upgrade_drop(&relay);
 }
 
 static void remove_passed_relay(struct relay_upgrade *relays, struct passed_relay *passed) {
@@ -128,7 +133,8 @@ void relay_upgrade_expire(struct relay_upgrade *relays, uint64_t before_ms) {
         struct passed_relay *passed = CONTAINER_OF(node, struct passed_relay, node);
         if (passed->came_ms >= before_ms)
             break;
-        drop(&passed->relay);
+        slot_free(relays->slots, &passed->relay.slot);
+        relay_upgrade_drop(&passed->relay);
         remove_passed_relay(relays, passed);
     }
     pthread_mutex_unlock(&relays->lock);

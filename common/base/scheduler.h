@@ -50,6 +50,12 @@ static inline void deferred_schedule(struct scheduler *scheduler, struct deferre
         list_append(&scheduler->deferred, &deferred->node);
 }
 
+/* The same, but ahead of those that wait already, such as the writing of links. */
+static inline void deferred_schedule_first(struct scheduler *scheduler, struct deferred *deferred) {
+    if (!list_linked(&deferred->node))
+        list_append(scheduler->deferred.next, &deferred->node);
+}
+
 static inline void deferred_cancel(struct deferred *deferred) {
     list_remove(&deferred->node);
 }

@@ -1,4 +1,4 @@
-/* Each event makes at most one callback, and makes it last, because the callback may free the upstream. */
+/* Each event makes at most one callback that may free the upstream, and makes it last. */
 #include "dagent/backend/connection.h"
 
 #include <stdlib.h>
@@ -199,6 +199,11 @@ void connection_update(struct upstream *upstream) {
         deferred_schedule(connection_scheduler(upstream), &upstream->resume);
 }
 
+static void announce_io(const struct upstream *upstream) {
+    if (upstream->handler->before_io)
+        upstream->handler->before_io(upstream->owner);
+}
+
 static void receive(struct upstream *upstream) {
     const struct upstream_handler *handler = upstream->handler;
     size_t room = UPSTREAM_READ_MAX;
@@ -211,6 +216,7 @@ static void receive(struct upstream *upstream) {
         return;
     }
     uint8_t *scratch = upstream->worker->scratch;
+    announce_io(upstream);
     size_t len = transport_read(&upstream->transport, scratch, MIN(room, UPSTREAM_READ_MAX));
     upstream->end_reported = len == 0 && upstream->transport.ended;
     connection_update(upstream);
@@ -237,6 +243,7 @@ static void on_ready(evutil_socket_t fd UNUSED, short what, void *argument) {
     if (what & EV_READ) {
         receive(upstream);
     } else {
+        announce_io(upstream);
         transport_flush(&upstream->transport);
         connection_update(upstream);
     }

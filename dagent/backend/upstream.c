@@ -199,7 +199,14 @@ bool upstream_export(struct upstream *upstream, int *fd, struct buffer *backlog,
     return true;
 }
 
-static void find_imported_server(struct upstream *upstream) {
+bool upstream_describe(const struct upstream *upstream, int *fd, struct buffer *tls) {
+    const struct transport *transport = &upstream->transport;
+    *fd = transport->fd;
+    return buffer_len(&transport->out) == 0 &&
+           !(transport->records && tls_records_holds_bytes(transport->records)) && save_tls(upstream, tls);
+}
+
+static void find_imported_server(struct upstream *upstream, const char *backend) {
     struct backend_worker *worker = upstream->worker;
     struct address peer = { .len = sizeof peer.local };
     if (getpeername(upstream->transport.fd, &peer.any, &peer.len) != 0)
@@ -207,7 +214,8 @@ static void find_imported_server(struct upstream *upstream) {
     uint64_t hash = server_hash_of(&peer);
     for (const struct pool *pool = worker->set->pools; pool < worker->set->pools + worker->set->pool_count;
          pool++) {
-        const struct pool_server *member = pool_find(pool, hash);
+        const struct pool_server *member =
+            !*backend || strcmp(backend, pool->backend->name) == 0 ? pool_find(pool, hash) : NULL;
         struct worker_server *server = member ? pick_entry(worker, pool, member) : NULL;
         if (server) {
             server->server->active++;
@@ -217,8 +225,9 @@ static void find_imported_server(struct upstream *upstream) {
     }
 }
 
-struct upstream *upstream_import(struct backend_worker *backend_worker, int fd, struct buffer *backlog,
-                                 struct bytes tls, const struct upstream_handler *handler, void *owner) {
+struct upstream *upstream_import(struct backend_worker *backend_worker, const char *backend, int fd,
+                                 struct buffer *backlog, struct bytes tls,
+                                 const struct upstream_handler *handler, void *owner) {
     struct transport transport;
     if (!transport_adopt(&transport, fd, backlog, tls))
         return NULL;
@@ -229,7 +238,7 @@ struct upstream *upstream_import(struct backend_worker *backend_worker, int fd, 
     }
     upstream->transport = transport;
     upstream_set_owner(upstream, handler, owner);
-    find_imported_server(upstream);
+    find_imported_server(upstream, backend);
     connection_establish(upstream);
     return upstream;
 }

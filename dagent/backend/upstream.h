@@ -35,6 +35,9 @@ struct upstream_handler {
     /* Optional: the most that the next on_data may bring; it may not call an upstream_ function. 0 acts as
      * upstream_pause(true), so the owner must resume. */
     size_t (*room)(void *owner);
+    /* Optional: the socket is about to be read or flushed, which may lead to no other callback. It may not
+     * call an upstream_ function. */
+    void (*before_io)(void *owner);
     /* Never empty. The view is of the worker's scratch buffer, and lasts until this returns, even if the
      * upstream is given up meanwhile. */
     void (*on_data)(void *owner, struct bytes data);
@@ -133,7 +136,12 @@ void upstream_abort(struct upstream *upstream);
  * `tls` is NULL, the record layer lacks the suite, or a handshake message is half read. */
 MUST_CHECK bool upstream_export(struct upstream *upstream, int *fd, struct buffer *backlog,
                                 struct buffer *tls);
-/* The reverse; it takes the descriptor and the backlog either way. The owner repeats any upstream_shut, and
- * hears again of an end that its predecessor had seen. NULL without memory. */
-struct upstream *upstream_import(struct backend_worker *backend_worker, int fd, struct buffer *backlog,
-                                 struct bytes tls, const struct upstream_handler *handler, void *owner);
+/* The same for a process that may follow this one after a crash, so nothing is given up. It is false too
+ * while any byte of either direction is in this process. */
+MUST_CHECK bool upstream_describe(const struct upstream *upstream, int *fd, struct buffer *tls);
+/* The reverse of either; it takes the descriptor and the backlog either way. The owner repeats any
+ * upstream_shut, and hears again of an end that its predecessor had seen. It counts towards its server in the
+ * named backend, or for "" in any. NULL without memory. */
+struct upstream *upstream_import(struct backend_worker *backend_worker, const char *backend, int fd,
+                                 struct buffer *backlog, struct bytes tls,
+                                 const struct upstream_handler *handler, void *owner);

@@ -20,6 +20,8 @@ uint32_t dagent_worker_streams_total(void) {
 void client_stream_serve(struct client_stream *stream, const struct protocol *protocol, void *state) {
     stream->protocol = protocol;
     stream->protocol_state = state;
+    if (protocol->describe)
+        stream_slot_begin(stream);
 }
 
 struct worker_context *client_stream_context(const struct client_stream *stream) {
@@ -67,6 +69,7 @@ void stream_end(struct client_stream *stream) {
     struct parking *parking = stream->parking;
     if (stream_ended(stream))
         return;
+    client_stream_touch(stream);
     idmap_remove(&stream->link->streams, &stream->by_number);
     stream->link = NULL;
     window_stop(&stream->window, &worker->windows);
@@ -88,6 +91,7 @@ void streams_reap(struct deferred *deferred) {
     for (struct list *node; (node = list_pop(&worker->ended));) {
         struct client_stream *stream = CONTAINER_OF(node, struct client_stream, queued);
         log_debug(LOG_CONN "stream ended", stream->by_number.key);
+        stream_slot_free(stream);
         if (stream->protocol)
             stream->protocol->on_close(stream->protocol_state);
         if (stream->session) {
@@ -203,20 +207,27 @@ static struct parking *parking_new(struct client_stream *stream, const struct at
     return parking;
 }
 
-void stream_attach(struct gagent_link *link, const struct attach *attach) {
-    const struct msg_attach *message = &attach->message;
+struct client_stream *stream_new(struct gagent_link *link, uint64_t number) {
     struct client_stream *stream = calloc(1, sizeof *stream);
     if (stream)
-        stream->by_number.key = message->stream;
+        stream->by_number.key = number;
     if (!stream || !idmap_insert(&link->streams, &stream->by_number)) {
         free(stream);
-        stream_answer(link, message->stream, ANSWER_MISS);
-        return;
+        stream_answer(link, number, ANSWER_MISS);
+        return NULL;
     }
     metric_add(&attached, 1);
     streams_total++;
     stream->worker = link->worker;
     stream->link = link;
+    return stream;
+}
+
+void stream_attach(struct gagent_link *link, const struct attach *attach) {
+    const struct msg_attach *message = &attach->message;
+    struct client_stream *stream = stream_new(link, message->stream);
+    if (!stream)
+        return;
     stream->client = message->client;
     stream->local = message->local;
     stream->credit = stream_first_credit(message->backlog);

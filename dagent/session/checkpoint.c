@@ -69,6 +69,7 @@ bool client_stream_rebase(struct client_stream *stream, struct bytes base, struc
         stream_cut(stream);
         return false;
     }
+    stream_advance_fence(stream);
     msg_checkpoint_commit(channel, &message, base.len + CHECKPOINT_OVERHEAD);
     if (idle)
         stream_path_rest(&stream->path);

@@ -29,6 +29,12 @@ enum input_end {
     INPUT_CUT, /* the client is gone or at fault, and writes go nowhere. It may follow either of the others */
 };
 
+struct relay_log { /* what the access log will say of a relay */
+    uint64_t started_us, bytes_in, bytes_out;
+    struct ip_port client;
+    struct bytes backend, route; /* their names */
+};
+
 /* What a relayed connection needs to go on in the DAgent's successor. */
 struct relay_state {
     int backend_fd;
@@ -37,6 +43,9 @@ struct relay_state {
     bool may_use_tls;          /* the successor can go on with a TLS backend */
     uint8_t flags;             /* the relay's own */
     bool shut;                 /* the stream's own: close_notify has been sealed */
+    bool has_log;              /* after a crash; in an upgrade each process logs its own part */
+    struct relay_log log;
+    struct slot *slot; /* if a crashed process has left the relay, this holds all of it but the descriptor */
 };
 
 static inline void relay_state_free_buffers(struct relay_state *relay) {
@@ -64,6 +73,9 @@ struct protocol {
     void (*on_checkpoint_wanted)(void *state);
     /* Optional: gives up its backend socket and its buffer; on_close follows. False if it cannot. */
     bool (*hand_over)(void *state, struct relay_state *relay);
+    /* Optional, with hand_over: says the same but gives up nothing, so that the relay can outlive a crash.
+     * False while it holds any byte. A protocol that has it must call client_stream_touch. */
+    bool (*describe)(void *state, struct relay_state *relay);
     /* Optional: how much of the client's data still waits for the backend, in our buffers or the kernel's.
      * The client's window grows only by what has really left. It must not call the client stream. */
     size_t (*backlog)(void *state);
@@ -73,6 +85,10 @@ struct protocol {
 
 /* Says who gets the callbacks from now on. A protocol that passes the client stream on gets no on_close. */
 void client_stream_serve(struct client_stream *stream, const struct protocol *protocol, void *state);
+
+/* Call it before changing what `describe` would say, and before any use of the backend's socket. Inside
+ * on_data and on_input_end it has been called already. */
+void client_stream_touch(struct client_stream *stream);
 
 struct worker_context *client_stream_context(const struct client_stream *stream);
 void client_stream_info(const struct client_stream *stream, struct connection_info *info);

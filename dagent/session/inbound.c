@@ -42,6 +42,7 @@ void stream_end_input(struct client_stream *stream, enum input_end end) {
     if (stream_ended(stream) || stream->input == RECEIVED_CUT ||
         (stream->input > RECEIVING_LAST && end != INPUT_CUT))
         return;
+    client_stream_touch(stream);
     stream->input = told[end];
     if (end == INPUT_CUT && stream_may_seal(stream))
         stream_set_state(stream, STREAM_ABANDONED);
@@ -83,6 +84,7 @@ bool client_stream_awaits_replay(const struct client_stream *stream) {
 
 /* Opens no further than it delivers, so that whenever the protocol is at rest the cursor is true. */
 static void deliver_batch(struct client_stream *stream, struct bytes *records) {
+    client_stream_touch(stream);
     bool replayed = client_stream_awaits_replay(stream);
     struct writer out = writer_of(stream->worker->plaintext, sizeof stream->worker->plaintext);
     enum open_result result = OPENED;
@@ -94,6 +96,7 @@ static void deliver_batch(struct client_stream *stream, struct bytes *records) {
                      ? record_layer_open(&stream->layer, &record, &out, &fault)
                      : OPENED_INVALID;
     }
+    stream_advance_fence(stream);
     bool renegotiates = stream->layer.renegotiation_asked;
     stream->layer.renegotiation_asked = false;
     if (renegotiates && result == OPENED && stream->kind == KIND_HTTP2) { /* RFC 9113, 9.2.1 */

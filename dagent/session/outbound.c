@@ -38,6 +38,7 @@ static bool seal_output(struct client_stream *stream, const struct output *outpu
 
 /* False if the stream has ended, as it does if the output cannot be sealed. */
 static bool send_down(struct client_stream *stream, const struct output *output) {
+    client_stream_touch(stream);
     size_t len = output->probe;
     for (size_t i = 0; i < output->part_count; i++)
         len += output->parts[i].len;
@@ -65,6 +66,7 @@ static bool send_down(struct client_stream *stream, const struct output *output)
         stream_cut(stream);
         return false;
     }
+    stream_advance_fence(stream);
     down.cursor = stream_cursor(stream);
     if (bare)
         channel_send_next_bare(channel, out.len);

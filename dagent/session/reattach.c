@@ -150,7 +150,11 @@ static void renew_checkpoint(struct client_stream *stream) {
 
 void stream_reattach(struct gagent_link *link, const struct msg_reattach *message) {
     struct client_stream *stream = find_stream(link, message);
-    if (!stream || !table_reclaim(link->worker->table, stream->session, message->epoch, &link->owner)) {
+    if (!stream) {
+        stream_restore(link, message);
+        return;
+    }
+    if (!table_reclaim(link->worker->table, stream->session, message->epoch, &link->owner)) {
         stream_answer(link, message->stream, ANSWER_MISS);
         return;
     }

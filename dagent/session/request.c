@@ -4,6 +4,7 @@
 bool stream_give_up_relay(struct client_stream *stream, struct session_id *id, struct relay_state *relay) {
     *id = session_id_of(stream->session);
     relay->shut = stream->state == STREAM_SHUT;
+    client_stream_touch(stream);
     if (!stream->protocol->hand_over(stream->protocol_state, relay))
         return false;
     /* The backend's socket has left, so the stream cannot go on here, even if the successor does not get it.

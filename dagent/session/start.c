@@ -5,13 +5,14 @@
 #include "dagent/session/protocols.h"
 #include "dagent/session/stream.h"
 
-static bool start_record_layer(struct client_stream *stream, const struct msg_session *session,
-                               const struct tls_cursor *cursor) {
-    struct tls_secrets secrets = { .version = session->version,
-                                   .suite = session->suite,
-                                   .fragment_limit = session->fragment_limit };
-    bool ok = secrets_from_fields(&secrets, session->client_secret, session->server_secret) &&
-              record_layer_init(&stream->layer, &secrets, TLS_SERVER, cursor);
+bool stream_start_record_layer(struct client_stream *stream, const struct tls_cursor *cursor) {
+    struct msg_session session;
+    bool ok = msg_session_decode(session_fields(stream->session), &session);
+    struct tls_secrets secrets = { .version = session.version,
+                                   .suite = session.suite,
+                                   .fragment_limit = session.fragment_limit };
+    ok = ok && secrets_from_fields(&secrets, session.client_secret, session.server_secret) &&
+         record_layer_init(&stream->layer, &secrets, TLS_SERVER, cursor);
     OPENSSL_cleanse(&secrets, sizeof secrets);
     stream->layer.cursor = *cursor; /* even after a failure, since the table's fence must not go back */
     return ok;
@@ -49,6 +50,10 @@ static bool resume_relay(struct client_stream *stream, struct session_id id) {
     struct relay_state relay;
     if (!hooks->take_relay(hooks->context, id, &relay))
         return false;
+    if (relay.slot) { /* it may go on only from its own cursor, never from one that the GAgent brings */
+        stream_drop_relay(stream->worker, &relay);
+        return false;
+    }
     if (relay.shut)
         stream_set_state(stream, STREAM_SHUT);
     return relay_resume(stream, &relay);
@@ -83,8 +88,7 @@ static void start_at_cursor(struct client_stream *stream, const struct msg_sessi
     } else {
         stream->worker->resuming =
             (struct checkpoint){ buffer_bytes(&base), buffer_bytes(&state), !message->no_repeat };
-        if (!start_record_layer(stream, session, &message->cursor) ||
-            !start_protocol(stream, session, message))
+        if (!stream_start_record_layer(stream, &message->cursor) || !start_protocol(stream, session, message))
             stream_cut(stream);
         else if (is_unsigned && client_stream_keeps_checkpoints(stream)) /* the next DAgent may insist */
             stream_report_rest(stream, true);

@@ -67,6 +67,7 @@ struct client_stream {
     struct list queued;       /* among the parked, the blocked or the ended */
     struct parking *parking;
     struct session *session;
+    struct stream_slot *slot; /* a relay's, under a keeper */
     struct record_layer layer;
     const struct protocol *protocol;
     void *protocol_state;
@@ -112,6 +113,8 @@ static inline int32_t stream_first_credit(uint32_t backlog) {
 void stream_set_state(struct client_stream *stream, enum stream_state to);
 
 /* attach.c */
+/* A stream on that link, without a session. Without memory it answers a miss, and yields NULL. */
+struct client_stream *stream_new(struct gagent_link *link, uint64_t number);
 void stream_attach(struct gagent_link *link, const struct attach *attach);
 void stream_park_records(struct client_stream *stream, struct bytes records);
 /* Tries to start a parked stream. */
@@ -140,6 +143,18 @@ void reattach_accept(struct client_stream *stream, const struct msg_reattach *me
 
 /* start.c: sets up the record layer and the protocol of a stream that has claimed its session. */
 void stream_start(struct client_stream *stream, const struct attach *attach);
+
+MUST_CHECK bool stream_start_record_layer(struct client_stream *stream, const struct tls_cursor *cursor);
+
+/* survival.c */
+void stream_slot_begin(struct client_stream *stream);
+void stream_slot_free(struct client_stream *stream);
+/* Call it once records have been opened or sealed, and before a protocol or the GAgent can get them. */
+void stream_advance_fence(struct client_stream *stream);
+/* Answers a reattach for which there is no stream: goes on with the relay that a crashed process has left. */
+void stream_restore(struct gagent_link *link, const struct msg_reattach *message);
+/* Resets a relay that the hook take_relay has yielded. */
+void stream_drop_relay(struct dagent_worker *worker, struct relay_state *relay);
 
 /* checkpoint.c */
 /* The cursor from which another DAgent would go on. */

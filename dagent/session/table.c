@@ -1,10 +1,10 @@
 #include "dagent/session/table.h"
 
-#include <openssl/crypto.h>
 #include <pthread.h>
 #include <stdlib.h>
 
 #include "common/base/metrics.h"
+#include "dagent/session/entry.h"
 
 enum { OWNER_BUCKETS = 256, TOMBSTONE_MS = 3000, PIN_BITS = 13, PINS_MAX = (1 << PIN_BITS) - 1 };
 
@@ -15,15 +15,11 @@ struct session {
     struct list expiry; /* in its shard's standby or tombstones, unless it is claimed */
     uint64_t expires_ms;
     struct session_owner *owner;
-    struct tls_position read, write; /* no attach may start before these */
-    uint64_t read_until;             /* the count of records opened here */
-    uint8_t *fields;                 /* as pushed, so that a copy keeps what a newer release has added */
-    uint32_t epoch;
-    uint16_t fields_len;
+    struct stored_entry stored;
+    bool fence_outlives_crash; /* it never changes, so the session's owner reads it without the lock */
     uint16_t pins : PIN_BITS;
     uint16_t released : 1;
     uint16_t contested : 1; /* a later attach waits for its owner to leave */
-    uint16_t exclusive : 1; /* no other process has it, so `read` and `write` are exact */
 };
 
 struct shard {
@@ -33,6 +29,7 @@ struct shard {
 };
 
 struct table {
+    struct slots *slots;
     _Atomic uint64_t now_ms;
     _Atomic uint32_t lease_ms, max, count, tombstones;
     _Atomic bool has_exclusive_standby, has_met_old_release;
@@ -78,18 +75,28 @@ static struct session *insert(struct shard *shard, struct key key, uint64_t owne
     return NULL;
 }
 
-static void wipe_fields(struct table *table, struct session *session) {
-    if (!session->fields)
-        return;
-    OPENSSL_cleanse(session->fields, session->fields_len);
-    free(session->fields);
-    session->fields = NULL;
-    table->count--;
-    metric_add(&held, -1);
+static void wipe_entry(struct table *table, struct session *session) {
+    if (session->stored.entry) {
+        table->count--;
+        metric_add(&held, -1);
+    }
+    stored_entry_free(&session->stored, table->slots);
+}
+
+/* An entry changes only between these two, under its shard's lock. */
+static struct session_entry *begin_change(struct session *session) {
+    slot_mark_busy(session->stored.slot);
+    return session->stored.entry;
+}
+
+/* A released session's slot stays busy, so that no crash revives it. */
+static void end_change(struct session *session) {
+    if (session->stored.slot && !session->released)
+        slot_mark_saved(session->stored.slot);
 }
 
 static void drop(struct table *table, struct shard *shard, struct session *session) {
-    wipe_fields(table, session);
+    wipe_entry(table, session);
     list_remove(&session->expiry);
     idmap_remove(&shard->sessions, &session->node);
     free(session);
@@ -100,11 +107,15 @@ static void start_expiry(struct table *table, struct shard *shard, struct sessio
     if (session->pins > 0)
         return;
     if (session->released) {
-        wipe_fields(table, session);
+        if (session->stored.entry)
+            wipe_entry(table, session);
+        if (!session->stored.slot)
+            stored_entry_save_tombstone(&session->stored, table->slots, session_id_of(session),
+                                        session->owner_id);
         table->tombstones++;
-    }
-    if (session->exclusive && !session->released)
+    } else if (session->stored.entry->exclusive) {
         table->has_exclusive_standby = true;
+    }
     session->expires_ms = table->now_ms + (session->released ? TOMBSTONE_MS : table->lease_ms);
     list_append(session->released ? &shard->tombstones : &shard->standby, &session->expiry);
 }
@@ -133,6 +144,14 @@ void table_free(struct table *table) {
 void table_configure(struct table *table, uint32_t lease_ms, uint32_t max) {
     table->lease_ms = lease_ms;
     table->max = max;
+}
+
+void table_use_slots(struct table *table, struct slots *slots) {
+    table->slots = slots;
+}
+
+struct slots *table_slots(const struct table *table) {
+    return table->slots;
 }
 
 uint32_t table_count(const struct table *table) {
@@ -173,28 +192,55 @@ void table_sweep(struct table *table, uint64_t now_ms) {
     }
 }
 
+static void hold(struct table *table, struct shard *shard, struct session *session,
+                 struct stored_entry stored) {
+    session->stored = stored;
+    session->fence_outlives_crash = stored.slot && stored.entry->exclusive;
+    table->count++;
+    metric_add(&held, 1);
+    start_expiry(table, shard, session);
+}
+
 static enum push_result add(struct table *table, struct shard *shard, const struct msg_session *pushed,
                             struct bytes fields, const struct msg_copy_entry *seen) {
     if (find(shard, key_of(pushed->id)))
         return PUSH_KNOWN;
-    uint8_t *copy = table->count < table->max ? malloc(fields.len) : NULL;
-    struct session *session = copy ? insert(shard, key_of(pushed->id), pushed->owner) : NULL;
+    struct stored_entry stored = { 0 };
+    struct session *session = table->count < table->max && stored_entry_new(&stored, table->slots, fields)
+                                  ? insert(shard, key_of(pushed->id), pushed->owner)
+                                  : NULL;
     if (!session) {
-        free(copy);
+        stored_entry_free(&stored, table->slots);
         return PUSH_NO_ROOM;
     }
-    bytes_copy(copy, fields);
-    session->fields = copy;
-    session->fields_len = (uint16_t)fields.len;
-    session->exclusive = pushed->exclusive && (!seen || seen->given);
-    session->read_until = seen ? seen->read_until : 0;
-    session->epoch = seen ? seen->epoch : 0;
-    session->read = seen ? seen->cursor.read : (struct tls_position){ .sequence = pushed->read_sequence };
-    session->write = seen ? seen->cursor.write : (struct tls_position){ .sequence = pushed->write_sequence };
-    table->count++;
-    metric_add(&held, 1);
-    start_expiry(table, shard, session);
+    struct session_entry *entry = stored.entry;
+    entry->exclusive = pushed->exclusive && (!seen || seen->given);
+    entry->read_until = seen ? seen->read_until : 0;
+    entry->epoch = seen ? seen->epoch : 0;
+    entry->read = seen ? seen->cursor.read : (struct tls_position){ .sequence = pushed->read_sequence };
+    entry->write = seen ? seen->cursor.write : (struct tls_position){ .sequence = pushed->write_sequence };
+    hold(table, shard, session, stored);
+    end_change(session);
     return PUSH_ADDED;
+}
+
+bool table_restore(struct table *table, struct slot *slot) {
+    struct stored_entry stored;
+    struct session_id id;
+    uint64_t owner_id;
+    if (!stored_entry_restore(&stored, slot, &id, &owner_id))
+        return false;
+    struct shard *shard = lock_shard(table, key_of(id).first);
+    struct session *session = insert(shard, key_of(id), owner_id);
+    if (session && stored.entry) {
+        hold(table, shard, session, stored);
+    } else if (session) {
+        session->stored = stored;
+        session->released = true;
+        start_expiry(table, shard, session);
+    }
+    pthread_mutex_unlock(&shard->lock);
+    return session != NULL;
 }
 
 enum push_result table_push(struct table *table, struct bytes fields, const struct msg_copy_entry *seen) {
@@ -213,6 +259,7 @@ void table_release(struct table *table, struct session_id id, uint64_t owner_id)
     if (!session && table->tombstones < table->max) /* the push may yet come */
         session = insert(shard, key_of(id), owner_id);
     if (session && session->owner_id == owner_id && !session->released) {
+        slot_mark_busy(session->stored.slot);
         session->released = true;
         start_expiry(table, shard, session);
     }
@@ -242,15 +289,16 @@ static enum claim_result check_claim(const struct session *session, const struct
         return CLAIM_FOREIGN;
     if (session->released)
         return CLAIM_RELEASED;
-    if (attach->epoch <= session->epoch || session->owner == owner || session->pins == PINS_MAX)
+    const struct session_entry *entry = session->stored.entry;
+    if (attach->epoch <= entry->epoch || session->owner == owner || session->pins == PINS_MAX)
         return CLAIM_STALE;
     if (session->owner)
         return CLAIM_CONTESTED;
     bool stale =
-        is_before(&attach->cursor.read, &session->read) || is_before(&attach->cursor.write, &session->write);
-    if (session->exclusive && !stale &&
-        !(tls_position_equal(attach->cursor.read, session->read) &&
-          tls_position_equal(attach->cursor.write, session->write)))
+        is_before(&attach->cursor.read, &entry->read) || is_before(&attach->cursor.write, &entry->write);
+    if (entry->exclusive && !stale &&
+        !(tls_position_equal(attach->cursor.read, entry->read) &&
+          tls_position_equal(attach->cursor.write, entry->write)))
         return CLAIM_AHEAD;
     return stale ? CLAIM_STALE : CLAIMED;
 }
@@ -266,9 +314,11 @@ enum claim_result table_claim(struct table *table, const struct msg_attach *atta
     }
     if (result == CLAIMED) {
         session->owner = owner;
-        session->epoch = attach->epoch;
-        session->read = attach->cursor.read;
-        session->write = attach->cursor.write;
+        struct session_entry *entry = begin_change(session);
+        entry->epoch = attach->epoch;
+        entry->read = attach->cursor.read;
+        entry->write = attach->cursor.write;
+        end_change(session);
         session->pins++;
         list_remove(&session->expiry);
         *claimed = session;
@@ -280,10 +330,11 @@ enum claim_result table_claim(struct table *table, const struct msg_attach *atta
 bool table_reclaim(struct table *table, struct session *session, uint32_t epoch,
                    struct session_owner *owner) {
     struct shard *shard = lock_shard(table, session->node.key);
-    bool reclaimed = epoch > session->epoch && !session->contested && !session->released;
+    bool reclaimed = epoch > session->stored.entry->epoch && !session->contested && !session->released;
     if (reclaimed) {
         session->owner = owner;
-        session->epoch = epoch;
+        begin_change(session)->epoch = epoch;
+        end_change(session);
     }
     pthread_mutex_unlock(&shard->lock);
     return reclaimed;
@@ -297,7 +348,7 @@ bool table_is_contested(struct table *table, const struct session *session) {
 }
 
 struct bytes session_fields(const struct session *session) {
-    return bytes_of(session->fields, session->fields_len);
+    return bytes_of(session->stored.entry->fields, session->stored.entry->fields_len);
 }
 
 struct session_id session_id_of(const struct session *session) {
@@ -307,7 +358,26 @@ struct session_id session_id_of(const struct session *session) {
 }
 
 uint64_t session_read_until(const struct session *session) {
-    return session->read_until;
+    return session->stored.entry->read_until;
+}
+
+static void move_fence(struct session *session, const struct tls_cursor *cursor, uint64_t read_until) {
+    struct session_entry *entry = begin_change(session);
+    entry->read = cursor->read;
+    entry->read_until = MAX(entry->read_until, read_until);
+    entry->write = cursor->write;
+    end_change(session);
+}
+
+bool session_fence_outlives_crash(const struct session *session) {
+    return session->fence_outlives_crash;
+}
+
+void table_advance(struct table *table, struct session *session, const struct tls_cursor *cursor,
+                   uint64_t read_until) {
+    struct shard *shard = lock_shard(table, session->node.key);
+    move_fence(session, cursor, read_until);
+    pthread_mutex_unlock(&shard->lock);
 }
 
 void table_leave(struct table *table, struct session *session, const struct tls_cursor *cursor,
@@ -315,9 +385,7 @@ void table_leave(struct table *table, struct session *session, const struct tls_
     struct shard *shard = lock_shard(table, session->node.key);
     session->owner = NULL;
     session->contested = false;
-    session->read = cursor->read;
-    session->read_until = MAX(session->read_until, read_until);
-    session->write = cursor->write;
+    move_fence(session, cursor, read_until);
     pthread_mutex_unlock(&shard->lock);
 }
 
@@ -329,18 +397,20 @@ void table_unpin(struct table *table, struct session *session) {
 }
 
 static void send_session(const struct session *session, struct channel *channel) {
-    struct msg_copy_entry entry = { .epoch = session->epoch,
-                                    .cursor = { .read = session->read, .write = session->write },
-                                    .given = session->exclusive,
-                                    .read_until = session->read_until };
-    msg_copy_entry_send(channel, &entry, session_fields(session));
+    const struct session_entry *entry = session->stored.entry;
+    struct msg_copy_entry copy = { .epoch = entry->epoch,
+                                   .cursor = { .read = entry->read, .write = entry->write },
+                                   .given = entry->exclusive,
+                                   .read_until = entry->read_until };
+    msg_copy_entry_send(channel, &copy, session_fields(session));
 }
 
 static void copy_session(struct idmap_node *node, void *context) {
     struct channel *channel = context;
     const struct session *session = CONTAINER_OF(node, struct session, node);
     struct msg_session pushed;
-    if (session->released || session->exclusive || !msg_session_decode(session_fields(session), &pushed) ||
+    if (session->released || session->stored.entry->exclusive ||
+        !msg_session_decode(session_fields(session), &pushed) ||
         !replicas_include(pushed.replicas, channel->peer.name_hash))
         return;
     send_session(session, channel);
@@ -362,7 +432,7 @@ void table_give_exclusive(struct table *table, struct channel *successor) {
         struct shard *shard = lock_shard(table, i);
         LIST_EACH (node, &shard->standby) {
             struct session *session = CONTAINER_OF(node, struct session, expiry);
-            if (!session->exclusive)
+            if (!session->stored.entry->exclusive)
                 continue;
             send_session(session, successor);
             session->released = true;

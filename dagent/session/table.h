@@ -5,6 +5,7 @@
 #include <stdatomic.h>
 
 #include "common/base/idmap.h"
+#include "common/keeper/slots.h"
 #include "common/wire/messages.h"
 
 enum { TABLE_SHARDS = 256 };
@@ -20,6 +21,12 @@ struct session_owner { /* one GAgent's channel */
 struct table *table_new(void); /* NULL without memory */
 void table_free(struct table *table);
 void table_configure(struct table *table, uint32_t lease_ms, uint32_t max);
+/* Before the first session: from now on sessions, tombstones and relays are kept there. It may be NULL. */
+void table_use_slots(struct table *table, struct slots *slots);
+struct slots *table_slots(const struct table *table);
+/* Takes a SLOT_SESSION that a crashed process has left, on standby and with a new lease. False if it does
+ * not. */
+bool table_restore(struct table *table, struct slot *slot);
 uint32_t table_count(const struct table *table);
 /* Tells the time, and drops the standby entries and tombstones whose time is up. */
 void table_sweep(struct table *table, uint64_t now_ms);
@@ -58,6 +65,11 @@ struct bytes session_fields(const struct session *session);
 struct session_id session_id_of(const struct session *session);
 /* The count of records that this DAgent has opened. For the session's owner. */
 uint64_t session_read_until(const struct session *session);
+/* True for an exclusive session in a slot. Its owner must then move the fence with every record that it opens
+ * or seals, since the next process is to take no other cursor than this one would have. */
+bool session_fence_outlives_crash(const struct session *session);
+void table_advance(struct table *table, struct session *session, const struct tls_cursor *cursor,
+                   uint64_t read_until);
 /* Puts it on standby again. No later attach may start before `cursor`, which is past every record sealed
  * here. */
 void table_leave(struct table *table, struct session *session, const struct tls_cursor *cursor,

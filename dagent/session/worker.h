@@ -20,8 +20,11 @@ struct dagent_worker_hooks { /* what a worker needs of its process */
     bool (*copying)(void *context);
     /* Passes the stream's relay to that successor, by stream_give_up_relay, if the successor can take it. */
     bool (*pass_relay)(void *context, uint64_t successor, struct client_stream *stream);
-    /* Takes what the predecessor has passed for the session, if it has come. With NULL, it only looks. */
+    /* Takes what the predecessor has passed or left for the session, if it has come. With NULL, it only
+     * looks. */
     bool (*take_relay)(void *context, struct session_id id, struct relay_state *relay);
+    /* Resets its backend connection, and frees its buffers. */
+    void (*drop_relay)(struct relay_state *relay);
     void *context;
 };
 

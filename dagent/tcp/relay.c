@@ -23,12 +23,6 @@ enum relay_flag {
     TUNNEL = 1 << 3,
 };
 
-struct exchange_target { /* what routing has found */
-    struct ip_port client;
-    const struct config_route *route;
-    const struct config_backend *backend;
-};
-
 struct relay {
     struct client_stream *stream;
     struct upstream *upstream; /* NULL once the relay has ended */
@@ -38,10 +32,14 @@ struct relay {
     struct timer silence;
     uint64_t started_us, bytes_in, bytes_out;
     struct ip_port client;
-    char backend[CONFIG_NAME_SIZE], route[CONFIG_NAME_SIZE];
+    char backend[]; /* its name, and behind that the route's */
 };
 
 DEFINE_GAUGE(relays_open, "cssl_relays", "", "Connections in tcp mode, and tunnels after an HTTP upgrade.")
+
+static const char *route_of(const struct relay *relay) {
+    return relay->backend + strlen(relay->backend) + 1;
+}
 
 static void relay_log(const struct relay *relay, enum outcome outcome) {
     struct connection_info info;
@@ -51,7 +49,7 @@ static void relay_log(const struct relay *relay, enum outcome outcome) {
                                      .bytes_in = relay->bytes_in,
                                      .bytes_out = relay->bytes_out };
     traffic_count_by_name(TRAFFIC_LISTENER, info.session.listener, &sample);
-    traffic_count_by_name(TRAFFIC_ROUTE, bytes_of_text(relay->route), &sample);
+    traffic_count_by_name(TRAFFIC_ROUTE, bytes_of_text(route_of(relay)), &sample);
     traffic_count_by_name(TRAFFIC_BACKEND, bytes_of_text(relay->backend), &sample);
     const char *server = relay->upstream ? upstream_server(relay->upstream) : "";
     log_debug(LOG_CONN "relay to backend %s (%s) ended: %s", info.number, relay->backend, server,
@@ -72,6 +70,7 @@ static void relay_log(const struct relay *relay, enum outcome outcome) {
 static void relay_leave_backend(struct relay *relay, enum outcome outcome) {
     relay_log(relay, outcome);
     timer_cancel(&relay->silence);
+    client_stream_touch(relay->stream);
     if (relay->upstream)
         upstream_close(relay->upstream, relay->flags & CLIENT_CLOSED);
     relay->upstream = NULL;
@@ -156,6 +155,19 @@ static bool on_hand_over(void *state, struct relay_state *handed) {
     return true;
 }
 
+static bool describe(void *state, struct relay_state *described) {
+    const struct relay *relay = state;
+    described->flags = relay->flags;
+    described->log = (struct relay_log){ .started_us = relay->started_us,
+                                         .bytes_in = relay->bytes_in,
+                                         .bytes_out = relay->bytes_out,
+                                         .client = relay->client,
+                                         .backend = bytes_of_text(relay->backend),
+                                         .route = bytes_of_text(route_of(relay)) };
+    return relay->upstream &&
+           upstream_describe(relay->upstream, &described->backend_fd, &described->backend_tls);
+}
+
 static void on_close(void *state) {
     struct relay *relay = state;
     if (relay->upstream)
@@ -169,11 +181,13 @@ static const struct protocol towards_client = { .on_data = on_client_data,
                                                 .on_room = on_client_room,
                                                 .backlog = backlog_for_backend,
                                                 .hand_over = on_hand_over,
+                                                .describe = describe,
                                                 .on_close = on_close };
 
 static void on_backend_connected(void *owner) {
     struct relay *relay = owner;
     relay->connected = true;
+    client_stream_touch(relay->stream);
     upstream_report(relay->upstream, true);
     relay_update(relay);
 }
@@ -183,6 +197,10 @@ static size_t room_for_backend(void *owner) {
     size_t room = client_stream_room(relay->stream);
     relay->client_full = room == 0;
     return room;
+}
+
+static void before_backend_io(void *owner) {
+    client_stream_touch(((struct relay *)owner)->stream);
 }
 
 static void on_backend_data(void *owner, struct bytes data) {
@@ -211,6 +229,7 @@ static void on_backend_end(void *owner, enum upstream_end end) {
 
 static const struct upstream_handler towards_backend = { .on_connected = on_backend_connected,
                                                          .room = room_for_backend,
+                                                         .before_io = before_backend_io,
                                                          .on_data = on_backend_data,
                                                          .on_drained = on_backend_drained,
                                                          .on_end = on_backend_end };
@@ -231,24 +250,32 @@ static enum outcome relay_route(struct client_stream *stream, const struct conne
                                                       : OUTCOME_NO_ROUTE;
 }
 
+/* The log of a relay that starts now. `match` is what routing has found. */
+static struct relay_log new_log(struct client_stream *stream, const struct connection_info *info,
+                                struct route_match match) {
+    return (struct relay_log){ .started_us = access_log_clock(client_stream_context(stream)->access_log),
+                               .client = info->client,
+                               .backend = bytes_of_text(match.backend ? match.backend->name : NULL),
+                               .route = bytes_of_text(match.route ? match.route->name : NULL) };
+}
+
 static struct relay *relay_new(struct client_stream *stream, const struct connection_info *info,
-                               struct exchange_target target, uint8_t flags) {
-    struct relay *relay = calloc(1, sizeof *relay);
+                               struct relay_log log, uint8_t flags) {
+    struct relay *relay = calloc(1, sizeof *relay + log.backend.len + log.route.len + 2);
     if (!relay)
         return NULL;
-    const struct worker_context *worker_context = client_stream_context(stream);
-    const struct config_listener *listener = routing_listener(worker_context->config, info->session.listener);
+    const struct config_listener *listener =
+        routing_listener(client_stream_context(stream)->config, info->session.listener);
     relay->stream = stream;
     relay->flags = flags;
     relay->require_close_notify = !listener || listener->require_close_notify;
     relay->silence.fire = on_silence;
-    relay->started_us = access_log_clock(worker_context->access_log);
-    relay->client = target.client;
-    if (target.backend)
-        bytes_copy(relay->backend,
-                   bytes_first(bytes_of_text(target.backend->name), sizeof relay->backend - 1));
-    if (target.route)
-        bytes_copy(relay->route, bytes_first(bytes_of_text(target.route->name), sizeof relay->route - 1));
+    relay->started_us = log.started_us;
+    relay->bytes_in = log.bytes_in;
+    relay->bytes_out = log.bytes_out;
+    relay->client = log.client;
+    bytes_copy(relay->backend, log.backend);
+    bytes_copy(relay->backend + log.backend.len + 1, log.route);
     return relay;
 }
 
@@ -290,9 +317,10 @@ bool relay_serve(struct client_stream *stream) {
     client_stream_info(stream, &info);
     struct route_match match;
     enum outcome outcome = relay_route(stream, &info, &match);
-    const struct config_backend *backend = outcome == OUTCOME_OK ? match.backend : NULL;
-    struct relay *relay =
-        relay_new(stream, &info, (struct exchange_target){ info.client, match.route, backend }, 0);
+    if (outcome != OUTCOME_OK)
+        match.backend = NULL;
+    const struct config_backend *backend = match.backend;
+    struct relay *relay = relay_new(stream, &info, new_log(stream, &info, match), 0);
     if (!relay)
         return false;
     if (!backend) {
@@ -318,13 +346,13 @@ bool relay_resume(struct client_stream *stream, struct relay_state *handed) {
     struct connection_info info;
     client_stream_info(stream, &info);
     struct route_match match = { 0 };
-    if (!(handed->flags & TUNNEL))
+    if (!handed->has_log && !(handed->flags & TUNNEL))
         relay_route(stream, &info, &match);
     struct relay *relay = relay_new(
-        stream, &info, (struct exchange_target){ info.client, match.route, match.backend }, handed->flags);
-    struct upstream *upstream =
-        upstream_import(client_stream_context(stream)->backend_worker, handed->backend_fd,
-                        &handed->to_backend, buffer_bytes(&handed->backend_tls), &towards_backend, relay);
+        stream, &info, handed->has_log ? handed->log : new_log(stream, &info, match), handed->flags);
+    struct upstream *upstream = upstream_import(
+        client_stream_context(stream)->backend_worker, relay ? relay->backend : "", handed->backend_fd,
+        &handed->to_backend, buffer_bytes(&handed->backend_tls), &towards_backend, relay);
     handed->backend_fd = -1;
     relay_state_free_buffers(handed);
     if (!relay) {
@@ -345,7 +373,7 @@ bool relay_take_over(struct client_stream *stream, struct upstream *upstream,
     struct connection_info info;
     client_stream_info(stream, &info);
     struct relay *relay =
-        relay_new(stream, &info, (struct exchange_target){ info.client, NULL, backend }, TUNNEL);
+        relay_new(stream, &info, new_log(stream, &info, (struct route_match){ .backend = backend }), TUNNEL);
     if (!relay || !relay_start(relay, upstream))
         return false;
     relay->connected = true;

@@ -1,6 +1,5 @@
 """TLS to a backend after the handshake, which the DAgent's own record layer carries and can pass on."""
 
-import os
 import socket
 import ssl
 from concurrent.futures import ThreadPoolExecutor
@@ -13,7 +12,7 @@ from tlslite.messages import Message
 from harness import is_alive, pattern, wait_until
 from harness.servers import echo
 from release import NEW, OLD
-from traffic import echo_on_all, open_websocket, tls_backend_context
+from traffic import echo_on_all, echoes, open_websocket, tls_backend_context
 
 ALERT, HANDSHAKE, DATA = 21, 22, 23
 CBC = "ECDHE-ECDSA-AES128-SHA256"
@@ -21,12 +20,6 @@ CBC = "ECDHE-ECDSA-AES128-SHA256"
 
 def tls_keys(lab):
     return {"tls": True, "tls_ca": lab.pki.ca}
-
-
-def echoes(client, size=40_000):
-    data = os.urandom(size)
-    client.send(data)
-    return client.read_exactly(size) == data
 
 
 def expect_cut(client):

@@ -52,6 +52,12 @@ def echo_on_all(sockets: list[TlsClient]) -> None:
         assert client.read_exactly(len(frame)) == frame
 
 
+def echoes(client: TlsClient, size: int = 40_000) -> bool:
+    data = os.urandom(size)
+    client.send(data)
+    return client.read_exactly(size) == data
+
+
 class Repeater:
     """Calls `step` over and over on a thread. If it raises, `advance` and `finish` fail the test."""
 

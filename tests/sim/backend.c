@@ -260,9 +260,14 @@ bool upstream_export(struct upstream *upstream, int *fd, struct buffer *backlog,
     return true;
 }
 
-struct upstream *upstream_import(struct backend_worker *backend_worker, int fd, struct buffer *backlog,
-                                 struct bytes tls UNUSED, const struct upstream_handler *handler,
-                                 void *owner) {
+/* Simulated DAgents have no slots, so none asks. */
+bool upstream_describe(const struct upstream *upstream UNUSED, int *fd UNUSED, struct buffer *tls UNUSED) {
+    return false;
+}
+
+struct upstream *upstream_import(struct backend_worker *backend_worker, const char *backend UNUSED, int fd,
+                                 struct buffer *backlog, struct bytes tls UNUSED,
+                                 const struct upstream_handler *handler, void *owner) {
     struct upstream *upstream = find_exported(fd);
     struct bytes unsent = buffer_bytes(backlog);
     upstream->node = (struct node *)backend_worker;

@@ -68,6 +68,7 @@ static bool start_dagent(struct node *node) {
                                          .copying = copying,
                                          .pass_relay = dagent_upgrade_pass_relay,
                                          .take_relay = dagent_upgrade_take_relay,
+                                         .drop_relay = dagent_upgrade_drop_relay,
                                          .context = node };
     for (size_t i = 0; i < WORKERS; i++)
         if (!(node->workers[i] = dagent_worker_new(&worker_context, node->table, &hooks)))

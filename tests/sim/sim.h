@@ -350,6 +350,7 @@ void dagent_upgrade_tick(struct node *node);
 void dagent_upgrade_on_stop(struct node *node);
 void dagent_upgrade_offer(void);
 bool dagent_upgrade_pass_relay(void *node, uint64_t successor, struct client_stream *stream);
+void dagent_upgrade_drop_relay(struct relay_state *relay);
 bool dagent_upgrade_take_relay(void *node, struct session_id id, struct relay_state *relay);
 
 /* link.c */

@@ -23,7 +23,7 @@ static void forget(struct passed_relay *passed) {
     OPENSSL_free(passed);
 }
 
-static void drop(struct relay_state *relay) {
+void dagent_upgrade_drop_relay(struct relay_state *relay) {
     backend_reset(relay->backend_fd);
     buffer_free(&relay->to_backend);
 }
@@ -32,7 +32,7 @@ static void drop_relays(const struct node *node, uint64_t before_ms) {
     LIST_EACH (member, &world.passed_relays) {
         struct passed_relay *passed = passed_at(member);
         if (passed->successor == node && passed->passed_ms < before_ms) {
-            drop(&passed->relay);
+            dagent_upgrade_drop_relay(&passed->relay);
             forget(passed);
         }
     }
@@ -45,7 +45,7 @@ bool dagent_upgrade_pass_relay(void *context, uint64_t successor, struct client_
         !stream_give_up_relay(stream, &passed.id, &passed.relay))
         return false;
     if (!node->twin) { /* the successor has died */
-        drop(&passed.relay);
+        dagent_upgrade_drop_relay(&passed.relay);
         return false;
     }
     struct passed_relay *copy = OPENSSL_memdup(&passed, sizeof passed);

@@ -16,7 +16,7 @@ static struct client_stream {
     char written[64];
     enum write_end then;
     unsigned shuts;
-    bool paused;
+    bool paused, touched;
 } client;
 
 void client_stream_serve(struct client_stream *stream, const struct protocol *protocol, void *state) {
@@ -33,6 +33,10 @@ struct worker_context *client_stream_context(const struct client_stream *stream 
 
 void client_stream_info(const struct client_stream *stream UNUSED, struct connection_info *info) {
     *info = (struct connection_info){ .session.listener = BYTES_LITERAL("web") };
+}
+
+void client_stream_touch(struct client_stream *stream) {
+    stream->touched = true;
 }
 
 size_t client_stream_room(struct client_stream *stream) {
@@ -158,6 +162,47 @@ static void a_successor_does_not_repeat_the_backends_end(void **state UNUSED) {
     assert_int_equal(rig_read_to_end(server, true), 4);
 }
 
+static bool could_outlive_a_crash(void) {
+    struct relay_state described = { 0 };
+    return client.protocol->describe(client.state, &described);
+}
+
+static void is_described_only_while_it_holds_no_byte(void **state UNUSED) {
+    int server = start("");
+    assert_true(could_outlive_a_crash());
+    send_bulk();
+    assert_false(could_outlive_a_crash());
+    static char room[256 * KIB];
+    RIG_RUN_UNTIL((recv(server, room, sizeof room, MSG_DONTWAIT), could_outlive_a_crash()));
+    client.touched = false;
+    rig_send(server, "x");
+    RIG_RUN_UNTIL(client.written[0] == 'x');
+    assert_true(client.touched && could_outlive_a_crash());
+    end_input(INPUT_CUT);
+    assert_false(could_outlive_a_crash());
+    expect_finish(WRITE_CUT, "x");
+    close(server);
+}
+
+/* The kernel reports a reset once, so the next process would read a clean end. */
+static void is_never_described_once_a_reset_has_been_taken(void **state UNUSED) {
+    for (int by_write = 0; by_write <= 1; by_write++) {
+        int server = start("");
+        socket_reset(server);
+        client.touched = false;
+        if (by_write) {
+            client.room = 0;
+            RIG_RUN_UNTIL((client.protocol->on_data(client.state, BYTES_LITERAL("x"), false),
+                           !could_outlive_a_crash()));
+            client.room = 32;
+            client.protocol->on_room(client.state);
+        }
+        RIG_RUN_UNTIL(client.then >= WRITE_CLOSE);
+        assert_true(client.touched && !could_outlive_a_crash());
+        expect_finish(WRITE_CUT, "");
+    }
+}
+
 static void a_failed_allocation_ends_only_that_relay(void **state UNUSED) {
     rig_configure(1, "", "send_proxy = v2");
     rig_listen(0);
@@ -186,6 +231,8 @@ int main(void) {
         RIG_TEST(a_backend_that_has_closed_for_good_ends_the_relay),
         RIG_TEST(a_successor_delivers_the_backlog_and_the_clients_end),
         RIG_TEST(a_successor_does_not_repeat_the_backends_end),
+        RIG_TEST(is_described_only_while_it_holds_no_byte),
+        RIG_TEST(is_never_described_once_a_reset_has_been_taken),
         RIG_TEST(a_failed_allocation_ends_only_that_relay),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -5,11 +5,12 @@
 #include <stdio.h>
 
 #include "dagent/session/protocols.h"
+#include "dagent/session/relay_slot.h"
 #include "dagent/session/stream.h"
 #include "tests/unit/support/forge.h"
 #include "tests/unit/support/stub_channel.h"
 
-enum { RIG_LEASE_MS = 15000, RIG_SESSIONS_MAX = 64, RIG_SUITE = 0x1301 };
+enum { RIG_LEASE_MS = 15000, RIG_SESSIONS_MAX = 64, RIG_SUITE = 0x1301, RIG_BACKEND_FD = 99 };
 enum { G1, G1_AGAIN, G2, H1, RIG_PEERS };
 enum rig_protocol { RIG_NONE, RIG_HTTP1, RIG_LOST_REQUEST, RIG_HTTP2, RIG_RELAY };
 
@@ -26,10 +27,18 @@ static struct {
     struct msg_session session;   /* the flags of the next push */
     struct client_stream *stream; /* the last to start */
     char resumed_from[64];        /* its checkpoint, as "base/state" */
+    struct slots *slots;
+    void (*before_echo)(void);
+    bool holds_bytes;        /* a relay says so */
+    struct relay_state left; /* the relay that a crashed process has left, if `slot` is set */
+    struct session_id left_id;
+    unsigned relays_dropped;
 } rig;
 
 static inline void echo_data(void *stream, struct bytes plaintext, bool replayed) {
     *(replayed ? &rig.replayed : &rig.fresh) += plaintext.len;
+    if (rig.before_echo)
+        rig.before_echo();
     if (!rig.silent)
         client_stream_write(stream, &plaintext, 1,
                             plaintext.at[plaintext.len - 1] == '\n' ? WRITE_REST : WRITE_MORE);
@@ -46,11 +55,21 @@ static inline void echo_close(void *stream UNUSED) {
     rig.streams--;
 }
 
+static inline bool echo_describe(void *stream UNUSED, struct relay_state *relay) {
+    relay->backend_fd = RIG_BACKEND_FD;
+    return !rig.holds_bytes;
+}
+
 static inline bool echo_serve(struct client_stream *stream, enum rig_protocol protocol) {
     static const struct protocol echo = {
         .on_data = echo_data, .on_input_end = echo_end, .on_room = echo_room, .on_close = echo_close
     };
-    client_stream_serve(stream, &echo, stream);
+    static const struct protocol relay = { .on_data = echo_data,
+                                           .on_input_end = echo_end,
+                                           .on_room = echo_room,
+                                           .describe = echo_describe,
+                                           .on_close = echo_close };
+    client_stream_serve(stream, protocol == RIG_RELAY ? &relay : &echo, stream);
     rig.protocol = protocol;
     rig.stream = stream;
     const struct checkpoint *checkpoint = client_stream_checkpoint(stream);
@@ -91,9 +110,30 @@ static inline bool rig_copying(void *context UNUSED) {
     return rig.copying;
 }
 
-static inline bool rig_take_relay(void *context UNUSED, struct session_id id UNUSED,
-                                  struct relay_state *relay UNUSED) {
-    return false;
+static inline bool rig_take_relay(void *context UNUSED, struct session_id id, struct relay_state *relay) {
+    bool found = rig.left.slot && memcmp(&id, &rig.left_id, sizeof id) == 0;
+    if (found && relay) {
+        *relay = rig.left;
+        rig.left.slot = NULL;
+    }
+    return found;
+}
+
+static inline void rig_drop_relay(struct relay_state *relay UNUSED) {
+    rig.relays_dropped++;
+}
+
+static inline bool rig_restore(struct slot *slot, void *context UNUSED) {
+    return slot->kind == SLOT_SESSION ? table_restore(rig.table, slot)
+                                      : !rig.left.slot && relay_slot_restore(slot, &rig.left_id, &rig.left);
+}
+
+/* Right after rig_start: keeps slots in the region, and goes on with what it holds. */
+static inline void rig_use_slots(void *region, size_t size) {
+    rig.slots = slots_open(region, size);
+    table_use_slots(rig.table, rig.slots);
+    slots_restore(rig.slots, SLOT_SESSION, rig_restore, NULL);
+    slots_restore(rig.slots, SLOT_RELAY, rig_restore, NULL);
 }
 
 static inline void rig_link(size_t index) {
@@ -115,9 +155,8 @@ static inline void rig_start(void) {
     scheduler_init(&rig.scheduler);
     rig.table = table_new();
     table_configure(rig.table, RIG_LEASE_MS, RIG_SESSIONS_MAX);
-    struct dagent_worker_hooks hooks = { rig_recheck_others, rig_copy_again,
-                                         rig_copying,        NULL,
-                                         rig_take_relay,     NULL };
+    struct dagent_worker_hooks hooks = { rig_recheck_others, rig_copy_again, rig_copying, NULL,
+                                         rig_take_relay,     rig_drop_relay, NULL };
     rig.worker = dagent_worker_new(&(struct worker_context){ .scheduler = &rig.scheduler, .config = config },
                                    rig.table, &hooks);
     for (size_t i = 0; i < RIG_PEERS; i++)
@@ -131,6 +170,8 @@ static inline void rig_stop(void) {
         abort();
     dagent_worker_free(rig.worker);
     table_free(rig.table);
+    slot_free(rig.slots, &rig.left.slot);
+    slots_close(rig.slots);
     if (rig.streams != 0 || metrics_total("cssl_sessions") != 0 || dagent_worker_streams_total() != 0)
         abort();
 }
