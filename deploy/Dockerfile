@@ -47,7 +47,7 @@ COPY deploy/compose/first-start.sh /usr/local/bin/first-start
 RUN install -d -o cssl -g cssl /var/lib/cssl /etc/cssl/creds /etc/cssl/tls \
     /volumes/authority /volumes/operator /volumes/gagent /volumes/hagent /volumes/dagent /volumes/acme \
     /volumes/site
-ENV STATE_DIRECTORY=/var/lib/cssl
+ENV STATE_DIRECTORY=/var/lib/cssl CSSL_KEEPER=1
 VOLUME /var/lib/cssl
 USER 7400:7400
 CMD ["cssl", "--help"]

@@ -104,7 +104,11 @@ static bool can_serve(struct agent *agent) {
 
 static void update_accepting(struct agent *agent) {
     struct gagent *gagent = agent->state;
-    gagent->has_served = gagent->has_served || (agent->ready && can_serve(agent));
+    /* After a crash, clients wait in the listening sockets until they can be served, or told that they
+     * cannot. */
+    gagent->has_served =
+        gagent->has_served ||
+        (agent->crashed_instance != 0 ? agent->ready || can_serve(agent) : agent->ready && can_serve(agent));
     bool wanted = gagent->has_served && !(agent->self.duty & DUTY_DRAINING);
     struct error error;
     if (wanted && !gagent->accepting && !listeners_listen(gagent->listeners, &error)) {
@@ -228,6 +232,10 @@ static bool worker_adopt(struct worker *worker, struct upgrade_message *received
                                         : upgrade_adopt_flow(worker, received);
 }
 
+static bool restore(struct agent *agent UNUSED, struct slot *slot UNUSED) {
+    return false;
+}
+
 int main(int argc, char **argv) {
     static const struct agent_role role = {
         .role = ROLE_GAGENT,
@@ -253,6 +261,7 @@ int main(int argc, char **argv) {
         .serve_page = status_page_serve,
         .worker_pass = worker_pass,
         .worker_adopt = worker_adopt,
+        .restore = restore,
     };
     return agent_main(&role, argc, argv);
 }

@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "common/agent/listening.h"
+#include "common/agent/notify.h"
 #include "common/base/clock.h"
 
 enum { EXIT_CANNOT_RUN = 127, WORDS_MAX = 12 };
@@ -73,6 +74,7 @@ static bool set_environment(const struct child *child, const struct launch *laun
     for (size_t i = 0; i < ARRAY_LEN(ours_alone); i++)
         unsetenv(ours_alone[i]);
     return setenv("NOTIFY_SOCKET", run_dir_notify_socket(launch->dir).text, true) == 0 &&
+           setenv(KEEPER_VARIABLE, "1", true) == 0 &&
            (!launch->dir->several_users || setenv(OPEN_SOCKETS_VARIABLE, "1", true) == 0) &&
            setenv("STATE_DIRECTORY", run_dir_state(launch->dir, child->role).text, true) == 0;
 }
@@ -121,13 +123,26 @@ static void close_if_open(int *fd) {
     *fd = -1;
 }
 
-static void adopt(struct child *child, const struct run_dir *dir, pid_t successor) {
-    if (successor <= 0 || getpgid(successor) != child->group) /* we may be root, and will send it signals */
+/* We may be root, and will send it signals. */
+static bool is_in_group(const struct child *child, pid_t pid) {
+    return pid > 0 && getpgid(pid) == child->group;
+}
+
+/* The end of a process that has a keeper is the keeper's to judge. */
+static void adopt(struct child *child, const struct run_dir *dir, pid_t successor, pid_t keeper) {
+    if (!is_in_group(child, successor))
         return;
     close_if_open(&child->successor);
-    child->successor = (int)syscall(SYS_pidfd_open, successor, 0);
+    child->keeper = is_in_group(child, keeper) ? keeper : 0;
+    if (child->keeper == 0)
+        child->successor = (int)syscall(SYS_pidfd_open, successor, 0);
     child->pid = successor;
     run_dir_note_pid(dir, child->name.text, successor);
+}
+
+static void forget_progress(struct child *child) {
+    child->ready = false;
+    child->upgrade = VERDICT_FAILED;
 }
 
 static enum verdict verdict_of(const char *value) {
@@ -135,6 +150,7 @@ static enum verdict verdict_of(const char *value) {
 }
 
 void child_hear(struct child *child, const struct run_dir *dir, char *message) {
+    pid_t keeper = 0;
     for (char *value; (value = strsep(&message, "\n"));) {
         const char *key = strsep(&value, "=");
         if (!value)
@@ -143,8 +159,12 @@ void child_hear(struct child *child, const struct run_dir *dir, char *message) {
             child->ready = true;
         else if (strcmp(key, "X_CSSL_ACME") == 0)
             child->wants_acme = true;
+        else if (strcmp(key, "X_CSSL_KEEPER") == 0)
+            keeper = (pid_t)strtol(value, NULL, 10);
+        else if (strcmp(key, "X_CSSL_STARTING") == 0)
+            forget_progress(child);
         else if (strcmp(key, "MAINPID") == 0)
-            adopt(child, dir, (pid_t)strtol(value, NULL, 10));
+            adopt(child, dir, (pid_t)strtol(value, NULL, 10), keeper);
         else if (strcmp(key, "X_CSSL_UPGRADE") == 0)
             child->upgrade = verdict_of(value);
     }
@@ -164,7 +184,6 @@ void child_reap(struct child *child, const struct run_dir *dir) {
     close_if_open(&child->lifeline);
     close_if_open(&child->successor);
     run_dir_note_pid(dir, child->name.text, 0);
-    child->pid = child->group = 0;
-    child->ready = false;
-    child->upgrade = VERDICT_FAILED;
+    child->pid = child->group = child->keeper = 0;
+    forget_progress(child);
 }

@@ -1,4 +1,5 @@
-/* One agent under `cssl run`: a process group that holds its process, and any that it has replaced. */
+/* One agent under `cssl run`: a process group that holds its working process, its keeper, and any that they
+ * have replaced. */
 #pragma once
 
 #include "cli/run/run_dir.h"
@@ -15,6 +16,7 @@ struct child {
     enum role role;
     struct agent_name name;
     pid_t pid, group; /* 0 while it is not running */
+    pid_t keeper;     /* 0 without one. It restarts the working process, and tells us the new `pid` */
     int lifeline;     /* once this closes, even by our death, the kernel kills the group */
     int successor;    /* a pidfd, or -1; a successor is not our child while a predecessor of 0.1.0 lives */
     bool ready;

@@ -58,23 +58,16 @@ static struct child *find_child(struct supervisor *supervisor, pid_t pid) {
 }
 
 static bool take_notification(struct supervisor *supervisor) {
-    char text[512];
-    _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(struct ucred))];
-    struct msghdr message = { .msg_iov = &(struct iovec){ text, sizeof text - 1 },
-                              .msg_iovlen = 1,
-                              .msg_control = control,
-                              .msg_controllen = sizeof control };
-    ssize_t len = recvmsg(supervisor->notifications, &message, MSG_CMSG_CLOEXEC);
-    if (len < 0)
+    char text[NOTIFY_MESSAGE_SIZE];
+    pid_t sender;
+    if (!notify_receive(supervisor->notifications, text, &sender))
         return false;
-    text[len] = '\0';
-    struct ucred sender = { 0 };
-    const struct cmsghdr *header = CMSG_FIRSTHDR(&message);
-    if (header && header->cmsg_type == SCM_CREDENTIALS)
-        memcpy(&sender, CMSG_DATA(header), sizeof sender);
-    struct child *child = find_child(supervisor, sender.pid);
-    if (child)
-        child_hear(child, supervisor->launch.dir, text);
+    EACH_CHILD (child, supervisor) {
+        if (sender > 0 && (sender == child->pid || sender == child->keeper)) {
+            child_hear(child, supervisor->launch.dir, text);
+            break;
+        }
+    }
     return true;
 }
 
@@ -137,6 +130,9 @@ static void take_exits(struct supervisor *supervisor) {
         take_notifications(supervisor); /* its last message may name a successor */
         if (pid == supervisor->reloader)
             supervisor->reload = status == 0 ? VERDICT_OK : VERDICT_FAILED;
+        EACH_CHILD (child, supervisor)
+            if (child->keeper == pid) /* its working process is our child now, and goes on */
+                child->keeper = 0;
         struct child *child = find_child(supervisor, pid);
         char how[48];
         (void)snprintf(how, sizeof how,

@@ -25,6 +25,7 @@
     X(PEER_UNREACHABLE,      peer_unreachable,     false,    NULL) \
     X(PAIR_BROKEN,           pair_broken,          false,    NULL) \
     X(COPYING_SESSIONS,      copying_sessions,     false,    NULL) \
+    X(KEEPER_MISSING,        keeper_missing,       false,    NULL) \
     X(REVOKED,               revoked,              true,     NULL)
 /* clang-format on */
 

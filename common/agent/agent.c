@@ -3,6 +3,7 @@
 #include <pwd.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/prctl.h>
 #include <unistd.h>
 
 #include "common/agent/listening.h"
@@ -67,13 +68,24 @@ static bool identify(struct runtime *runtime, struct error *error) {
     if (RAND_bytes((uint8_t *)&self->instance, sizeof self->instance) != 1)
         return error_set(error, "no random numbers: %s", error_openssl_reason());
     self->owner_seed = self->instance;
-    return successor_begin(runtime, error);
+    return recovery_begin(runtime, error) && successor_begin(runtime, error);
+}
+
+static bool become(struct runtime *runtime, const struct config_text *user, struct error *error) {
+    /* The keeper goes first, since the exposed process must share no descriptors with root. */
+    return !user->text ||
+           ((!getpwnam(user->text) || keeper_become(&runtime->keeping.keeper, user->text, error)) &&
+            process_become(user->text, error)) ||
+           config_error_at(user->place, error);
 }
 
 /* All that may need root. */
 static bool open_resources(struct runtime *runtime, struct error *error) {
     struct agent *agent = &runtime->agent;
-    if (!(agent->config = config_load(runtime->options.config_path, error)))
+    struct bytes sources = buffer_bytes(&runtime->config_sources);
+    agent->config = sources.len > 0 ? config_from_sources(sources, error)
+                                    : config_load(runtime->options.config_path, error);
+    if (!agent->config)
         return false;
     agent->credential = agent_load_credential(agent, agent->config, error);
     control_follow_config(agent);
@@ -91,24 +103,26 @@ static bool open_resources(struct runtime *runtime, struct error *error) {
     if (!(runtime->role_started = start_role(agent, error)))
         return false;
     listening_drop_unused();
-    const struct config_text *user = &agent->config->cluster.users[agent->self.role];
-    return !user->text || process_become(user->text, error) || config_error_at(user->place, error);
+    return become(runtime, &agent->config->cluster.users[agent->self.role], error);
 }
 
 static bool start(struct runtime *runtime, struct error *error) {
     struct agent *agent = &runtime->agent;
     listening_inherit();
+    runtime->program = process_program_path(runtime->argv[0]);
+    if (!keeping_begin(runtime, error) || !identify(runtime, error))
+        return false;
     agent->started_ms = clock_monotonic_ms();
     agent->loop = loop_new();
-    runtime->program = process_program_path(runtime->argv[0]);
     if (!agent->loop || !runtime->program || !lifecycle_catch_signals(runtime))
         return error_set(error, "no memory or descriptors to start with; raise the limits");
     control_init(runtime);
-    if (!identify(runtime, error) || !open_resources(runtime, error) || !workers_create(agent, error) ||
+    if (!open_resources(runtime, error) || !workers_create(agent, error) ||
         !metrics_endpoint_open(runtime, error))
         return false;
     node_role_init(agent);
     reload_init(runtime);
+    recovery_finish(runtime);
     successor_link(runtime);
     if (agent->succeeds && agent->role->worker_adopt && !successor_commit(runtime, error)) {
         log_error("%s", error->text);
@@ -124,6 +138,7 @@ static void free_event(struct event *event) {
 
 static void finish(struct runtime *runtime) { /* accepts a start that failed at any step */
     struct agent *agent = &runtime->agent;
+    keeper_set_phase(&runtime->keeping.keeper, KEEPER_LEAVING);
     workers_halt(agent);
     if (agent->loop)
         loop_run_posted(agent->loop);
@@ -138,6 +153,7 @@ static void finish(struct runtime *runtime) { /* accepts a start that failed at 
     web_server_free(runtime->web_server); /* after the role, which may hold requests */
     free_event(runtime->link_listener);
     free_event(runtime->starting);
+    free_event(runtime->keeping.signals);
     free_event(runtime->upgrade.from_successor);
     free_event(runtime->upgrade.from_predecessor);
     for (size_t i = 0; i < SIGNAL_COUNT; i++)
@@ -145,6 +161,9 @@ static void finish(struct runtime *runtime) { /* accepts a start that failed at 
     loop_free(agent->loop);
     ledger_free(agent->ledger);
     buffer_free(&runtime->upgrade.statements);
+    buffer_free(&runtime->config_sources);
+    buffer_free(&runtime->keeping.config_slots);
+    slots_close(agent->slots);
     credential_unref(agent->credential);
     config_unref(agent->config);
     free(runtime->program);
@@ -184,6 +203,8 @@ int agent_main(const struct agent_role *role, int argc, char **argv) {
     char who[NODE_NAME_SIZE + 16];
     (void)snprintf(who, sizeof who, "%s %s", role_name(role->role), runtime.options.name);
     log_init(who);
+    (void)snprintf(who, sizeof who, "cssl-%s", role_name(role->role));
+    prctl(PR_SET_NAME, who); /* it may have been started as /proc/self/exe */
     event_set_log_callback(log_libevent);
     process_harden();
     if (runtime.options.checks_listeners)

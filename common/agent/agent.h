@@ -105,7 +105,8 @@ struct agent { /* the control thread's; others may read what is atomic or never 
     bool ready;               /* it has settled, and serves if it can; `refresh` follows the change */
     bool succeeds;            /* this process was started by an upgrade in place */
     bool stopping;
-    struct slots *slots; /* NULL without a keeper; it is set before the role starts, and never changes */
+    bool successor_is_0_1_0; /* while a role passes things on */
+    struct slots *slots;     /* NULL without a keeper; it is set before the role starts, and never changes */
     uint64_t crashed_instance; /* of the process whose slots this one has found, or 0 */
     int metrics_fd; /* the socket of --metrics, or -1; the role's `start` may put another in its place */
 };

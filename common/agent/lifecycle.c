@@ -1,6 +1,7 @@
 /* An agent's life on the control thread: readiness, signals, duty, the tick, and when to exit. */
 #include <malloc.h>
 #include <signal.h>
+#include <unistd.h>
 
 #include "common/agent/notify.h"
 #include "common/agent/reload_result.h"
@@ -22,6 +23,7 @@ enum {
 };
 
 void agent_refresh(struct agent *agent) {
+    recovery_save_duty(runtime_of(agent));
     link_host_refresh(&agent->control);
     if (agent->role->refresh)
         agent->role->refresh(agent);
@@ -39,6 +41,7 @@ void agent_set_duty(struct agent *agent, enum duty duty, bool on) {
 
 void lifecycle_leave(struct runtime *runtime, enum duty duty) {
     struct agent *agent = &runtime->agent;
+    keeper_set_phase(&runtime->keeping.keeper, KEEPER_LEAVING);
     agent->stopping = true;
     agent->self.duty |= duty;
     runtime->leaving_since_ms = runtime->empty_since_ms = agent->loop->scheduler.now_ms;
@@ -140,6 +143,8 @@ static void on_tick(struct timer *timer) {
         web_server_tick(runtime->web_server);
     feed_watchdog(runtime);
     return_free_memory(runtime);
+    recovery_tick(runtime);
+    keeping_tick(runtime);
     if (runtime->link_listener)
         control_accept_links(runtime, true);
     if (agent->stopping)
@@ -170,6 +175,9 @@ static void on_starting(evutil_socket_t fd UNUSED, short what UNUSED, void *argu
         lifecycle_leave(runtime, DUTY_DRAINING);
         return;
     }
+    keeper_outlive(&runtime->keeping.keeper);
+    if (!agent->stopping)
+        keeper_set_phase(&runtime->keeping.keeper, KEEPER_SERVING);
     control_accept_links(runtime, true);
     agent->ready = true;
     agent_set_duty(agent, DUTY_UNREADY, !agent->role->can_serve(agent));
@@ -198,8 +206,7 @@ static void on_reloaded(void *context UNUSED, const struct error *error) {
     notify_send("READY=1\nX_CSSL_RELOAD=%s", error ? "failed" : "ok");
 }
 
-static void on_signal(evutil_socket_t number, short what UNUSED, void *argument) {
-    struct runtime *runtime = argument;
+static void act_on_signal(struct runtime *runtime, int number, bool through_keeper) {
     if (number == SIGHUP) {
         notify_send("RELOADING=1\nMONOTONIC_USEC=%" PRIu64, clock_monotonic_us());
         reload_start(runtime, NULL, on_reloaded, NULL);
@@ -207,10 +214,12 @@ static void on_signal(evutil_socket_t number, short what UNUSED, void *argument)
         if (runtime->agent.role->reopen_logs)
             runtime->agent.role->reopen_logs(&runtime->agent);
     } else if (number == SIGUSR2) {
-        upgrade_start(runtime);
+        upgrade_start(runtime, UPGRADE_TO_DISK);
     } else if (runtime->agent.stopping && runtime->agent.self.duty & DUTY_DRAINING) {
-        runtime->hurried = true;
+        runtime->hurried = runtime->hurried || runtime->told_to_stop[through_keeper];
+        runtime->told_to_stop[through_keeper] = true;
     } else {
+        runtime->told_to_stop[through_keeper] = true;
         if (!runtime->agent.stopping) {
             upgrade_abandon(runtime, "this agent is stopping");
             notify_send("STOPPING=1");
@@ -218,6 +227,25 @@ static void on_signal(evutil_socket_t number, short what UNUSED, void *argument)
         log_info("stopping");
         lifecycle_leave(runtime, DUTY_DRAINING);
     }
+}
+
+static void on_signal(evutil_socket_t number, short what UNUSED, void *runtime) {
+    act_on_signal(runtime, number, false);
+}
+
+static void on_keeper_signal(evutil_socket_t fd, short what UNUSED, void *runtime) {
+    uint8_t number;
+    if (read(fd, &number, 1) == 1)
+        act_on_signal(runtime, number, true);
+}
+
+static bool listen_to_keeper(struct runtime *runtime) {
+    struct keeping_state *state = &runtime->keeping;
+    if (state->keeper.pid == 0)
+        return true;
+    state->signals = event_new(runtime->agent.loop->base, state->keeper.signals[0], EV_READ | EV_PERSIST,
+                               on_keeper_signal, runtime);
+    return state->signals && event_add(state->signals, NULL) == 0;
 }
 
 bool lifecycle_catch_signals(struct runtime *runtime) {
@@ -230,5 +258,5 @@ bool lifecycle_catch_signals(struct runtime *runtime) {
             return false;
         sigaddset(&caught, numbers[i]);
     }
-    return pthread_sigmask(SIG_UNBLOCK, &caught, NULL) == 0;
+    return listen_to_keeper(runtime) && pthread_sigmask(SIG_UNBLOCK, &caught, NULL) == 0;
 }

@@ -9,13 +9,35 @@
 enum { SOCKETS_MAX = 16384, SYSTEMD_FIRST_FD = 3 };
 
 static struct socket_set {
-    int fds[SOCKETS_MAX];
     size_t count;
+    int fds[SOCKETS_MAX];
+    struct slot *slots[SOCKETS_MAX];
 } unused, in_use, activated;
 
-static void set_remove(struct socket_set *set, size_t index) {
-    set->count--;
-    memmove(&set->fds[index], &set->fds[index + 1], (set->count - index) * sizeof set->fds[0]);
+static struct slots *store;
+
+static void save(struct socket_set *set, size_t index) {
+    slot_save(store, &set->slots[index], SLOT_LISTENING, set->fds[index],
+              bytes_of(&(bool){ set == &activated }, sizeof(bool)));
+}
+
+static void set_add(struct socket_set *set, int fd, struct slot *slot) {
+    set->fds[set->count] = fd;
+    set->slots[set->count++] = slot;
+}
+
+/* Yields its slot. */
+static struct slot *set_remove(struct socket_set *set, size_t index) {
+    struct slot *slot = set->slots[index];
+    size_t behind = --set->count - index;
+    memmove(&set->fds[index], &set->fds[index + 1], behind * sizeof set->fds[0]);
+    memmove((void *)&set->slots[index], (void *)&set->slots[index + 1], behind * sizeof(struct slot *));
+    return slot;
+}
+
+static void set_drop(struct socket_set *set, size_t index) {
+    struct slot *slot = set_remove(set, index);
+    slot_free(store, &slot);
 }
 
 static void inherit(struct socket_set *set, int fd) {
@@ -25,7 +47,7 @@ static void inherit(struct socket_set *set, int fd) {
         fcntl(fd, F_SETFD, FD_CLOEXEC) != 0 || fcntl(fd, F_SETFL, O_NONBLOCK) != 0)
         return;
     (void)setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){ 1 }, sizeof(int));
-    set->fds[set->count++] = fd;
+    set_add(set, fd, NULL);
 }
 
 static void inherit_listed(struct socket_set *set, const char *variable) {
@@ -50,9 +72,34 @@ void listening_inherit(void) {
     inherit_listed(&unused, SOCKETS_VARIABLE);
 }
 
+void listening_save_in(struct slots *slots) {
+    store = slots;
+    for (size_t i = 0; i < activated.count; i++)
+        save(&activated, i);
+    for (size_t i = 0; i < unused.count; i++)
+        save(&unused, i);
+}
+
+static bool restore(struct slot *slot, void *context UNUSED) {
+    struct socket_set *set = slot->content[0] ? &activated : &unused;
+    if (set->count == SOCKETS_MAX)
+        return false;
+    set_add(set, slot->fd, slot);
+    return true;
+}
+
+void listening_restore(struct slots *slots) {
+    store = slots;
+    unused.count = activated.count = 0;
+    slots_restore(slots, SLOT_LISTENING, restore, NULL);
+}
+
 void listening_drop_unused(void) {
-    while (unused.count > 0)
-        close(unused.fds[--unused.count]);
+    while (unused.count > 0) {
+        int fd = unused.fds[unused.count - 1];
+        set_drop(&unused, unused.count - 1);
+        close(fd);
+    }
 }
 
 /* The set's count if there is none. */
@@ -70,12 +117,13 @@ static size_t find(const struct socket_set *set, const struct address *address, 
 static int take_matching(const struct address *address, bool any_wildcard) {
     int fd = -1;
     size_t i = find(&unused, address, any_wildcard);
-    if (i < unused.count) {
+    if (i < unused.count && in_use.count < SOCKETS_MAX) {
         fd = unused.fds[i];
-        set_remove(&unused, i);
-    } else if ((i = find(&activated, address, any_wildcard)) < activated.count) {
-        fd = fcntl(activated.fds[i], F_DUPFD_CLOEXEC, 0);
+        set_add(&in_use, fd, set_remove(&unused, i));
+        return fd;
     }
+    if ((i = find(&activated, address, any_wildcard)) < activated.count)
+        fd = fcntl(activated.fds[i], F_DUPFD_CLOEXEC, 0);
     struct error ignored;
     return listening_add(fd, &ignored);
 }
@@ -91,8 +139,10 @@ int listening_add(int fd, struct error *error) {
         error_set(error, "more than %d listening sockets; use fewer addresses or workers", SOCKETS_MAX);
         return -1;
     }
-    if (fd >= 0)
-        in_use.fds[in_use.count++] = fd;
+    if (fd >= 0) {
+        set_add(&in_use, fd, NULL);
+        save(&in_use, in_use.count - 1);
+    }
     return fd;
 }
 
@@ -118,7 +168,7 @@ int listening_open(const struct endpoint *endpoint, struct error *error) {
 void listening_forget(int fd) {
     for (size_t i = 0; i < in_use.count; i++)
         if (in_use.fds[i] == fd)
-            set_remove(&in_use, i);
+            set_drop(&in_use, i);
 }
 
 int listening_at(size_t index) {

@@ -2,6 +2,7 @@
  * A successor inherits them all, so that no connection is refused in between. For the control thread. */
 #pragma once
 
+#include "common/keeper/slots.h"
 #include "common/net/socket.h"
 
 #define SOCKETS_VARIABLE "CSSL_SOCKETS"
@@ -12,6 +13,10 @@
 
 /* Collects the sockets that systemd or a predecessor has named in the environment. */
 void listening_inherit(void);
+/* Names every socket in a slot from now on, so that it stays open through a crash. */
+void listening_save_in(struct slots *slots);
+/* The same after a crash: the sockets that the slots name take the place of those inherited. */
+void listening_restore(struct slots *slots);
 /* Closes the inherited sockets that nothing has taken. */
 void listening_drop_unused(void);
 

@@ -33,7 +33,7 @@ static enum node_role stated_role(const struct agent *agent) {
 }
 
 void node_role_init(struct agent *agent) {
-    bool inherited = agent->succeeds && stated_role(agent) == NODE_AUTO;
+    bool inherited = (agent->succeeds || agent->crashed_instance != 0) && stated_role(agent) == NODE_AUTO;
     if (!inherited && stands_by(agent->self.role, stated_role(agent)))
         agent->self.duty |= DUTY_STANDBY; /* not agent_set_duty, since the workers do not run yet */
 }

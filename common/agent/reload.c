@@ -66,6 +66,8 @@ static bool apply(struct load *load) {
     agent->credential = load->credential;
     load->config = old_config;
     load->credential = old_credential;
+    if (load->kind == LOAD_ALL)
+        recovery_save_config(load->runtime);
     control_follow_config(agent);
     link_host_refresh(&agent->control);
     workers_refresh(agent);

@@ -7,6 +7,9 @@
 #include "common/agent/agent.h"
 #include "common/agent/launcher.h"
 #include "common/agent/options.h"
+#include "common/config/source_file.h"
+#include "common/keeper/keeper.h"
+#include "common/keeper/slot_file.h"
 #include "common/link/mesh.h"
 
 struct worker_thread {
@@ -27,9 +30,15 @@ struct reload_state {
     struct error refused, certificate_failure, file_failure;
 };
 
+enum upgrade_purpose {
+    UPGRADE_TO_DISK,    /* the program and the config that are there now */
+    UPGRADE_FOR_KEEPER, /* the same program and config, under a new keeper */
+};
+
 struct upgrade_state {
+    enum upgrade_purpose purpose;
     struct launcher launcher;
-    pid_t successor;
+    pid_t successor; /* its first process, which may be a keeper */
     uint64_t successor_instance;
     int successor_fd, predecessor_fd;
     struct event *from_successor, *from_predecessor;
@@ -37,6 +46,16 @@ struct upgrade_state {
     int upgrade_peer_fd; /* in the new process, until its link to the old one is made */
     uint64_t predecessor_instance;
     struct buffer statements; /* the predecessor's ledger, if it could not store it */
+};
+
+struct keeping_state {
+    struct keeper keeper;
+    struct slot_file file;
+    struct slot *identity, *duty;
+    struct buffer config_slots; /* pointers */
+    struct event *signals;      /* that the keeper passes on */
+    unsigned renewals;          /* tries to get a new keeper */
+    uint64_t renew_at_ms;
 };
 
 struct requester {           /* an operator's command that is still to be answered */
@@ -59,13 +78,16 @@ struct runtime {
     struct timer tick;
     struct reload_state reload;
     struct upgrade_state upgrade;
+    struct keeping_state keeping;
+    struct buffer config_sources; /* during the start: the config of an earlier process, if it is to serve */
     struct requester reloads[RELOADS_AWAITED_MAX];
     struct web_server *web_server; /* NULL without --metrics */
     char leader[NODE_NAME_SIZE];   /* the GAgent whose orders a node in `auto` follows */
     uint64_t leader_until_ms;
     uint64_t leaving_since_ms, empty_since_ms, watchdog_at_ms, trim_at_ms, save_at_ms; /* by the scheduler */
     uint64_t sampled_wall_us, sampled_cpu_us;
-    bool hurried; /* to exit, by a second signal */
+    bool told_to_stop[2]; /* directly, and through the keeper; a signal to the whole group comes both ways */
+    bool hurried;         /* to exit, by a second signal */
     bool role_started;
     int exit_status;
 };
@@ -126,16 +148,34 @@ void reload_abort(struct runtime *runtime, const void *owner); /* NULL: whoever 
 void reload_warn(const struct runtime *runtime, struct warnings *warnings);
 
 /* upgrade_predecessor.c: the old process. */
-void upgrade_start(struct runtime *runtime);
+void upgrade_start(struct runtime *runtime, enum upgrade_purpose purpose);
 void upgrade_abandon(struct runtime *runtime, const char *why);
 
 /* upgrade_successor.c: the new process. */
-#define UPGRADE_VARIABLE "CSSL_UPGRADE"
+#define UPGRADE_VARIABLE "CSSL_UPGRADE" /* a descriptor, and then these words */
+#define UPGRADE_ALLOWS_KEEPER " allows-keeper"
+#define UPGRADE_NEEDS_KEEPER " needs-keeper"
 bool successor_begin(struct runtime *runtime, struct error *error);
 void successor_link(struct runtime *runtime);
 bool successor_commit(struct runtime *runtime, struct error *error);
 MUST_CHECK bool upgrade_send_step(int socket_fd, enum upgrade_step step);
-MUST_CHECK bool upgrade_expect_step(int socket_fd, enum upgrade_step step);
+/* `pid`, unless NULL, gets the sender's, or 0 from release 0.1.0. */
+MUST_CHECK bool upgrade_expect_step(int socket_fd, enum upgrade_step step, pid_t *pid);
+
+/* keeping.c */
+/* If the agent is to have a keeper, this process becomes it, and the call returns in each working process. */
+bool keeping_begin(struct runtime *runtime, struct error *error);
+void keeping_tick(struct runtime *runtime);
+void keeping_warn(const struct runtime *runtime, struct warnings *warnings);
+
+/* recovery.c; without a keeper these do nothing. */
+/* Before anything opens a descriptor. After a crash it closes those that no slot names. */
+bool recovery_begin(struct runtime *runtime, struct error *error);
+/* Once the workers are made, and before they run. */
+void recovery_finish(struct runtime *runtime);
+void recovery_save_duty(struct runtime *runtime);
+void recovery_save_config(struct runtime *runtime);
+void recovery_tick(struct runtime *runtime);
 
 /* lifecycle.c: from readiness to the exit. */
 bool lifecycle_begin(struct runtime *runtime, struct error *error);

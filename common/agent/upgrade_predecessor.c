@@ -16,7 +16,11 @@ enum { START_SECONDS_MAX = 60 };
 DEFINE_COUNTER(upgrades_failed, "cssl_upgrades_failed_total", "",
                "Upgrades in place after which the old process went on serving.")
 
-static void report_failure(const char *why, const char *detail) {
+static void report_failure(const struct runtime *runtime, const char *why, const char *detail) {
+    if (runtime->upgrade.purpose == UPGRADE_FOR_KEEPER) {
+        log_error("goes on without a keeper, and will try again: %s", why);
+        return;
+    }
     metric_add(&upgrades_failed, 1);
     log_error("upgrade failed, and the old binary goes on serving: %s%s", why, detail);
     notify_send("X_CSSL_UPGRADE=failed");
@@ -37,7 +41,7 @@ void upgrade_abandon(struct runtime *runtime, const char *why) {
     (void)snprintf(detail, sizeof detail, " (%.128s %s %d); mend it, and send SIGUSR2 again",
                    runtime->program, WIFEXITED(status) ? "exited with status" : "was ended by signal",
                    WIFEXITED(status) ? WEXITSTATUS(status) : WTERMSIG(status));
-    report_failure(why, detail);
+    report_failure(runtime, why, detail);
 }
 
 struct worker_sender {
@@ -51,12 +55,14 @@ static void pass_worker(struct worker *worker, void *context) {
                   upgrade_send_step(passing->fd, STEP_WORKER_END);
 }
 
-static void retire(struct runtime *runtime) {
+static void retire(struct runtime *runtime, pid_t working) {
     struct agent *agent = &runtime->agent;
     struct upgrade_state *upgrade = &runtime->upgrade;
     launcher_release(&upgrade->launcher);
-    log_info("upgraded: process %d has taken over", (int)upgrade->successor);
-    notify_send("MAINPID=%d\nX_CSSL_UPGRADE=ok", (int)upgrade->successor);
+    bool asked = upgrade->purpose == UPGRADE_TO_DISK;
+    log_info("%s: process %d has taken over", asked ? "upgraded" : "has a new keeper", (int)working);
+    notify_send("X_CSSL_KEEPER=%d\nMAINPID=%d%s", working == upgrade->successor ? 0 : (int)upgrade->successor,
+                (int)working, asked ? "\nX_CSSL_UPGRADE=ok" : "");
     if (agent->role->worker_pass)
         _exit(0); /* every socket is the successor's now, and tidying up would disturb them */
     upgrade->successor = 0;
@@ -68,20 +74,31 @@ static void retire(struct runtime *runtime) {
     lifecycle_leave(runtime, DUTY_REPLACED);
 }
 
+/* From the commit on, a crash of this process must not bring back a second owner of its connections. */
+static bool commit(struct runtime *runtime, int fd) {
+    keeper_set_phase(&runtime->keeping.keeper, KEEPER_LEAVING);
+    if (upgrade_send_step(fd, STEP_COMMIT))
+        return true;
+    keeper_set_phase(&runtime->keeping.keeper, KEEPER_SERVING);
+    return false;
+}
+
 static void on_successor(evutil_socket_t fd, short what, void *argument) {
     struct runtime *runtime = argument;
     struct agent *agent = &runtime->agent;
-    if (what & EV_TIMEOUT || !upgrade_expect_step(fd, STEP_READY)) {
+    pid_t working;
+    if (what & EV_TIMEOUT || !upgrade_expect_step(fd, STEP_READY, &working)) {
         upgrade_abandon(runtime, "the new process did not get ready");
         return;
     }
+    agent->successor_is_0_1_0 = working == 0;
     struct worker_sender passing = { fd, true };
     if (agent->role->worker_pass) {
         workers_halt(agent);
         agent_each_worker(agent, pass_worker, &passing);
     }
-    if (passing.ok && upgrade_expect_step(fd, STEP_TAKEN) && upgrade_send_step(fd, STEP_COMMIT)) {
-        retire(runtime);
+    if (passing.ok && upgrade_expect_step(fd, STEP_TAKEN, NULL) && commit(runtime, fd)) {
+        retire(runtime, working != 0 ? working : runtime->upgrade.successor);
         return;
     }
     struct error error;
@@ -93,8 +110,10 @@ static void on_successor(evutil_socket_t fd, short what, void *argument) {
 }
 
 /* The strings of the result are in `text` and in our own environment. */
-static char **successor_environment(int upgrade_message_fd, struct buffer *text) {
-    bool ok = buffer_printf(text, UPGRADE_VARIABLE "=%d%c", upgrade_message_fd, 0);
+static char **successor_environment(int upgrade_message_fd, enum upgrade_purpose purpose,
+                                    struct buffer *text) {
+    bool ok = buffer_printf(text, UPGRADE_VARIABLE "=%d" UPGRADE_ALLOWS_KEEPER "%s%c", upgrade_message_fd,
+                            purpose == UPGRADE_FOR_KEEPER ? UPGRADE_NEEDS_KEEPER : "", 0);
     size_t second = buffer_len(text);
     ok = ok && buffer_printf(text, SOCKETS_VARIABLE "=");
     for (size_t i = 0; listening_at(i) >= 0; i++)
@@ -132,11 +151,15 @@ static int spawn(struct runtime *runtime, int upgrade_message_fd) {
     for (size_t i = 0; code == 0 && listening_at(i) >= 0; i++)
         code = posix_spawn_file_actions_adddup2(&actions, listening_at(i), listening_at(i));
     struct buffer text = { 0 };
-    char **variables = successor_environment(upgrade_message_fd, &text);
+    char **variables = successor_environment(upgrade_message_fd, runtime->upgrade.purpose, &text);
+    const char *program =
+        runtime->upgrade.purpose == UPGRADE_FOR_KEEPER ? "/proc/self/exe" : runtime->program;
+    runtime->argv[0] =
+        runtime->program; /* a bare name could no longer be traced to a file that was replaced */
     pid_t pid = 0;
     if (code == 0)
-        code = variables ? launcher_spawn(&runtime->upgrade.launcher, &pid, runtime->program, &actions,
-                                          runtime->argv, variables)
+        code = variables ? launcher_spawn(&runtime->upgrade.launcher, &pid, program, &actions, runtime->argv,
+                                          variables)
                          : ENOMEM;
     runtime->upgrade.successor = code == 0 ? pid : 0;
     free(variables);
@@ -155,10 +178,13 @@ static bool introduce(struct runtime *runtime) {
     struct msg_upgrade_begin begin = { agent->self.instance, upgrade->successor_instance,
                                        agent->self.owner_seed, agent->self.workers, agent->self.duty };
     struct buffer unsaved = { 0 };
-    bool sent = (ledger_saved(agent->ledger) || ledger_export(agent->ledger, &unsaved)) &&
-                msg_upgrade_begin_pass(upgrade->successor_fd, &begin,
-                                       (struct bytes[UPGRADE_MESSAGE_PARTS]){ buffer_bytes(&unsaved) },
-                                       upgrade_peer[1]);
+    struct bytes sources =
+        upgrade->purpose == UPGRADE_FOR_KEEPER ? config_sources(agent->config) : NO_PAYLOAD;
+    bool sent =
+        (ledger_saved(agent->ledger) || ledger_export(agent->ledger, &unsaved)) &&
+        msg_upgrade_begin_pass(upgrade->successor_fd, &begin,
+                               (struct bytes[UPGRADE_MESSAGE_PARTS]){ buffer_bytes(&unsaved), sources },
+                               upgrade_peer[1]);
     buffer_free(&unsaved);
     close(upgrade_peer[1]);
     if (!link_to_upgrade_peer(&agent->control, upgrade_peer[0], false, upgrade->successor_instance) || !sent)
@@ -169,20 +195,23 @@ static bool introduce(struct runtime *runtime) {
            event_add(upgrade->from_successor, &(struct timeval){ .tv_sec = START_SECONDS_MAX }) == 0;
 }
 
-void upgrade_start(struct runtime *runtime) {
+void upgrade_start(struct runtime *runtime, enum upgrade_purpose purpose) {
     struct upgrade_state *upgrade = &runtime->upgrade;
+    if (upgrade->purpose == UPGRADE_FOR_KEEPER)
+        upgrade_abandon(runtime, "an upgrade comes first");
     if (upgrade->successor != 0 || runtime->agent.stopping) {
         log_warning("ignored SIGUSR2: this process is being replaced or is stopping already");
         return;
     }
+    upgrade->purpose = purpose;
     if (getpid() == 1) {
-        report_failure("this is process 1, whose exit would end the container",
+        report_failure(runtime, "this is process 1, whose exit would end the container",
                        "; replace the container instead");
         return;
     }
     int pair[2];
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) != 0) {
-        report_failure("cannot make a socket: ", strerror(errno));
+        report_failure(runtime, "cannot make a socket: ", strerror(errno));
         return;
     }
     int code = spawn(runtime, pair[1]);
@@ -191,7 +220,7 @@ void upgrade_start(struct runtime *runtime) {
         close(pair[0]);
         struct error error;
         error_set(&error, "cannot run %s: %s", runtime->program, strerror(code));
-        report_failure(error.text, "; put a working binary there, and send SIGUSR2 again");
+        report_failure(runtime, error.text, "; put a working binary there, and send SIGUSR2 again");
         return;
     }
     upgrade->successor_fd = pair[0];

@@ -9,6 +9,7 @@
 enum { REPLICAS_MAX = 8 };
 
 enum agent_balance { AGENTS_LEAST_LOAD, AGENTS_ROUND_ROBIN, AGENTS_SOURCE };
+enum keeper_use { KEEPER_IF_OFFERED, KEEPER_ALWAYS, KEEPER_NEVER };
 enum access_log_format { ACCESS_LOG_TEXT, ACCESS_LOG_JSON };
 
 struct config_cluster {
@@ -27,6 +28,7 @@ struct config_cluster {
     uint32_t ticket_rotation;                          /* 1h */
     uint32_t ticket_lifetime;                          /* 12h */
     uint32_t stop_timeout;                             /* 30s: a graceful stop then cuts what is left */
+    enum keeper_use keeper;                            /* auto */
     uint32_t auto_role_delay;                   /* 10s: how long an imbalance lasts before a role changes */
     uint32_t certificate_poll;                  /* 5s: how often certificate files are checked for change */
     struct config_text users[AGENT_ROLE_COUNT]; /* gagent_user, ...: what an agent started as root runs as */

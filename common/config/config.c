@@ -8,11 +8,13 @@
 #include <unistd.h>
 
 #include "common/config/parse_state.h"
+#include "common/config/source_file.h"
 #include "common/config/values.h"
 
 struct snapshot {
     struct config config;
     struct arena arena;
+    struct buffer sources;
     _Atomic size_t references;
     void *attachment;
     void (*destroy_attachment)(void *);
@@ -35,16 +37,19 @@ static bool finish(struct parse_state *state) {
 }
 
 static const struct config *parse(struct bytes text, const char *path, bool members_only,
-                                  struct error *error) {
+                                  struct reader *included, struct error *error) {
     struct snapshot *snapshot = calloc(1, sizeof *snapshot);
     if (!snapshot) {
         error_set(error, "out of memory");
         return NULL;
     }
     snapshot->references = 1;
-    struct parse_state state = {
-        .config = &snapshot->config, .arena = &snapshot->arena, .members_only = members_only, .error = error
-    };
+    struct parse_state state = { .config = &snapshot->config,
+                                 .arena = &snapshot->arena,
+                                 .members_only = members_only,
+                                 .sources = &snapshot->sources,
+                                 .included = included,
+                                 .error = error };
     bool good = set_path(snapshot, path, error) && parse_text(&state, text) && parse_validate(&state) &&
                 routing_build_index(&state) && finish(&state);
     arena_free(&state.scratch);
@@ -55,14 +60,24 @@ static const struct config *parse(struct bytes text, const char *path, bool memb
 }
 
 const struct config *config_parse(struct bytes text, const char *path, struct error *error) {
-    return parse(text, path, false, error);
+    return parse(text, path, false, NULL, error);
+}
+
+struct bytes config_sources(const struct config *config) {
+    return buffer_bytes(&CONTAINER_OF(config, struct snapshot, config)->sources);
+}
+
+const struct config *config_from_sources(struct bytes sources, struct error *error) {
+    struct reader in = reader_of(sources);
+    struct source_file top;
+    return source_file_take(&in, &top, error) ? parse(top.text, top.path, false, &in, error) : NULL;
 }
 
 static const struct config *load(const char *path, bool members_only, struct error *error) {
     struct buffer text = { 0 };
     const struct config *config = NULL;
     if (parse_read_file(path, &text, error))
-        config = parse(buffer_bytes(&text), path, members_only, error);
+        config = parse(buffer_bytes(&text), path, members_only, NULL, error);
     buffer_free(&text);
     return config;
 }
@@ -88,6 +103,7 @@ void config_unref(const struct config *config) {
         return;
     config_attach(config, NULL, NULL);
     arena_free(&snapshot->arena);
+    buffer_free(&snapshot->sources);
     free(snapshot);
 }
 

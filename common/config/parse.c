@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "common/config/includes.h"
+#include "common/config/source_file.h"
 #include "common/config/spelling.h"
 #include "common/config/syntax.h"
 #include "common/config/text_file.h"
@@ -175,8 +176,8 @@ static bool refuse_key(const struct parsed_section *section, const char *typed, 
 }
 
 static bool names_members(const struct config_key *key) {
-    static const char *const names[] = { "include", "expand_variables", "credentials", "state_dir",
-                                         "gagents", "hagents",          "dagents",     "nameserver" };
+    static const char *const names[] = { "include", "expand_variables", "credentials", "state_dir", "gagents",
+                                         "hagents", "dagents",          "nameserver",  "keeper" };
     for (size_t i = 0; key && i < ARRAY_LEN(names); i++)
         if (strcmp(key->name, names[i]) == 0)
             return true;
@@ -199,6 +200,8 @@ static bool set_written_value(struct config_source *source, const struct config_
     else if (has_variable && !expands)
         return error_set(state->error, "%s cannot be \"%.*s\"; %s", key->name,
                          BYTES_PRINT(bytes_first(value, 80)), VARIABLES_CURE);
+    if (state->included) /* the sources say which files these stood for */
+        state->config->cluster.includes.count = includes;
     return done && includes_expand(state, includes, source->folder);
 }
 
@@ -228,7 +231,7 @@ static bool read_text(struct parse_state *state, struct bytes text, const char *
     size_t folder_len = (size_t)(strrchr(path, '/') - path);
     struct config_source source = { state, arena_text(&state->scratch, bytes_of(path, MAX(folder_len, 1))),
                                     depth, NULL };
-    if (!source.folder)
+    if (!source.folder || !source_file_put(state->sources, (struct source_file){ path, text, depth }))
         return error_set(state->error, "out of memory");
     return syntax_parse(text, path,
                         &(struct syntax_handler){ on_heading, on_setting, &source, state->members_only },
@@ -266,11 +269,29 @@ static bool read_includes(struct parse_state *state) {
     return done;
 }
 
+static bool read_included_sources(struct parse_state *state) {
+    struct config_texts *includes = &state->config->cluster.includes;
+    while (state->included->rest.len > 0) {
+        struct source_file file;
+        if (!source_file_take(state->included, &file, state->error))
+            return false;
+        const char *path = arena_text(state->arena, bytes_of_text(file.path));
+        struct config_text *item = path ? ARENA_PUSH(state->arena, includes->items, includes->count) : NULL;
+        if (!item)
+            return error_set(state->error, "out of memory");
+        item->text = path;
+        if (!read_text(state, file.text, path, file.depth))
+            return false;
+    }
+    return true;
+}
+
 bool parse_text(struct parse_state *state, struct bytes text) {
     const char *path = state->config->path;
     if (!add_section(state, SECTION_CLUSTER, "cluster", (struct config_place){ path, 0 }) ||
         !add_section(state, SECTION_ACME, "acme", (struct config_place){ path, 0 }) ||
-        !read_text(state, text, path, 0) || !read_includes(state))
+        !read_text(state, text, path, 0) ||
+        !(state->included ? read_included_sources(state) : read_includes(state)))
         return false;
     for (enum section_kind kind = 0; kind < SECTION_KIND_COUNT; kind++)
         for (size_t i = 0; i < state->section_counts[kind]; i++)

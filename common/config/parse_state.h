@@ -28,9 +28,11 @@ struct parse_state {
     struct name_index addresses; /* of members and listeners, which must all differ */
     struct file_identity *files; /* of all that have been read or are to be */
     size_t file_count;
-    uint8_t digest[32]; /* of the settings so far */
-    bool members_only;  /* for config_load_members */
-    bool out_of_memory; /* a warning or a part of the digest was lost */
+    struct buffer *sources;  /* gets each file that is read */
+    struct reader *included; /* the sources to take in place of included files, or NULL */
+    uint8_t digest[32];      /* of the settings so far */
+    bool members_only;       /* for config_load_members */
+    bool out_of_memory;      /* a warning or a part of the digest was lost */
     struct error *error;
 };
 

@@ -31,6 +31,8 @@ struct found {
 struct slots {
     uint8_t *region;
     size_t chunks_max, chunks_made;
+    size_t (*grow)(void *context);
+    void *grow_context;
     pthread_mutex_t lock; /* for the chunks' heads, and for a mark's change from or to SLOT_FREE */
     struct list empty, with_room[CHUNK_ROOM / SIZE_STEP + 1];
     struct found found[SLOT_KIND_COUNT];
@@ -77,7 +79,7 @@ static uint32_t checksum(const struct slot *slot) {
 }
 
 static void wipe_behind_mark(struct slot *slot, size_t size) {
-    explicit_bzero(&slot->kind, size - offsetof(struct slot, kind));
+    explicit_bzero((uint8_t *)slot + sizeof slot->mark, size - sizeof slot->mark);
 }
 
 static void file_chunk(struct slots *slots, struct chunk *chunk) {
@@ -93,6 +95,8 @@ static struct chunk *chunk_with_room(struct slots *slots, size_t size) {
     struct list *with_room = &slots->with_room[size / SIZE_STEP];
     if (!list_empty(with_room))
         return CONTAINER_OF(with_room->next, struct chunk, node);
+    if (list_empty(&slots->empty) && slots->chunks_made == slots->chunks_max && slots->grow)
+        slots->chunks_max = slots->grow(slots->grow_context) / SLOTS_CHUNK_SIZE;
     struct chunk *chunk;
     if (!list_empty(&slots->empty))
         chunk = CONTAINER_OF(slots->empty.next, struct chunk, node);
@@ -229,6 +233,11 @@ struct slots *slots_open(void *region, size_t size) {
         return slots;
     slots_close(slots);
     return NULL;
+}
+
+void slots_let_grow(struct slots *slots, size_t (*grow)(void *context), void *context) {
+    slots->grow = grow;
+    slots->grow_context = context;
 }
 
 void slots_close(struct slots *slots) {

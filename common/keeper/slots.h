@@ -45,6 +45,8 @@ struct slots;
  * a chunk at a time, and the rest is never touched. Slots that are busy or damaged are wiped. NULL without
  * memory. */
 struct slots *slots_open(void *region, size_t size);
+/* When the region is full, `grow` may make more of the memory behind it usable, and yields its size. */
+void slots_let_grow(struct slots *slots, size_t (*grow)(void *context), void *context);
 /* Leaves the region as it is. */
 void slots_close(struct slots *slots);
 

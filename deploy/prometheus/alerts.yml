@@ -208,3 +208,18 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} {{ $labels.agent }} is revoked"
           cure: "Stop it, or give it a new credential from `cssl issue`."
+
+      - alert: CsslAgentCrashed
+        expr: increase(cssl_crashes_total[30m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} {{ $labels.agent }} crashed, and its keeper started another process"
+          cure: Its log has the signal, and how many connections were restored; the kernel's log says if memory ran out.
+
+      - alert: CsslKeeperMissing
+        expr: cssl_warnings{kind="keeper_missing"} > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} {{ $labels.agent }} has no keeper, so a crash would end its connections"
+          cure: Its log says why it cannot start one.

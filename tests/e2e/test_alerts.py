@@ -71,6 +71,8 @@ CASES = {
     "CsslConfigInvalid": warning("config_invalid"),
     "CsslPairBroken": warning("pair_broken"),
     "CsslAgentRevoked": warning("revoked"),
+    "CsslAgentCrashed": {"cssl_crashes_total{}": ("0+1", "3+0")},
+    "CsslKeeperMissing": warning("keeper_missing"),
 }
 
 

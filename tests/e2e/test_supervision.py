@@ -106,7 +106,7 @@ def test_the_metrics_address_outlives_the_gagent_and_its_own_process(lab):
 
 def shares_memory(pid):
     """Only a link without encryption has a ring."""
-    return "/memfd:" in Path(f"/proc/{pid}/maps").read_text()
+    return bool(re.search("/memfd:(?!cssl-slots)", Path(f"/proc/{pid}/maps").read_text()))
 
 
 @pytest.mark.root

@@ -1,13 +1,14 @@
 """Agents that are started one by one and linked over TCP, as on separate machines."""
 
 import copy
+import os
 import signal
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from .network import Host, Network
 from .ports import free_port, join_address
-from .process import Process
+from .process import Process, keeper_of
 from .site import Config, Metrics, Site, render_config
 from .tools import cssl, program
 from .wait import wait_until
@@ -64,7 +65,7 @@ class Agent:
         command += ["--bind", self.address, "--metrics", self.metrics_address, *self.arguments]
         state = self.cluster.folder / f"{self.name}-{self.role}.state"  # each machine has its own disk
         state.mkdir(exist_ok=True)
-        env = {"STATE_DIRECTORY": str(state), **self.env}
+        env = {"STATE_DIRECTORY": str(state), "CSSL_KEEPER": str(int(self.cluster.keepers)), **self.env}
         self.processes.append(self.cluster.spawn(f"{self.name}-{self.role}", command, env))
         if wait:
             self.process.wait_for_notification("READY")
@@ -74,6 +75,18 @@ class Agent:
 
     def kill(self) -> None:
         self.process.kill()
+
+    def crash(self, number: int = signal.SIGKILL) -> None:
+        """Kills the working process alone, and returns once its keeper's next one is ready."""
+        assert keeper_of(self.pid), f"{self.name} has no keeper"
+        assert self.process.ask(number, "READY")
+
+    def kill_keeper(self, number: int = signal.SIGKILL) -> None:
+        """Returns once a process under a new keeper has taken over."""
+        since, keeper = len(self.process.notifications), keeper_of(self.pid)
+        assert keeper, f"{self.name} has no keeper"
+        os.kill(keeper, number)
+        self.process.wait_for_notification("MAINPID", since)
 
     def restart(self) -> None:
         if self.running:
@@ -105,12 +118,14 @@ class Cluster(Site):
 
     To change the config, edit `config` and call `reload`. The member lists follow `agents` unless `config`
     sets them. `host` and `port` are those of the first GAgent; each later one has a port of its own.
+    Agents have no keeper, and so stay dead, unless `keepers` is set before they start.
     """
 
     def __init__(self, folder: Path, spawn: Spawn, workers: int, network: Network | None) -> None:
         super().__init__("127.0.0.1", 0, folder / "cssl.conf")
         self.folder, self.spawn, self.workers, self.network = folder, spawn, workers, network
         self.credentials = folder / "creds"
+        self.keepers = False
         self.config: Config = {}
         self.agents: list[Agent] = []
         cssl("init", self.credentials)

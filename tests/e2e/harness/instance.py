@@ -4,7 +4,7 @@ import os
 import signal
 from pathlib import Path
 
-from .process import Process, is_alive
+from .process import Process, is_alive, keeper_of
 from .site import Config, Metrics, Site, render_config
 from .wait import wait_until
 
@@ -62,13 +62,20 @@ class Instance(Site):
         self._known = self.pids()
         return outcome == "ok"
 
-    def kill(self, name: str) -> None:
-        """Kills one agent, and returns once another process has been started in its place."""
+    def kill(self, name: str, number: int = signal.SIGKILL) -> None:
+        """Kills one agent's working process, and returns once another has been started in its place."""
         old = self.pid(name)
         assert old, f"{name} has no pid file"
-        os.kill(old, signal.SIGKILL)
+        os.kill(old, number)
         wait_until(lambda: not is_alive(old) and self.pid(name) not in (0, old), f"a new {name}")
         self._known[name] = self.pid(name)
+
+    def kill_keeper(self, name: str, number: int = signal.SIGKILL) -> None:
+        """Returns once a process under a new keeper has taken over."""
+        old, keeper = self.pid(name), keeper_of(self.pid(name))
+        assert keeper, f"{name} has no keeper"
+        os.kill(keeper, number)
+        self._known[name] = wait_until(lambda: (new := self.pid(name)) != old and new, f"a new {name}")
 
     def stop(self) -> None:
         self.process.stop()

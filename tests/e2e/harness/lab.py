@@ -193,12 +193,14 @@ class Lab:
         workers: int = 1,
         network: Network | None = None,
         start: bool = True,
+        keepers: bool = False,
         **keys: Any,
     ) -> Cluster:
         """Agents g1, h1, d1, d2, ... on `standard_config`; with a `network`, each on a host of its own."""
         folder = self.new_path("cluster")
         folder.mkdir()
         cluster = Cluster(folder, self._spawn_ours, workers, network)
+        cluster.keepers = keepers
         self._sites.append(cluster)
         for role, count in (("gagent", gagents), ("hagent", hagents), ("dagent", dagents)):
             for _ in range(count):

@@ -32,6 +32,27 @@ def is_alive(pid: int) -> bool:
     return bool(fields) and (fields[0] not in "ZX" or int(fields[threads]) > 1)
 
 
+def name_of(pid: int) -> str:
+    with contextlib.suppress(OSError):
+        return Path(f"/proc/{pid}/comm").read_text().strip()
+    return ""
+
+
+def keeper_of(pid: int) -> int:
+    """The keeper of a working process, or 0."""
+    parent = int((_stat(pid)[1:2] or [0])[0])
+    return parent if name_of(parent) == "cssl-keeper" else 0
+
+
+def kill_with_keeper(pid: int) -> None:
+    """Neither gets the time to replace the other."""
+    if keeper := keeper_of(pid):
+        os.kill(keeper, signal.SIGSTOP)
+    os.kill(pid, signal.SIGKILL)
+    if keeper:
+        os.kill(keeper, signal.SIGKILL)
+
+
 class Process:
     """Runs in a session of its own, so that all its descendants, and nothing else, can be found and ended.
 
@@ -88,7 +109,7 @@ class Process:
         """Negative for a signal. The process is not reaped, so its id cannot pass to a stranger."""
         try:
             ended = os.waitid(os.P_PID, self.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
-        except ChildProcessError:  # a successor whose predecessor is still its parent
+        except ChildProcessError:  # a successor whose predecessor is still its parent, or whose keeper is
             return None
         if not ended:
             return None
@@ -135,7 +156,8 @@ class Process:
         )[0]
 
     def kill(self) -> None:
-        self.signal(signal.SIGKILL)
+        """Ends it for good, with its keeper if it has one."""
+        kill_with_keeper(self.pid)
         self.wait()
 
     def stop(self) -> None:

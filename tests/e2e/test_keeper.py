@@ -1,0 +1,261 @@
+"""The keeper as a process: what it holds, its signals and exits, and its own death."""
+
+import os
+import pwd
+import re
+import shutil
+import signal
+import socket
+from pathlib import Path
+
+import pytest
+
+from harness import free_port, is_alive, keeper_of, kill_with_keeper, name_of, program, wait_until
+from harness.site import plain_get
+from traffic import echo_on_all, open_websocket
+
+# A sanitizer would turn the signal into a report and an exit.
+REAL_SEGV = {name: f"{os.environ.get(name, '')} handle_segv=0" for name in ("ASAN_OPTIONS", "TSAN_OPTIONS")}
+
+
+def kept_cluster(lab, servers=None, **keys):
+    cluster = lab.cluster(servers or lab.origin(), keepers=True, start=False, **keys)
+    for agent in cluster.agents:
+        agent.env = REAL_SEGV
+    cluster.start()
+    return cluster
+
+
+def described(site, name):
+    (agent,) = (each for each in site.status()["agents"] if each["name"] == name)
+    return agent
+
+
+def test_status_and_pid_files_name_the_working_process(lab):
+    site = lab.run(lab.origin())
+    site.kill("g1")
+    wait_until(lambda: described(site, "g1").get("crashes") == 1, "the crash to be counted")
+    for name, role in (("g1", "gagent"), ("d1", "dagent"), ("h1", "hagent")):
+        agent = described(site, name)
+        assert (agent["pid"], name_of(agent["pid"])) == (site.pid(name), f"cssl-{role}")
+        assert agent["keeper"] == (keeper_of(agent["pid"]) or None)
+        assert (agent["keeper"] is None) == (role == "hagent")
+    assert site.metrics()("cssl_crashes_total", agent="g1") == 1
+    assert "g1 was killed by signal 9; its keeper starts another process" in site.log
+
+
+def test_the_key_turns_it_off_and_on(lab):
+    site = lab.run(lab.origin(), cluster={"keeper": False})
+    assert "cssl-keeper" not in map(name_of, site.process.family())
+    cluster = lab.cluster(lab.origin())
+    assert not keeper_of(cluster["g1"].pid)
+    websocket = open_websocket(cluster)
+    cluster.config["cluster"]["keeper"] = True
+    assert cluster.reload()
+    wait_until(lambda: keeper_of(cluster["g1"].pid) and keeper_of(cluster["d1"].pid), "keepers")
+    echo_on_all([websocket])
+
+
+def test_no_client_is_refused_and_no_descriptor_piles_up(lab):
+    plain = free_port()
+    cluster = kept_cluster(lab, workers=2, listener={"redirect_from": f"127.0.0.1:{plain}"})
+    gagent = cluster["g1"]
+
+    def is_linked():
+        return gagent.metrics()("cssl_agent_ready") and not gagent.metrics()("cssl_links_down")
+
+    def descriptors():
+        return len(os.listdir(f"/proc/{gagent.pid}/fd")) if os.geteuid() == 0 else 0
+
+    wait_until(is_linked, "all links")
+    at_start = descriptors()
+    for _ in range(3):
+        old, keeper = gagent.pid, keeper_of(gagent.pid)
+        os.kill(keeper, signal.SIGSTOP)
+        os.kill(old, signal.SIGKILL)
+        wait_until(lambda old=old: not is_alive(old), "the crash")
+        early = [cluster.connect_manually() for _ in range(8)]
+        redirected = cluster.connect_plain(plain)
+        for address in (gagent.address, gagent.metrics_address):
+            socket.create_connection(("127.0.0.1", int(address.rpartition(":")[2]))).close()
+        os.kill(keeper, signal.SIGCONT)
+        for client in early:
+            client.handshake()
+            assert client.get().status == 200
+        assert redirected.get("/").status in (301, 308)
+        cluster.close_clients()
+    wait_until(lambda: is_linked() and descriptors() <= at_start, "as few descriptors as at the start")
+
+
+def test_a_crash_changes_neither_the_config_nor_the_duty(lab):
+    origin, other = lab.origin(), lab.origin("other")
+    cluster = kept_cluster(lab, origin)
+    routes = "".join(f"[route r{n}]\nhost = h{n}.example\nbackend = other\n" for n in range(600))
+    included = lab.write("more/a.conf", f"{routes}[backend other]\nserver = {other.address}\n")
+    cluster.config["cluster"]["include"] = included.parent / "*.conf"
+    assert cluster.reload()
+    digest = described(cluster, "g1")["config_digest"]
+    good = cluster.config_path.read_text()
+    cluster.config_path.write_text("not a config")
+    included.unlink()
+    for name in ("g1", "d1"):
+        cluster[name].crash()
+        cluster[name].kill_keeper()
+        wait_until(lambda name=name: plain_get(cluster[name].metrics_address, "/healthz").status == 200, name)
+        cluster[name].crash()
+        assert cluster[name].metrics()("cssl_config_info", digest=digest) == 1
+    wait_until(lambda: plain_get(cluster["g1"].metrics_address, "/healthz").status == 200, "service")
+    assert cluster.get("/", {"Host": "h599.example"}).text == "other"
+
+    cluster.config_path.write_text(good)
+    cluster.command("drain", "g1", "--force")
+    cluster["g1"].crash()
+    assert described(cluster, "g1")["duty"] == "draining"
+    with pytest.raises(ConnectionRefusedError):
+        cluster.connect()
+    cluster.command("undrain", "g1")
+    assert cluster.get().status == 200
+
+
+def test_the_third_crash_in_ten_seconds_starts_empty(lab):
+    cluster = kept_cluster(lab)
+    websocket = open_websocket(cluster)
+    for number in (signal.SIGSEGV, signal.SIGKILL, signal.SIGSEGV, signal.SIGKILL):
+        cluster["g1"].crash(number)
+    assert "keeps crashing" not in cluster["g1"].log
+    cluster["g1"].crash(signal.SIGSEGV)
+    assert "without the connections, since it keeps crashing" in cluster["g1"].log
+    assert websocket.read_until_end() == (b"", "reset")
+    assert cluster.get().status == 200
+
+
+def test_a_failed_start_and_a_crash_while_stopping_end_the_agent(lab):
+    origin = lab.origin()
+    cluster = kept_cluster(lab, origin)
+    gagent = cluster["g1"]
+    cluster.connect().send(b"GET /stall HTTP/1.1\r\nHost: localhost\r\n\r\n")
+    origin.wait_for("/stall")
+    gagent.process.ask(signal.SIGTERM, "STOPPING")
+    gagent.process.signal(signal.SIGKILL)
+    assert gagent.process.wait() == -signal.SIGKILL
+
+    with socket.create_server((gagent.host, gagent.port)):
+        gagent.start(wait=False)
+        gagent.process.wait_for_log("Address already in use")
+        assert gagent.process.wait() == 1
+    wait_until(lambda: not any(map(is_alive, gagent.process.family())), "the keeper to end")
+    assert "starts another" not in gagent.log
+
+
+def test_signals_to_the_keeper_reach_the_working_process_once(lab):
+    origin = lab.origin()
+    cluster = kept_cluster(lab, origin, cluster={"stop_timeout": "10m"})
+    process = cluster["g1"].process
+
+    def ask_keeper(number, key):
+        since = len(process.notifications)
+        os.kill(keeper_of(process.pid), number)
+        return process.wait_for_notification(key, since)
+
+    old = process.pid, keeper_of(process.pid)
+    assert ask_keeper(signal.SIGHUP, "X_CSSL_RELOAD") == "ok"
+    assert ask_keeper(signal.SIGUSR2, "X_CSSL_UPGRADE") == "ok"
+    wait_until(lambda: not any(map(is_alive, old)), "the old pair to end")
+    assert name_of(process.pid) == "cssl-gagent"
+
+    cluster.connect().send(b"GET /stall HTTP/1.1\r\nHost: localhost\r\n\r\n")
+    origin.wait_for("/stall")
+    assert process.ask(signal.SIGTERM, "STOPPING")
+    keeper = keeper_of(process.pid)
+    os.kill(keeper, signal.SIGTERM)  # a signal to the group, as from systemd, comes both ways
+    assert ask_keeper(signal.SIGHUP, "X_CSSL_RELOAD") == "failed"
+    uptime = described(cluster, "g1")["uptime"]
+    wait_until(lambda: described(cluster, "g1")["uptime"] > uptime + 1, "it to go on waiting")
+    os.kill(keeper, signal.SIGTERM)
+    assert process.wait() == 0
+
+
+def test_the_watchdog_is_fed_by_each_working_process(lab):
+    cluster = lab.cluster(lab.origin(), keepers=True, start=False)
+    gagent = cluster["g1"]
+    gagent.prefix = ["sh", "-c", 'WATCHDOG_USEC=400000 WATCHDOG_PID=$$ exec "$@"', "sh"]
+    cluster.start()
+    gagent.process.wait_for_notification("WATCHDOG")
+    gagent.crash()
+    gagent.process.wait_for_notification("WATCHDOG", len(gagent.process.notifications))
+
+
+def test_a_dead_keeper_is_replaced_by_the_running_program_and_a_dead_pair_by_the_supervisor(lab):
+    shutil.copytree(Path(program("cssl")).parent, folder := lab.new_path("bin"))
+    site = lab.run(lab.origin(), executable=folder / "cssl")
+    websocket, idle = open_websocket(site), site.connect()
+    for name, role in (("g1", "gagent"), ("d1", "dagent")):
+        lab.write(f"{folder.name}/cssl-{role}", "#!/bin/sh\nexit 3\n").chmod(0o755)
+        site.kill_keeper(name)
+        assert name_of(site.pid(name)) == f"cssl-{role}" and keeper_of(site.pid(name))
+        echo_on_all([websocket])
+        assert idle.get().status == 200
+        shutil.copy(program(f"cssl-{role}"), folder)
+    assert "restarting it" not in site.log
+    assert site.upgrade()
+
+    site.may_restart = True
+    old = site.pid("g1")
+    kill_with_keeper(old)
+    site.wait_for_log("g1 was killed by signal 9; restarting it")
+    wait_until(lambda: site.pid("g1") != old and keeper_of(site.pid("g1")), "a new pair")
+
+
+def test_a_keeper_that_cannot_be_replaced_is_a_warning(lab):
+    cluster = kept_cluster(lab)
+    gagent, credential = cluster["g1"], cluster.credentials / "gagent.pem"
+    hidden = credential.rename(lab.folder / "hidden")
+    os.kill(keeper_of(gagent.pid), signal.SIGKILL)
+    wait_until(lambda: gagent.metrics()("cssl_warnings", kind="keeper_missing"), "the warning")
+    assert cluster.get().status == 200
+    hidden.rename(credential)
+    wait_until(lambda: keeper_of(gagent.pid), "a new keeper")
+
+
+@pytest.mark.root
+@pytest.mark.plain_only
+def test_the_keeper_gives_up_root_and_is_tiny_and_not_dumpable(lab):
+    lab.folder.chmod(0o711)
+    site = lab.run_flags(lab.origin(), "--gagent-user", "nobody")
+    site.kill("g1")
+    assert site.get(ca=site.run_dir / "self-signed.pem").status == 200
+    uid = pwd.getpwnam("nobody").pw_uid
+    keeper = Path(f"/proc/{keeper_of(site.pid('g1'))}")
+    status = (keeper / "status").read_text()
+    assert f"Uid:\t{uid}\t{uid}\t{uid}" in status
+    assert re.search(r"Threads:\s+1\n", status)
+    assert (keeper / "mem").stat().st_uid == 0  # proc(5): the owner of a process that is not dumpable
+    assert "cssl-slots" not in (keeper / "maps").read_text()
+
+
+@pytest.mark.root
+@pytest.mark.plain_only
+def test_as_process_one_it_outlives_both_the_working_process_and_the_keeper(lab):
+    cluster = lab.cluster(lab.origin(), keepers=True, start=False)
+    gagent = cluster["g1"]
+    gagent.prefix = ["unshare", "--pid", "--fork", "--kill-child", "--mount-proc"]
+    cluster.start()
+
+    def living(name):
+        return [pid for pid in gagent.process.family() if is_alive(pid) and name_of(pid) == name]
+
+    def replace_by(number, name):
+        (old,), (target,) = living("cssl-gagent"), living(name)
+        os.kill(target, number)
+        wait_until(lambda: not is_alive(old) and len(living("cssl-gagent")) == 1, "another working process")
+        wait_until(lambda: len(living("cssl-keeper")) == 1, "one keeper")
+        assert cluster.get().status == 200
+        gagent.process.wait_for_log(rf"(?s)(is up at.*){{{next(starts)}}}")
+
+    starts = iter(range(2, 9))
+    replace_by(signal.SIGKILL, "cssl-gagent")
+    replace_by(signal.SIGKILL, "cssl-keeper")
+    replace_by(signal.SIGUSR2, "cssl-init")
+    replace_by(signal.SIGKILL, "cssl-gagent")
+    os.kill(*living("cssl-init"), signal.SIGTERM)
+    assert gagent.process.wait() == 0
