@@ -89,6 +89,14 @@ static uint64_t backends_of(const struct config *config, const struct config_lis
     return bits;
 }
 
+void acceptors_follow_listener(struct listener_settings *settings, const struct config *config,
+                               const struct config_listener *listener) {
+    settings->handshake_timeout = listener->handshake_timeout;
+    settings->idle_timeout = listener->idle_timeout;
+    settings->stream_timeout = listener->stream_timeout;
+    settings->backends = backends_of(config, listener);
+}
+
 static bool acceptor_new(struct gagent_worker *self, const struct listeners *listeners,
                          const struct listener_address *bound) {
     const struct config_listener *listener = bound->listener;
@@ -98,10 +106,7 @@ static bool acceptor_new(struct gagent_worker *self, const struct listeners *lis
         free(acceptor);
         return false;
     }
-    acceptor->settings->handshake_timeout = listener->handshake_timeout;
-    acceptor->settings->idle_timeout = listener->idle_timeout;
-    acceptor->settings->stream_timeout = listener->stream_timeout;
-    acceptor->settings->backends = backends_of(listeners->config, listener);
+    acceptors_follow_listener(acceptor->settings, listeners->config, listener);
     acceptor->owner = self;
     acceptor->config = config_ref(listeners->config);
     acceptor->listener = listener;

@@ -37,7 +37,12 @@ int client_socket_for_successor(const struct flow *flow);
 
 /* acceptors.c: makes the worker accept on exactly the sockets of the set, which may be NULL. */
 void acceptors_set(struct gagent_worker *self, const struct listeners *listeners);
+void acceptors_follow_listener(struct listener_settings *settings, const struct config *config,
+                               const struct config_listener *listener);
 
-/* handover.c */
+/* restore.c */
+bool restore_flow(struct agent *agent, struct slot *slot);
+
+/* upgrade.c */
 bool upgrade_pass_flows(struct worker *worker, int socket_fd);
 bool upgrade_adopt_flow(struct worker *worker, struct upgrade_message *received);

@@ -176,6 +176,7 @@ static bool worker_start(struct worker *worker) {
     self->worker = worker;
     struct gagent *gagent = worker->agent->state;
     self->admission = gagent->admission;
+    self->dispatcher->slots = worker->agent->slots;
     dispatcher_share_limits(self->dispatcher, &gagent->limits);
     list_init(&self->acceptors);
     list_init(&self->plain_clients);
@@ -232,10 +233,6 @@ static bool worker_adopt(struct worker *worker, struct upgrade_message *received
                                         : upgrade_adopt_flow(worker, received);
 }
 
-static bool restore(struct agent *agent UNUSED, struct slot *slot UNUSED) {
-    return false;
-}
-
 int main(int argc, char **argv) {
     static const struct agent_role role = {
         .role = ROLE_GAGENT,
@@ -261,7 +258,7 @@ int main(int argc, char **argv) {
         .serve_page = status_page_serve,
         .worker_pass = worker_pass,
         .worker_adopt = worker_adopt,
-        .restore = restore,
+        .restore = restore_flow,
     };
     return agent_main(&role, argc, argv);
 }

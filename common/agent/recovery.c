@@ -27,7 +27,7 @@ DEFINE_LIMIT_COUNTER(slots_full, "slots")
 static bool take_identity(struct slot *slot, void *context) {
     struct runtime *runtime = context;
     struct identity old;
-    if (slot->len != sizeof old || runtime->keeping.keeper.starts_empty)
+    if (slot->len != sizeof old)
         return false;
     memcpy(&old, slot->content, sizeof old);
     runtime->agent.crashed_instance = old.instance;
@@ -97,15 +97,15 @@ bool recovery_begin(struct runtime *runtime, struct error *error) {
 
 struct tally {
     struct agent *agent;
+    bool restores;
     uint64_t restored, reset;
 };
 
-/* Without the old owner ID, no peer would know a connection. */
 static bool offer(struct slot *slot, void *context) {
     struct tally *tally = context;
     struct agent *agent = tally->agent;
     bool is_connection = slot->kind == SLOT_FLOW || slot->kind == SLOT_RELAY;
-    if (agent->crashed_instance != 0 && agent->role->restore(agent, slot)) {
+    if (tally->restores && agent->role->restore(agent, slot)) {
         tally->restored += is_connection;
         return true;
     }
@@ -119,7 +119,8 @@ static bool offer(struct slot *slot, void *context) {
 static void restore_role(struct runtime *runtime) {
     struct agent *agent = &runtime->agent;
     const struct keeper *keeper = &runtime->keeping.keeper;
-    struct tally tally = { agent, 0,
+    /* Without the old owner ID, no peer would know a connection. */
+    struct tally tally = { agent, agent->crashed_instance != 0 && !keeper->starts_empty, 0,
                            slots_lost(agent->slots, SLOT_FLOW) + slots_lost(agent->slots, SLOT_RELAY) };
     for (enum slot_kind kind = SLOT_ROLE_FIRST; kind < SLOT_KIND_COUNT; kind++)
         slots_restore(agent->slots, kind, offer, &tally);

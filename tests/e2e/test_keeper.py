@@ -10,12 +10,10 @@ from pathlib import Path
 
 import pytest
 
-from harness import free_port, is_alive, keeper_of, kill_with_keeper, name_of, program, wait_until
+from harness import REAL_SEGV, free_port, is_alive, keeper_of, kill_with_keeper, name_of, program, wait_until
+from harness.process import wait_until_saved
 from harness.site import plain_get
 from traffic import echo_on_all, open_websocket
-
-# A sanitizer would turn the signal into a report and an exit.
-REAL_SEGV = {name: f"{os.environ.get(name, '')} handle_segv=0" for name in ("ASAN_OPTIONS", "TSAN_OPTIONS")}
 
 
 def kept_cluster(lab, servers=None, **keys):
@@ -117,11 +115,66 @@ def test_a_crash_changes_neither_the_config_nor_the_duty(lab):
     assert cluster.get().status == 200
 
 
+def test_restored_connections_count_against_the_limits_and_outlive_their_listener(lab):
+    second = {"address": f"127.0.0.1:{(port := free_port())}", "certificate": lab.pki.site().bundle}
+    sections = {"listener second": {**second, "backend": "app"}}
+    cluster = kept_cluster(lab, workers=2, cluster={"max_connections_per_address": 3}, sections=sections)
+    websockets = [open_websocket(cluster, port=each) for each in (port, None, None)]
+    del cluster.config["listener second"]
+    assert cluster.reload()
+    for crashes in (1, 2):
+        wait_until_saved(cluster["g1"].pid)
+        cluster["g1"].crash()
+        echo_on_all(websockets)
+        metrics = cluster["g1"].metrics()
+        assert metrics("cssl_crash_connections_total", outcome="restored") == 3 * crashes
+        assert metrics("cssl_connections") == 3
+    with pytest.raises(ConnectionError):
+        cluster.connect()
+    assert "restored 3 connections, and reset 0" in cluster["g1"].log
+
+
+def test_a_crash_resets_a_connection_with_bytes_inside_and_keeps_one_that_has_sent_nothing(lab):
+    cluster = kept_cluster(lab)
+    half, silent = cluster.connect(), cluster.connect_manually()
+    assert half.get().status == 200
+    half.send_raw(half.seal(b"GET / HTTP/1.1\r\n")[:9])
+    assert cluster.get().status == 200  # by now both have been accepted and read
+    wait_until_saved(cluster["g1"].pid)
+    cluster["g1"].crash()
+    assert half.read_until_end() == (b"", "reset")
+    silent.handshake()
+    assert silent.get().status == 200
+    assert cluster["g1"].metrics()("cssl_crash_connections_total", outcome="reset") >= 1
+
+
+def test_a_crash_while_a_successor_starts_leaves_one_owner(lab):
+    cluster = lab.cluster(lab.origin(), keepers=True, start=False)
+    gagent, gate = cluster["g1"], lab.folder / "gate"
+    good, gagent.program = gagent.program, lab.folder / "agent"
+    gagent.program.symlink_to(good)
+    cluster.start()
+    websocket = open_websocket(cluster)
+    os.mkfifo(gate)
+    lab.write("agent", f'#!/bin/sh\necho at the gate\nread _ <{gate}\nexec {good} "$@"\n').chmod(0o755)
+    gagent.process.signal(signal.SIGUSR2)
+    gagent.process.wait_for_log("at the gate")
+    wait_until_saved(gagent.pid)
+    gagent.crash()
+    gate.write_text("\n")
+    gagent.process.wait_for_log("cannot take over|no old process speaks")
+    wait_until(lambda: sum(map(is_alive, gagent.process.family())) == 2, "the successor to end")
+    echo_on_all([websocket])
+    assert cluster.get().status == 200
+
+
 def test_the_third_crash_in_ten_seconds_starts_empty(lab):
     cluster = kept_cluster(lab)
     websocket = open_websocket(cluster)
     for number in (signal.SIGSEGV, signal.SIGKILL, signal.SIGSEGV, signal.SIGKILL):
+        wait_until_saved(cluster["g1"].pid)
         cluster["g1"].crash(number)
+        echo_on_all([websocket])
     assert "keeps crashing" not in cluster["g1"].log
     cluster["g1"].crash(signal.SIGSEGV)
     assert "without the connections, since it keeps crashing" in cluster["g1"].log
@@ -145,6 +198,7 @@ def test_a_failed_start_and_a_crash_while_stopping_end_the_agent(lab):
         assert gagent.process.wait() == 1
     wait_until(lambda: not any(map(is_alive, gagent.process.family())), "the keeper to end")
     assert "starts another" not in gagent.log
+    cluster["d1"].kill()  # it would wait for that GAgent to come back
 
 
 def test_signals_to_the_keeper_reach_the_working_process_once(lab):
@@ -199,6 +253,8 @@ def test_a_dead_keeper_is_replaced_by_the_running_program_and_a_dead_pair_by_the
     assert "restarting it" not in site.log
     assert site.upgrade()
 
+    site.close_clients()
+    wait_until(lambda: not site.metrics()("cssl_sessions_attached"), "the DAgent to let go")
     site.may_restart = True
     old = site.pid("g1")
     kill_with_keeper(old)

@@ -78,7 +78,7 @@ def test_two_flags_serve_and_a_stop_leaves_nothing(lab):
     assert curl("--cacert", certificate, f"https://127.0.0.1:{port}/").stdout.strip() == "origin"
     assert stat.S_IMODE(certificate.parent.stat().st_mode) == 0o700
     names = sorted(Path(f"/proc/{pid}/comm").read_text().strip() for pid in process.family())
-    assert sorted(set(names)) == ["cssl", "cssl-dagent", "cssl-gagent", "cssl-hagent", "cssl-keeper"]
+    assert names == ["cssl", "cssl-dagent", "cssl-gagent", "cssl-hagent", "cssl-keeper", "cssl-keeper"]
     process.wait_for_notification("WATCHDOG")
     process.stop()
     assert not any(map(is_alive, process.family()))

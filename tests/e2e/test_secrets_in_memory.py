@@ -7,8 +7,9 @@ import re
 from pathlib import Path
 
 import pytest
+from cryptography.hazmat.primitives.serialization import load_pem_private_key
 
-from harness import client_context, wait_until
+from harness import client_context, keeper_of, wait_until
 
 # The agents are not dumpable, and a sanitizer's address space is too large to read.
 pytestmark = [pytest.mark.root, pytest.mark.plain_only]
@@ -82,7 +83,12 @@ def site(request, module_lab, pki):
         site.agent_pids = {agent.name: agent.pid for agent in site.agents}
     else:
         site = module_lab.run(module_lab.origin(), **keys)
+        for name in ("g1", "d1"):  # a keeper learns nothing from a crash either
+            site.get()
+            site.kill(name)
+        wait_until(lambda: site.metrics()("cssl_agent_ready") == 4, "all agents")
         site.agent_pids = site.pids()
+        site.agent_pids |= {f"keeper of {name}": keeper_of(site.pid(name)) for name in ("g1", "d1", "d2")}
     return site
 
 
@@ -94,6 +100,16 @@ def test_the_site_key_is_in_the_hagent_alone(site, pki):
             assert found_in(pid, in_use) == set(in_use)
         else:
             assert not found_in(pid, in_use | as_read), name
+
+
+def test_a_keeper_has_neither_config_nor_credential(lab):
+    site = lab.run(lab.origin(), listener={"idle_timeout": "271828s"})
+    for name, role in (("g1", "gagent"), ("d1", "dagent")):
+        key = load_pem_private_key((site.run_dir / f"creds/{role}.pem").read_bytes(), None)
+        scalar = key.private_numbers().private_value.to_bytes(32, "little")
+        secrets = {"config": b"idle_timeout = 271828s", "credential": scalar}
+        assert found_in(site.pid(name), secrets) == set(secrets)
+        assert not found_in(keeper_of(site.pid(name)), secrets)
 
 
 @pytest.mark.parametrize("suite", SUITES)
@@ -110,7 +126,8 @@ def test_a_connections_keys_are_in_every_dagent_while_it_lasts_and_nowhere_else(
         for name in ("d1", "d2"):
             wait_until(lambda name=name: found_in(pids[name], pushed) == set(pushed), f"the keys in {name}")
             assert not found_in(pids[name], private)
-        assert not found_in(pids["g1"], everything | plaintext)
+        for name in set(pids) - {"h1", "d1", "d2"}:
+            assert not found_in(pids[name], everything | plaintext), name
         wait_until(lambda: not found_in(pids["h1"], everything | plaintext), "the HAgent to forget", 10)
         client.send_close_notify()
     for name in ("d1", "d2"):

@@ -1,4 +1,4 @@
-"""Mixed traffic while agents are killed, frozen, drained, reloaded and upgraded at random.
+"""Mixed traffic while agents and their keepers are killed, frozen, drained, reloaded and upgraded at random.
 
 CSSL_SOAK_SECONDS and CSSL_SOAK_SEED set the length and the seed; `./dev soak` runs it for ten minutes.
 With CSSL_SOAK_NETWORK=1, as in `./dev soak-network`, the links also suffer delay, loss and partitions.
@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 import soak_network
-from harness import SANITIZED, free_port, is_alive, wait_until
+from harness import SANITIZED, free_port, is_alive, keeper_of, wait_until
 from harness.servers import echo
 from soak_traffic import Downloads, Posts, RandomClient
 from traffic import Repeater
@@ -36,6 +36,16 @@ def is_whole(cluster):
 def kill(cluster, agent, _):
     agent.kill()
     agent.start()
+
+
+def crash(cluster, agent, _):
+    agent.crash()
+
+
+def kill_keeper(cluster, agent, _):
+    old = agent.pid
+    agent.kill_keeper()
+    wait_until(lambda: not is_alive(old), f"the old {agent.name} to exit")
 
 
 def freeze(cluster, agent, choices):
@@ -62,15 +72,23 @@ def upgrade(cluster, agent, _):
 def inject_faults(cluster, choices, until):
     """Returns the faults that it has caused; it begins with one of each kind."""
     kinds, caused = (
-        [kill, freeze, drain, reload, upgrade, *(soak_network.FAULTS if ACROSS_NETWORK else [])],
+        [
+            kill,
+            crash,
+            kill_keeper,
+            freeze,
+            drain,
+            reload,
+            upgrade,
+            *(soak_network.FAULTS if ACROSS_NETWORK else []),
+        ],
         [],
     )
     while len(caused) < len(kinds) or time.monotonic() < until:
         fault = kinds[len(caused)] if len(caused) < len(kinds) else choices.choice(kinds)
-        ends_process = fault in (kill, upgrade)
-        agent = choices.choice(
-            [each for each in cluster.agents if not (ends_process and each.name in LIFELONG)]
-        )
+        ends_process = fault in (kill, crash, kill_keeper, upgrade)
+        agents = [each for each in cluster.agents if keeper_of(each.pid) or fault not in (crash, kill_keeper)]
+        agent = choices.choice([each for each in agents if not (ends_process and each.name in LIFELONG)])
         fault(cluster, agent, choices)
         caused.append(fault.__name__)
         wait_until(lambda: is_whole(cluster), f"the cluster to recover from {fault.__name__} of {agent.name}")
@@ -114,6 +132,7 @@ def test_soak(lab):
         dagents=3,
         workers=2,
         start=False,
+        keepers=True,
         sections=sections,
         cluster={"session_lease": "5s"},
         backend={"pool_timeout": "1s"},

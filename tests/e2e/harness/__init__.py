@@ -37,7 +37,7 @@ from .network import Shape
 from .origin import Origin, pattern, pattern_blocks, pattern_hash
 from .pki import Authority, Identity, Pki, shared_pki
 from .ports import free_port
-from .process import Process, is_alive, keeper_of, kill_with_keeper, name_of
+from .process import REAL_SEGV, Process, is_alive, keeper_of, kill_with_keeper, name_of
 from .servers import Nginx, Peer, RawServer
 from .site import Metrics, Site, render_config
 from .tools import BUILD, SANITIZED, cssl, curl, program, run, s_client, tool, wrk

@@ -16,6 +16,9 @@ from .wait import TIMEOUT, wait_until
 
 _PR_SET_CHILD_SUBREAPER = 36
 
+# Without this environment, a sanitizer turns SIGSEGV into a report and an exit.
+REAL_SEGV = {name: f"{os.environ.get(name, '')} handle_segv=0" for name in ("ASAN_OPTIONS", "TSAN_OPTIONS")}
+
 
 def _stat(pid: int) -> list[str]:
     """The fields of /proc/PID/stat behind the name: state, parent, group, session and so on."""
@@ -42,6 +45,12 @@ def keeper_of(pid: int) -> int:
     """The keeper of a working process, or 0."""
     parent = int((_stat(pid)[1:2] or [0])[0])
     return parent if name_of(parent) == "cssl-keeper" else 0
+
+
+def wait_until_saved(pid: int) -> None:
+    """A worker saves a connection at the end of its turn, perhaps after the client has its last bytes."""
+    for task in Path(f"/proc/{pid}/task").iterdir():
+        wait_until(lambda: _stat(int(task.name))[:1] in ([], ["S"]), "a worker to sleep")  # noqa: B023
 
 
 def kill_with_keeper(pid: int) -> None:
