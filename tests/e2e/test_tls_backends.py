@@ -1,5 +1,6 @@
 """TLS to a backend after the handshake, which the DAgent's own record layer carries and can pass on."""
 
+import contextlib
 import socket
 import ssl
 from concurrent.futures import ThreadPoolExecutor
@@ -78,6 +79,21 @@ def scripted(lab):
     return start
 
 
+def greet_and_echo(context, peer):
+    """In TLS 1.2 the server ends the handshake, so its greeting can share one segment with its Finished."""
+    incoming, outgoing, greeted = ssl.MemoryBIO(), ssl.MemoryBIO(), False
+    tls = context.wrap_bio(incoming, outgoing, server_side=True)
+    for data in iter(peer.recv, b""):
+        incoming.write(data)
+        with contextlib.suppress(ssl.SSLWantReadError):
+            if not greeted:
+                tls.do_handshake()
+                greeted = tls.write(b"hello")
+            while piece := tls.read(1 << 14):
+                tls.write(piece)
+        peer.send(outgoing.read())
+
+
 def test_relays_of_every_suite_pass_in_an_upgrade(lab):
     suites = [None, *(f"ECDHE-ECDSA-{name}" for name in ("AES128-GCM-SHA256", "CHACHA20-POLY1305"))]
     server = lab.raw_server(echo)
@@ -87,11 +103,14 @@ def test_relays_of_every_suite_pass_in_an_upgrade(lab):
         server.tls = tls_backend_context(lab, suite)
         clients.append(cluster.connect())
         assert echoes(clients[-1])
+    server.tls, server.script = None, lambda peer: greet_and_echo(tls_backend_context(lab, suites[1]), peer)
+    clients.append(cluster.connect())
+    assert clients[-1].read_exactly(5) == b"hello"
 
     for _ in range(2):
         upgrade_dagent(cluster)
         assert all(map(echoes, clients))
-    assert len(server.peers) == len(suites)
+    assert len(server.peers) == len(clients)
 
 
 def test_websockets_on_pooled_connections_pass_in_an_upgrade(lab):
@@ -208,8 +227,11 @@ def test_a_fin_that_is_allowed_is_clean_only_between_records(scripted):
 
 @pytest.mark.parametrize(
     ("suite", "before", "after"),
-    [(CBC, NEW, NEW), (None, OLD, NEW), (None, NEW, OLD)],
-    ids=["a suite that the record layer lacks", "from the release", "to the release"],
+    [
+        pytest.param(CBC, NEW, NEW, id="a suite that the record layer lacks"),
+        pytest.param(None, OLD, NEW, id="from the release", marks=pytest.mark.plain_only),
+        pytest.param(None, NEW, OLD, id="to the release", marks=pytest.mark.plain_only),
+    ],
 )
 def test_a_relay_that_cannot_pass_stays_in_the_old_process(lab, suite, before, after):
     server = lab.raw_server(echo, tls=tls_backend_context(lab, suite))
