@@ -6,6 +6,7 @@
 
 #undef ERR_reason_error_string
 #undef SSL_get_verify_result
+#undef X509_verify_cert_error_string
 
 const char *compat_reason_in_words(unsigned long code) {
     static _Thread_local char words[96];
@@ -21,6 +22,19 @@ const char *compat_reason_in_words(unsigned long code) {
 long compat_verify_result(const SSL *ssl) {
     long verdict = SSL_get_verify_result(ssl);
     return verdict == X509_V_ERR_INVALID_CALL && !SSL_get0_peer_certificate(ssl) ? X509_V_OK : verdict;
+}
+
+const char *compat_verdict_in_words(long verdict) {
+    switch (verdict) {
+    case X509_V_ERR_EE_KEY_TOO_SMALL:
+        return "key too small";
+    case X509_V_ERR_CA_KEY_TOO_SMALL:
+        return "a CA's key too small";
+    case X509_V_ERR_CA_MD_TOO_WEAK:
+        return "a signature's digest too weak";
+    default:
+        return X509_verify_cert_error_string(verdict);
+    }
 }
 
 EVP_PKEY *compat_generate_ec_key(const char *curve) {

@@ -47,6 +47,10 @@ const char *compat_reason_in_words(unsigned long code);
 long compat_verify_result(const SSL *ssl);
 #define SSL_get_verify_result compat_verify_result
 
+/* With words for the verdicts of libssl_check_strength too. */
+const char *compat_verdict_in_words(long verdict);
+#define X509_verify_cert_error_string compat_verdict_in_words
+
 EVP_PKEY *compat_generate_ec_key(const char *curve);
 #define EVP_PKEY_Q_keygen(library, properties, kind, curve) compat_generate_ec_key(curve)
 

@@ -3,6 +3,8 @@
 #include <openssl/pool.h>
 #include <pthread.h>
 
+#include "hagent/aws_lc/preferences.h"
+
 /* OpenSSL's list, without Ed448 and the schemes for RSA-PSS keys. */
 const char libssl_signatures[] =
     "ecdsa_secp256r1_sha256:ed25519:ecdsa_secp384r1_sha384:ecdsa_secp521r1_sha512:"
@@ -27,7 +29,7 @@ static void take_cas_index(void) {
     cas_index = SSL_get_ex_new_index(0, NULL, NULL, NULL, free_cas);
 }
 
-bool libssl_configure(SSL_CTX *context, const struct config *config) {
+bool libssl_configure(SSL_CTX *context, const struct config *config, const struct config_listener *listener) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, take_cas_index);
     SSL_CTX_set_session_psk_dhe_timeout(context, config->cluster.ticket_lifetime / 1000);
@@ -35,7 +37,7 @@ bool libssl_configure(SSL_CTX *context, const struct config *config) {
      * sets the real policy. */
     SSL_CTX_set_verify(context, SSL_VERIFY_PEER, NULL);
     SSL_CTX_set_max_cert_list(context, HELLO_MAX);
-    return cas_index >= 0;
+    return cas_index >= 0 && preferences_install(context, listener);
 }
 
 /* An X509_V_ code, by the rules of OpenSSL's security level 2. Nobody relies on an anchor's signature. */

@@ -1,7 +1,4 @@
-/* Makes AWS-LC choose the suite and the group that OpenSSL would, by reordering a connection's lists. By
- * itself it takes the client's order of TLS 1.3 suites, and asks again for a key share of its favourite
- * group. */
-#include "hagent/certs/libssl.h"
+#include "hagent/aws_lc/preferences.h"
 
 enum { GROUPS_MAX = 16 };
 
@@ -98,15 +95,19 @@ static bool put_shared_group_first(SSL *ssl, const struct config_texts *names, s
     return SSL_set1_group_ids(ssl, groups, count);
 }
 
-bool libssl_apply_preferences(SSL *ssl, const struct config_listener *listener) {
-    struct bytes offered = { 0 }, shares = { 0 };
-    offered.len = SSL_client_hello_get0_ciphers(ssl, &offered.at);
-    bool chacha_first = wants_chacha(offered);
-    if (chacha_first && !put_tls12_chacha_first(ssl))
-        return false;
-    if (listener->max_version < TLS1_3_VERSION ||
-        !SSL_client_hello_get0_ext(ssl, TLSEXT_TYPE_key_share, &shares.at, &shares.len))
-        return true;
-    return choose_tls13_suite(ssl, offered, chacha_first) &&
-           put_shared_group_first(ssl, &listener->groups, shares);
+static enum ssl_select_cert_result_t on_hello(const SSL_CLIENT_HELLO *hello) {
+    SSL *ssl = hello->ssl;
+    const struct config_listener *listener = SSL_CTX_get_app_data(SSL_get_SSL_CTX(ssl));
+    struct bytes offered = bytes_of(hello->cipher_suites, hello->cipher_suites_len), shares = { 0 };
+    bool chacha_first = wants_chacha(offered), done = !chacha_first || put_tls12_chacha_first(ssl);
+    if (done && listener->max_version >= TLS1_3_VERSION &&
+        SSL_early_callback_ctx_extension_get(hello, TLSEXT_TYPE_key_share, &shares.at, &shares.len))
+        done = choose_tls13_suite(ssl, offered, chacha_first) &&
+               put_shared_group_first(ssl, &listener->groups, shares);
+    return done ? ssl_select_cert_success : ssl_select_cert_error;
+}
+
+bool preferences_install(SSL_CTX *context, const struct config_listener *listener) {
+    SSL_CTX_set_select_certificate_cb(context, on_hello);
+    return SSL_CTX_set_app_data(context, listener);
 }

@@ -85,8 +85,7 @@ static int on_hello(SSL *ssl, int *alert, void *context) {
         return refuse(alert, SSL_AD_UNRECOGNIZED_NAME, SSL_R_TLSV1_UNRECOGNIZED_NAME);
     const struct config_client_policy *policy = routing_client_policy(tls->config, tls->listener, name);
     const struct client_trust *trust = trust_of(tls, policy);
-    if (!client_trust_apply(trust, policy->auth, ssl) || !bind_session(tls, ssl, name, policy->auth, trust) ||
-        !libssl_apply_preferences(ssl, tls->listener))
+    if (!client_trust_apply(trust, policy->auth, ssl) || !bind_session(tls, ssl, name, policy->auth, trust))
         return refuse(alert, SSL_AD_INTERNAL_ERROR, ERR_R_MALLOC_FAILURE);
     return SSL_CLIENT_HELLO_SUCCESS;
 }

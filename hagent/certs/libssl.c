@@ -19,7 +19,8 @@ static SSL_TICKET_RETURN on_ticket(SSL *ssl UNUSED, SSL_SESSION *session, const 
     return status == SSL_TICKET_SUCCESS ? SSL_TICKET_RETURN_USE : SSL_TICKET_RETURN_USE_RENEW;
 }
 
-bool libssl_configure(SSL_CTX *context, const struct config *config UNUSED) {
+bool libssl_configure(SSL_CTX *context, const struct config *config UNUSED,
+                      const struct config_listener *listener UNUSED) {
     SSL_CTX_set_options(context, SSL_OP_PRIORITIZE_CHACHA | SSL_OP_ENABLE_MIDDLEBOX_COMPAT);
 #ifdef SSL_OP_NO_RX_CERTIFICATE_COMPRESSION
     SSL_CTX_set_options(context, SSL_OP_NO_RX_CERTIFICATE_COMPRESSION | SSL_OP_NO_TX_CERTIFICATE_COMPRESSION);
@@ -44,10 +45,6 @@ bool libssl_set_fallback(SSL_CTX *context, const struct site *fallback) {
             return false;
     }
     return true;
-}
-
-bool libssl_apply_preferences(SSL *ssl UNUSED, const struct config_listener *listener UNUSED) {
-    return true; /* the context's options do that */
 }
 
 bool libssl_serve_site(SSL *ssl, const struct site *site, const struct site *fallback) {

@@ -6,16 +6,16 @@
 /* The signature schemes that the library has, in libssl's syntax. */
 extern const char libssl_signatures[];
 
-/* The settings that only this library has or needs. */
-MUST_CHECK bool libssl_configure(SSL_CTX *context, const struct config *config);
+/* The settings that only this library has or needs. With them the listener's order of suites counts, unless
+ * the client puts ChaCha20 first, and a key share for any of its groups is taken without a HelloRetryRequest.
+ */
+MUST_CHECK bool libssl_configure(SSL_CTX *context, const struct config *config,
+                                 const struct config_listener *listener);
 /* Whether the library can serve the identity; `probe` is an SSL of the listener's to try it on. */
 bool libssl_admit(struct identity *identity, struct loader *loader, SSL *probe);
 /* The library may keep these certificates in the context, so that most handshakes need not install any. */
 MUST_CHECK bool libssl_set_fallback(SSL_CTX *context, const struct site *fallback);
 
-/* For the ClientHello callback. The listener's order of suites counts, unless the client puts ChaCha20 first,
- * and a key share for any of its groups is taken without a HelloRetryRequest. */
-MUST_CHECK bool libssl_apply_preferences(SSL *ssl, const struct config_listener *listener);
 /* For the certificate callback. */
 MUST_CHECK bool libssl_serve_site(SSL *ssl, const struct site *site, const struct site *fallback);
 /* In place of any other, for the ClientHello callback. */

@@ -91,7 +91,8 @@ SSL_CTX *parameters_new_context(const struct config *config, const struct config
                 SSL_CTX_set_max_proto_version(context, listener->max_version) &&
                 SSL_CTX_set1_sigalgs_list(context, libssl_signatures) &&
                 SSL_CTX_set1_client_sigalgs_list(context, libssl_signatures) &&
-                SSL_CTX_set_num_tickets(context, listener->tickets) && libssl_configure(context, config);
+                SSL_CTX_set_num_tickets(context, listener->tickets) &&
+                libssl_configure(context, config, listener);
     if (!done) {
         error_set(error, "cannot set up TLS: %s; check OpenSSL's providers", error_openssl_reason());
         config_error_at(listener->place, error);

@@ -13,6 +13,7 @@ from cryptography.hazmat.primitives.serialization import Encoding, PrivateFormat
 from cryptography.x509 import ocsp
 
 from harness import free_port, run, s_client, wait_until
+from harness.tools import AWS_LC
 
 KINDS = ("rsa", "ed25519", "ecdsa")
 
@@ -69,7 +70,7 @@ def site(module_lab, issued):
             issued["locked"].cert,
             issued["stored"].cert,
         ],
-        "key": ["locked.key", f"file:{issued['stored'].key}"],
+        "key": ["locked.key", issued["stored"].key if AWS_LC else f"file:{issued['stored'].key}"],
         "key_passphrase_file": lab.write("passphrase", "open sesame\r\n"),
     }
     ports = {"strict": free_port(), "default": free_port()}
@@ -205,6 +206,7 @@ def installed(pattern, variable):
     return found or pytest.skip(f"needs {pattern}, or its path in {variable}")
 
 
+@pytest.mark.skipif(AWS_LC, reason="AWS-LC lacks providers")
 @pytest.mark.plain_only  # the provider loads its module with RTLD_DEEPBIND, which sanitizers refuse
 @pytest.mark.parametrize("kind", ["ecdsa", "rsa"])
 def test_a_key_in_a_pkcs11_token(lab, pki, kind):

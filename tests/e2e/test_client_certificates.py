@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from harness import Authority, Cut, free_port, wait_until
+from harness import Authority, Cut, free_port, run, s_client, wait_until
 
 NAMES = ("localhost", "need.test", "may.test", "staff.test", "open.test")
 both_versions = pytest.mark.parametrize("version", ["1.2", "1.3"])
@@ -306,3 +306,46 @@ def test_a_new_list_ends_the_connections_that_it_revokes(lab, pki, people, mode)
             while client.recv():
                 pass
     assert alice.get("/").status == 200
+
+
+@pytest.mark.parametrize(
+    ("ca_key", "key", "digest", "admitted"),
+    [
+        ("rsa:2048", "rsa:2048", "-sha256", True),
+        ("rsa:2048", "rsa:1024", "-sha256", False),
+        ("rsa:1024", "rsa:2048", "-sha256", False),
+        ("rsa:2048", "rsa:2048", "-sha1", False),
+    ],
+)
+def test_a_chain_of_less_than_112_bits_is_refused(lab, ca_key, key, digest, admitted):
+    def make(name, kind, *options):
+        files = ["-keyout", f"{name}.key", "-out", f"{name}.crt"]
+        run(
+            "openssl",
+            "req",
+            "-x509",
+            "-newkey",
+            kind,
+            "-nodes",
+            "-subj",
+            f"/CN={name}",
+            *files,
+            *options,
+            cwd=lab.folder,
+        )
+
+    make("ca", ca_key, "-addext", "basicConstraints=critical,CA:true")
+    make("client", key, "-CA", "ca.crt", "-CAkey", "ca.key", digest)
+    site = lab.run(lab.origin(), listener={"client_auth": "required", "client_ca": lab.folder / "ca.crt"})
+    identity = [
+        "-cert",
+        lab.folder / "client.crt",
+        "-key",
+        lab.folder / "client.key",
+        "-cipher",
+        "DEFAULT@SECLEVEL=0",
+    ]
+    result = s_client(site.address, *identity, stdin=b"GET / HTTP/1.0\r\n\r\n", check=False)
+    assert (" 200 OK" in result.stdout) == admitted
+    if not admitted:
+        site.wait_for_log("its certificate was refused: .* too (weak|small)")

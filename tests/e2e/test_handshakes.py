@@ -23,6 +23,7 @@ from harness import (
     tool,
     wait_until,
 )
+from harness.tools import AWS_LC
 from scripted_tls import ScriptedClient
 
 VERSIONS = ["1.2", "1.3"]
@@ -224,7 +225,8 @@ def test_300_records_each_way_behind_any_number_of_tickets(site, count):
         client.received.clear()
         client.send_raw(last_flight + client.seal(format_request("POST", "/echo", {"Content-Length": 300})))
         pieces = client.body_pieces(client.read_head())
-        assert len(split_records(client.received)) == count + 1
+        ticket_records = min(count, 1) if AWS_LC else count
+        assert len(split_records(client.received)) == ticket_records + 1
         for byte in pattern(300):
             client.send(bytes([byte]))
             assert next(pieces) == bytes([byte])
@@ -255,7 +257,9 @@ def test_a_failure_is_logged_with_its_reason_and_counted(lab, pki):
             client.handshake()
         client.send_raw(client._outgoing.read())
         port = client.socket.getsockname()[1]
-        site.wait_for_log(rf"conn=\w{{16}} handshake with 127\.0\.0\.1:{port} failed: .*unknown ca")
+        # OpenSSL 3.0 sends this alert in the clear, where AWS-LC reads only encrypted records.
+        reason = "(unknown ca|bad packet length)" if AWS_LC else "unknown ca"
+        site.wait_for_log(rf"conn=\w{{16}} handshake with 127\.0\.0\.1:{port} failed: .*{reason}")
         with pytest.raises(Cut):
             client._fill()
     wait_until(lambda: site.metrics()("cssl_handshakes_total", version="1.3", outcome="failed") == 1)

@@ -7,6 +7,7 @@ from tlslite.errors import TLSRemoteAlert
 
 from harness import pattern, run, s_client, split_records
 from harness.servers import echo
+from harness.tools import AWS_LC
 from scripted_tls import ScriptedClient
 
 ALERT, HANDSHAKE, DATA = 21, 22, 23
@@ -85,6 +86,7 @@ def test_full_records_back_to_back(site, suite):
         assert client.read_exactly(8 * 16384) == pattern(8 * 16384)
 
 
+@pytest.mark.skipif(AWS_LC, reason="AWS-LC lacks max_fragment_length")
 @pytest.mark.parametrize("version", ["-tls1_2", "-tls1_3"])
 def test_max_fragment_length_holds_on_full_and_resumed_connections(lab, version):
     """s_client fails with record_overflow at a longer record."""
@@ -149,6 +151,8 @@ def test_a_record_that_cannot_be_framed_earns_its_alert(site, record, alert, sta
         if stage == "handshake":
             client.handshake_but_last_flight()
         client.send_raw(first + record)
+        if AWS_LC and (alert, stage, version) == ("UNEXPECTED_MESSAGE", "handshake", "1.3"):
+            alert = "BAD_RECORD_MAC"  # it opens a record before it looks at the type
         with pytest.raises(ssl.SSLError, match=alert):
             client.recv()
 

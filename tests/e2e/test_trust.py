@@ -14,6 +14,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 
 from harness import TIMEOUT, cssl, program, run, wait_until
 from harness.ports import split_address
+from harness.tools import AWS_LC
 
 SHARED = ["acme.pem", "dagent.pem", "gagent.pem", "hagent.pem", "operator.pem"]
 HELLO, LEDGER, COMMAND, REPLY = 1, 3, 4, 5
@@ -62,7 +63,7 @@ def visit(agent, credential, data, version=ssl.TLSVersion.TLSv1_3):
         context.wrap_socket(plain) as link,
         link.makefile("rb") as stream,
     ):
-        assert link.cipher()[0] == "TLS_AES_128_GCM_SHA256"
+        assert link.cipher()[0] == "TLS_AES_128_GCM_SHA256" or AWS_LC  # which takes the dialler's order
         link.sendall(data)
         while header := stream.read(8):
             kind, _, fields_len, payload_len = struct.unpack(">BBHI", header)

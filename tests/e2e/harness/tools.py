@@ -17,12 +17,13 @@ CLIENT_ENV = {"OPENSSL_CONF": str(Path(__file__).with_name("openssl.cnf")), "no_
 SANITIZER_REPORT = re.compile(r"^.*(?:(?:ERROR|WARNING|FATAL): \w+Sanitizer|: runtime error: ).*$", re.M)
 
 
-def _is_sanitized() -> bool:
+def _has_option(name: str) -> bool:
     cache = BUILD / "CMakeCache.txt"
-    return cache.exists() and bool(re.search(r"^CSSL_SANITIZE:\w+=.", cache.read_text(), re.M))
+    return cache.exists() and bool(re.search(rf"^{name}:\w+=.", cache.read_text(), re.M))
 
 
-SANITIZED = _is_sanitized()
+SANITIZED = _has_option("CSSL_SANITIZE")
+AWS_LC = _has_option("CSSL_AWS_LC")  # the HAgent is on that library; docs/aws-lc.md has the differences
 
 
 def program(name: str) -> str:
