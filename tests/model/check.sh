@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Usage: check.sh MODEL.pml                         Spin must search all of the model, and find no fault.
-#        check.sh MODEL.pml FENCE seen|executed     Without that fence, the assertion on that variable must fail.
+#        check.sh MODEL.pml FENCE VARIABLE          Without that fence, the assertion on that variable must fail.
 set -euo pipefail
 model=$(readlink -f "$1") fence=${2:-} variable=${3:-}
 command -v spin >/dev/null || { echo "spin is not installed; ./dev test installs it" >&2 && exit 1; }
