@@ -199,7 +199,7 @@ static void tick(struct agent *agent) {
 static void worker_refresh(struct worker *worker) {
     struct worker_state *self = worker->state;
     struct worker_context *worker_context = &self->core->worker_context;
-    self->core->replaced = worker->agent->self.duty & DUTY_REPLACED;
+    self->core->duty = worker->agent->self.duty;
     worker_context->config = worker->config;
     worker_context->access_log = worker->config->cluster.access_log.text ? self->access_log : NULL;
     backend_worker_refresh(worker_context->backend_worker);

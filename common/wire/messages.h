@@ -38,8 +38,9 @@ enum feature {
  * cursor's read position, and its state to the write position. An empty state only signs the cursor. */
 enum { CHECKPOINT_STATE_MAX = 12000, CHECKPOINT_BASE_MAX = 256 * 1024, CHECKPOINT_OVERHEAD = 32 };
 
-/* How long a flow that cannot fail over waits for a new link to its DAgent. */
-enum { REATTACH_WAIT_MS = 5000 };
+/* How long a flow that cannot fail over waits for a new link to its DAgent; in a drain, someone waits for it.
+ */
+enum { REATTACH_WAIT_MS = 5000, REATTACH_WAIT_DRAINING_MS = 1000 };
 
 /* clang-format off */
 #define MESSAGES(X) \

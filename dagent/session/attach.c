@@ -92,6 +92,7 @@ void streams_reap(struct deferred *deferred) {
         struct client_stream *stream = CONTAINER_OF(node, struct client_stream, queued);
         log_debug(LOG_CONN "stream ended", stream->by_number.key);
         stream_slot_free(stream);
+        reattach_free_postponed(stream);
         if (stream->protocol)
             stream->protocol->on_close(stream->protocol_state);
         if (stream->session) {

@@ -130,6 +130,8 @@ void client_stream_write(struct client_stream *stream, const struct bytes *parts
         finish_after_shut(stream, then);
         return;
     }
+    if (then <= WRITE_REST && reattach_postpone(stream, parts, part_count, then == WRITE_REST))
+        return;
     if (then == WRITE_REST && stream->drain == DRAIN_CLOSE)
         then = WRITE_CLOSE;
     if (then == WRITE_MORE || then == WRITE_REST) {
@@ -149,13 +151,13 @@ void client_stream_write(struct client_stream *stream, const struct bytes *parts
 
 void client_stream_write_checkpoint(struct client_stream *stream, const struct bytes *parts,
                                     size_t part_count, struct bytes state) {
-    if (stream_may_seal(stream))
+    if (stream_may_seal(stream) && !reattach_postpone(stream, parts, part_count, false))
         send_more(stream, (struct output){ .parts = parts, .part_count = part_count, .state = &state },
                   STREAM_ACTIVE);
 }
 
 void client_stream_probe(struct client_stream *stream) {
-    if (stream_may_seal(stream))
+    if (stream_may_seal(stream) && client_stream_is_linked(stream))
         send_more(stream, (struct output){ .probe = true },
                   stream->kind == KIND_HTTP1 ? stream->state : STREAM_ACTIVE);
 }

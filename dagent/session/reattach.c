@@ -5,8 +5,10 @@
 
 #include "dagent/session/stream.h"
 
-/* The GAgent may notice the link's end some seconds later than we do. */
-enum { KEEP_MS = 2 * REATTACH_WAIT_MS };
+struct postponed { /* what a protocol has written without room, such as the head from an HTTP/2 backend */
+    struct buffer plaintext;
+    bool rests;
+};
 
 DEFINE_LIMIT_COUNTER(unclaimed, "unlinked_streams")
 
@@ -16,6 +18,13 @@ static struct client_stream *stream_of(struct idmap_node *node) {
 
 static bool has_ended(const struct gagent_link *link) {
     return link->channel == &link->ended_channel;
+}
+
+/* It is twice the GAgent's wait, since that may notice the link's end later than we do. */
+static uint64_t keep_ms(const struct dagent_worker *worker) {
+    if (worker->duty & DUTY_REPLACED) /* new links go to the successor */
+        return 0;
+    return worker->duty & DUTY_DRAINING ? 2 * REATTACH_WAIT_DRAINING_MS : 2 * REATTACH_WAIT_MS;
 }
 
 static void end_stream(struct idmap_node *node, void *context UNUSED) {
@@ -50,7 +59,7 @@ void reattach_keep_streams(struct gagent_link *link) {
     link->channel = &link->ended_channel;
     link->ended_ms = worker->worker_context.scheduler->now_ms;
     idmap_each(&link->streams, end_unless_it_can_wait, NULL);
-    if (link->streams.count == 0 || worker->replaced || !(channel->peer.features & FEATURE_REATTACH))
+    if (link->streams.count == 0 || keep_ms(worker) == 0 || !(channel->peer.features & FEATURE_REATTACH))
         link_free(link);
     else
         announce(worker);
@@ -59,7 +68,7 @@ void reattach_keep_streams(struct gagent_link *link) {
 void reattach_expire(struct dagent_worker *worker, bool all) {
     LIST_EACH (node, &worker->links) {
         struct gagent_link *link = CONTAINER_OF(node, struct gagent_link, node);
-        bool is_late = worker->worker_context.scheduler->now_ms - link->ended_ms >= KEEP_MS;
+        bool is_late = worker->worker_context.scheduler->now_ms - link->ended_ms >= keep_ms(worker);
         if (!has_ended(link) || !(all || is_late || link->streams.count == 0))
             continue;
         metric_add(&unclaimed, is_late ? (int64_t)link->streams.count : 0);
@@ -133,6 +142,40 @@ void reattach_accept(struct client_stream *stream, const struct msg_reattach *me
     msg_reattached_send(channel, &answer, NO_PAYLOAD);
 }
 
+bool reattach_postpone(struct client_stream *stream, const struct bytes *parts, size_t part_count,
+                       bool rests) {
+    /* A relay's slot would not hold the bytes. It writes only what it had room for, in any case. */
+    if (client_stream_is_linked(stream) || !stream->protocol || stream->protocol->describe)
+        return false;
+    struct postponed *postponed = stream->postponed;
+    if (!postponed && (postponed = stream->postponed = malloc(sizeof *postponed)))
+        postponed->plaintext = (struct buffer){ .secret = true };
+    bool fits = postponed != NULL;
+    for (size_t i = 0; fits && i < part_count; i++)
+        fits = buffer_len(&postponed->plaintext) + parts[i].len <= CLIENT_STREAM_SLACK &&
+               buffer_append(&postponed->plaintext, parts[i]);
+    if (fits)
+        postponed->rests = rests;
+    else
+        stream_end(stream);
+    return true;
+}
+
+void reattach_free_postponed(struct client_stream *stream) {
+    if (stream->postponed)
+        buffer_free(&stream->postponed->plaintext);
+    free(stream->postponed);
+    stream->postponed = NULL;
+}
+
+static void send_postponed(struct client_stream *stream) {
+    if (!stream->postponed)
+        return;
+    struct bytes plaintext = buffer_bytes(&stream->postponed->plaintext);
+    client_stream_write(stream, &plaintext, 1, stream->postponed->rests ? WRITE_REST : WRITE_MORE);
+    reattach_free_postponed(stream);
+}
+
 static bool move_to_link(struct client_stream *stream, struct gagent_link *link) {
     struct gagent_link *old = stream->link;
     idmap_remove(&old->streams, &stream->by_number);
@@ -170,6 +213,7 @@ void stream_reattach(struct gagent_link *link, const struct msg_reattach *messag
     }
     log_debug(LOG_CONN "attached again for gagent %s", message->stream, link->channel->peer.name);
     reattach_accept(stream, message);
+    send_postponed(stream);
     renew_checkpoint(stream);
     stream_offer_room(stream);
 }

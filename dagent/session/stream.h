@@ -67,7 +67,8 @@ struct client_stream {
     struct list queued;       /* among the parked, the blocked or the ended */
     struct parking *parking;
     struct session *session;
-    struct stream_slot *slot; /* a relay's, under a keeper */
+    struct stream_slot *slot;    /* a relay's, under a keeper */
+    struct postponed *postponed; /* NULL, or output that waits for a new link */
     struct record_layer layer;
     const struct protocol *protocol;
     void *protocol_state;
@@ -135,6 +136,10 @@ void reattach_expire(struct dagent_worker *worker, bool all);
 void reattach_on_end(struct gagent_link *link);
 /* Ends the link's kept streams whose sessions the GAgent has attached anew. */
 void reattach_yield_contested(struct gagent_link *link);
+/* True if the stream has no link, and so has kept the parts for later, or has ended for lack of room. */
+bool reattach_postpone(struct client_stream *stream, const struct bytes *parts, size_t part_count,
+                       bool rests);
+void reattach_free_postponed(struct client_stream *stream);
 void stream_reattach(struct gagent_link *link, const struct msg_reattach *message);
 /* Whether the GAgent has had every record up to `cursor`, and can send every record from there on. */
 bool reattach_counts_agree(const struct msg_reattach *message, const struct tls_cursor *cursor);

@@ -179,7 +179,7 @@ void dagent_worker_cut_all(struct dagent_worker *worker) {
 static void on_tick(struct timer *timer) {
     struct dagent_worker *worker = CONTAINER_OF(timer, struct dagent_worker, tick);
     timer_repeat(worker->worker_context.scheduler, timer, TICK_MS);
-    reattach_expire(worker, worker->replaced);
+    reattach_expire(worker, false);
     worker->windows.total->max = worker->worker_context.config->cluster.max_buffered;
     LIST_EACH (node, &worker->windows.grown)
         stream_update_window(CONTAINER_OF(node, struct client_stream, window.grown));

@@ -35,7 +35,7 @@ struct dagent_worker {
     struct list links, parked, ended;
     _Atomic uint32_t parked_count; /* any thread may read it */
     bool contested;                /* another worker holds a session that a parked stream claims */
-    bool replaced; /* set by its process: new links go to a successor, so no stream need wait for one */
+    uint8_t duty;                  /* of its process, which sets this */
     size_t parked_bytes;
     uint64_t next_copy_ms;      /* before then, the renewal of an unknown session starts no copy */
     struct checkpoint resuming; /* while a protocol starts */

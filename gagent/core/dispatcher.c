@@ -72,6 +72,8 @@ static void on_close(void *context, struct channel *channel) {
     struct peer_link *link = channel->owner;
     list_remove(&link->node);
     peer_link_note_loss(context, channel);
+    if (channel->peer.role == ROLE_DAGENT && reattach_is_possible(channel))
+        handshake_expect_links(context);
     links_changed(context, channel->peer.role);
     for (struct list *node; (node = list_pop(&link->flows));) {
         struct flow *flow = CONTAINER_OF(node, struct flow, on_link);

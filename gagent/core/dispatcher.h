@@ -56,6 +56,7 @@ struct dispatcher {
     struct lost_dagent { /* whose last link has ended unexpectedly, and which may yet return */
         uint64_t name_hash, until_ms;
     } lost[LOST_DAGENTS_MAX];
+    uint64_t hellos_wait_until_ms;
     struct timer tick, redial_wait;
     struct deferred reap, reconsider, resume;
     uint8_t scratch[RECORD_MAX + CLIENT_READ_MAX];

@@ -91,7 +91,7 @@ struct flow {
     bool reset_due;       /* the socket is to be closed with a reset */
     bool exposed;         /* a lost link may have shown the network records beyond the cursor */
     bool awaits_redial;   /* while unlinked: it does not fail over before the link has been tried again */
-    bool restored;        /* from a slot, and it has had no agent since */
+    bool restored;        /* from a slot, and its DAgent has yet to say what that lacks */
     uint16_t link_index;  /* of the link that it has lost */
     struct timer timer;
     struct slot *slot;  /* NULL without a keeper */

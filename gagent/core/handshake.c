@@ -2,6 +2,7 @@
 #include "gagent/core/internal.h"
 
 #define HANDSHAKE_INPUT_MAX (96 * KIB)
+enum { HELLO_WAIT_MS = 2000 };
 
 DEFINE_LIMIT_COUNTER(over_rate, "max_handshake_rate")
 DEFINE_LIMIT_COUNTER(over_size, "handshake_size")
@@ -52,10 +53,24 @@ static void send_to_hagent(struct flow *flow) {
     msg_handshake_begin_send(link->channel, &begin, next_run(flow).records);
 }
 
+void handshake_expect_links(struct dispatcher *dispatcher) {
+    dispatcher->hellos_wait_until_ms = dispatcher->scheduler->now_ms + HELLO_WAIT_MS;
+}
+
+static bool hello_may_wait(const struct flow *flow) {
+    return flow_now_ms(flow) < flow->dispatcher->hellos_wait_until_ms;
+}
+
 void handshake_start(struct flow *flow) {
+    struct dispatcher *dispatcher = flow->dispatcher;
+    if (list_linked(&flow->on_link)) /* it waits until the links are next reviewed */
+        return;
     if (dispatch_run(flow, flow_unsent(flow), TO_HAGENT, 1).refused) {
         flow_reject_record(flow, ALERT_UNEXPECTED_MESSAGE, "no hello first");
-    } else if (!within_rate(flow->dispatcher)) {
+    } else if (hello_may_wait(flow) &&
+               !(dispatcher_has(dispatcher, ROLE_HAGENT) && dispatcher_has(dispatcher, ROLE_DAGENT))) {
+        list_append(&dispatcher->waiting, &flow->on_link);
+    } else if (!within_rate(dispatcher)) {
         metric_add(&over_rate, 1);
         log_warning(LOG_CONN "handshake failed for %s: past max_handshake_rate; listener=%s",
                     flow_number(flow), ip_port_format(&flow->client).text, flow->listener->name);
@@ -142,11 +157,21 @@ static void hand_over(struct flow *flow, const struct msg_handshake_done *done, 
         move_attach(flow);
 }
 
+/* A DAgent's new process may have linked to us sooner than to the HAgent. */
+static void try_later(struct flow *flow) {
+    flow_set_state(flow, FLOW_HELLO);
+    flow->tried = 0;
+    flow->kept_sent = 0;
+    list_append(&flow->dispatcher->waiting, &flow->on_link);
+}
+
 static void on_failed(struct flow *flow, bool retry, struct bytes alert) {
     flow->tried |= flow->link->bit;
     peer_link_leave(flow);
     if (retry && flow->state == FLOW_HELLO_SENT && peer_link_exists(flow, ROLE_HAGENT, FIT_IN_RESERVE))
         try_another(flow);
+    else if (retry && flow->state == FLOW_HELLO_SENT && hello_may_wait(flow))
+        try_later(flow);
     else if (retry)
         refuse(flow);
     else

@@ -49,8 +49,7 @@ struct run dispatch_run(const struct flow *flow, struct bytes records, enum dest
 
 bool flow_wants_input(const struct flow *flow) {
     /* What an unlinked flow leaves in its socket would outlive a crash, too. */
-    if (flow->input != CLIENT_SENDING || flow->restored || flow->state == FLOW_UNLINKED ||
-        flow->state == FLOW_REATTACHING)
+    if (flow->input != CLIENT_SENDING || flow->state == FLOW_UNLINKED || flow->state == FLOW_REATTACHING)
         return false;
     if (flow_at_dagent(flow)) /* rather than read into `kept`, which would cost a copy */
         return stream_may_send(flow) && flow_unsent(flow).len == 0;

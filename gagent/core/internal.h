@@ -112,6 +112,8 @@ void output_resume(struct flow *flow);
 void output_review(struct dispatcher *dispatcher);
 
 /* handshake.c */
+/* Links that a handshake needs are about to return, so for a moment hellos wait instead of being refused. */
+void handshake_expect_links(struct dispatcher *dispatcher);
 void handshake_start(struct flow *flow);
 void handshake_forward(struct flow *flow);
 bool handshake_on_frame(struct dispatcher *dispatcher, struct peer_link *link, const struct frame *frame);
@@ -150,6 +152,8 @@ void move_review_links(struct dispatcher *dispatcher);
 void move_rebalance(struct dispatcher *dispatcher);
 
 /* reattach.c */
+/* Whether that DAgent would keep its streams, and answer again, if the channel ended. */
+bool reattach_is_possible(const struct channel *channel);
 void reattach_on_link_lost(struct flow *flow, const struct channel *channel);
 /* For an unlinked flow that is in no list: attaches it again, fails it over, or lets it wait. */
 void reattach_try(struct flow *flow);
@@ -160,9 +164,6 @@ void reattach_end_rounds(struct dispatcher *dispatcher);
 
 /* slot.c: a read, a write or a change of state marks the slot busy, and flow_advance ends with this. */
 void flow_slot_save(struct flow *flow);
-/* For a restored flow that has sent nothing yet, and is in no list: its hello is not read while nobody could
- * answer. */
-void flow_slot_await_hagent(struct flow *flow);
 
 /* peer_link.c */
 enum fitness { FIT, FIT_IN_RESERVE, FIT_SUSPECT, FIT_LEAVING, UNFIT };

@@ -252,9 +252,7 @@ void move_review_links(struct dispatcher *dispatcher) {
         struct flow *flow = CONTAINER_OF(node, struct flow, on_link);
         if (flow->state == FLOW_UNLINKED)
             reattach_try(flow);
-        else if (flow->state <= FLOW_HELLO)
-            flow_slot_await_hagent(flow);
-        else
+        else if (flow->state == FLOW_WAITING)
             move_attach(flow);
         flow_advance(flow);
     }

@@ -11,7 +11,7 @@ DEFINE_COUNTER(accepted, "cssl_reattaches_total", "outcome=\"accepted\"", REATTA
 DEFINE_COUNTER(refused, "cssl_reattaches_total", "outcome=\"refused\"", REATTACHES_HELP)
 
 /* A link that is retired is not dialled again, and a replaced DAgent no longer answers at its address. */
-static bool keeps_streams(const struct channel *channel) {
+bool reattach_is_possible(const struct channel *channel) {
     return channel->peer.features & FEATURE_REATTACH && !channel->retired &&
            !(channel->peer.duty & DUTY_REPLACED);
 }
@@ -70,7 +70,7 @@ static void send_reattach(struct flow *flow, struct peer_link *link) {
 
 static bool should_stop_waiting(const struct flow *flow) {
     uint32_t waited_ms = (uint32_t)flow_now_ms(flow) - flow->unlinked.since_ms;
-    if (waited_ms >= REATTACH_WAIT_MS)
+    if (waited_ms >= (flow->dispatcher->settings.draining ? REATTACH_WAIT_DRAINING_MS : REATTACH_WAIT_MS))
         return true;
     return (!flow->awaits_redial || waited_ms >= REDIAL_WAIT_MS) && other_node_is_ready(flow) &&
            move_can_fail_over(flow);
@@ -78,7 +78,7 @@ static bool should_stop_waiting(const struct flow *flow) {
 
 void reattach_try(struct flow *flow) {
     struct peer_link *link = find_new_link(flow);
-    if (link && keeps_streams(link->channel))
+    if (link && reattach_is_possible(link->channel))
         send_reattach(flow, link);
     else if (link || should_stop_waiting(flow))
         move_fail_over(flow);
@@ -88,7 +88,7 @@ void reattach_try(struct flow *flow) {
 
 void reattach_on_link_lost(struct flow *flow, const struct channel *channel) {
     move_note_loss(flow, channel);
-    if (!keeps_streams(channel) || flow->attach_kind == ATTACH_INPUT_LOST) {
+    if (!reattach_is_possible(channel) || flow->attach_kind == ATTACH_INPUT_LOST) {
         move_fail_over(flow);
         return;
     }
@@ -117,7 +117,7 @@ void reattach_on_unreachable(struct dispatcher *dispatcher, uint64_t name_hash) 
 void reattach_end_rounds(struct dispatcher *dispatcher) {
     LIST_EACH (node, &dispatcher->links[ROLE_DAGENT]) {
         struct peer_link *link = CONTAINER_OF(node, struct peer_link, node);
-        if (!link->reattached_all && keeps_streams(link->channel))
+        if (!link->reattached_all && reattach_is_possible(link->channel))
             msg_reattach_end_send(link->channel, &(struct msg_reattach_end){ 0 }, NO_PAYLOAD);
         link->reattached_all = true;
     }

@@ -109,12 +109,8 @@ static void restore_session(struct flow *flow, const struct flow_slot *saved) {
     flow->unlinked.node = saved->session.node;
     flow->unlinked.since_ms = (uint32_t)flow_now_ms(flow);
     flow->cursor_state = CURSOR_BASE_LOST; /* so it cannot fail over until its DAgent has sent a new cursor */
-}
-
-void flow_slot_await_hagent(struct flow *flow) {
-    flow->restored = !dispatcher_has(flow->dispatcher, ROLE_HAGENT);
-    if (flow->restored)
-        list_append(&flow->dispatcher->waiting, &flow->on_link);
+    flow->restored = true;
+    list_append(&flow->dispatcher->waiting, &flow->on_link);
 }
 
 void flow_slot_restore(struct flow *flow, struct slot *slot) {
@@ -133,9 +129,7 @@ void flow_slot_restore(struct flow *flow, struct slot *slot) {
         flow->client = saved.accepted.client;
         flow->local = saved.accepted.local;
     }
-    flow->restored = saved.state != FLOW_CLOSING;
-    if (flow->restored)
-        list_append(&flow->dispatcher->waiting, &flow->on_link);
+    handshake_expect_links(flow->dispatcher);
     /* The dead process's renewal may have been nearly due. */
     timer_set(flow->dispatcher->scheduler, &flow->timer,
               RESTORED_TIMER_SPREAD_MS + flow_number(flow) % RESTORED_TIMER_SPREAD_MS);

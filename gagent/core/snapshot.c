@@ -84,7 +84,7 @@ static void save_states(const struct flow *flow, struct msg_upgrade_flow *messag
         (flow->tls13 ? SAVED_TLS13 : 0) | (flow->protocol == PROTOCOL_HTTP1 ? SAVED_HTTP1 : 0) |
         (flow->cursor_state != CURSOR_AT_REST ? SAVED_OUTPUT_SINCE_REST : 0) |
         (flow->close_requested ? SAVED_ASKED_TO_CLOSE : 0) | (flow->reset_due ? SAVED_RESET_DUE : 0) |
-        (flow->exposed ? SAVED_EXPOSED : 0) | (flow->restored && flow_has_session(flow) ? SAVED_RESTORED : 0);
+        (flow->exposed ? SAVED_EXPOSED : 0) | (flow->restored ? SAVED_RESTORED : 0);
 }
 
 static bool restore_states(struct flow *flow, const struct msg_upgrade_flow *message) {

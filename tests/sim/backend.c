@@ -3,17 +3,19 @@
 
 enum { DELAY_MAX_MS = 600 };
 
-#define FAKE_SERVER_FIELDS                                                \
-    struct list member;                                                   \
-    struct node *node; /* NULL on its way to a successor */               \
-    int fd;                                                               \
-    struct client *client;                                                \
-    struct request *request; /* NULL until its head has come */           \
-    char head[HEAD_MAX];     /* the request's, and then the response's */ \
-    struct bytes body;       /* the response's */                         \
-    size_t head_len, received, sent, breaks_at;                           \
-    uint64_t wakes_ms;                                                    \
-    bool slow, answers_at_end;
+#define FAKE_SERVER_FIELDS                                                         \
+    struct list member;                                                            \
+    struct node *node; /* NULL on its way to a successor */                        \
+    int fd;                                                                        \
+    struct client *client;                                                         \
+    struct request *request; /* NULL until its head has come */                    \
+    char head[HEAD_MAX];     /* the request's, and then the response's */          \
+    struct bytes body;       /* the response's */                                  \
+    size_t head_len, received, sent, breaks_at;                                    \
+    uint64_t wakes_ms;                                                             \
+    bool slow, answers_at_end;                                                     \
+    bool dead;   /* its process has been killed, and a copy has taken its place */ \
+    bool unkept; /* it is such a copy, and no slot has named it yet */
 #include "tests/unit/support/fake_upstream.h"
 
 static void let_fail(struct upstream *upstream) {
@@ -113,7 +115,8 @@ static struct upstream *fake_server_accept(struct backend_worker *worker,
     upstream->slow = one_in(3);
     upstream->answers_at_end = one_in(3);
     list_append(&world.upstreams, &upstream->member);
-    if (upstream->client->requests[0].type == RAW)
+    upstream->dead = upstream->node->killed;
+    if (upstream->client->requests[0].type == RAW && !upstream->dead)
         begin_request(upstream, 0);
     return upstream;
 }
@@ -138,6 +141,8 @@ static void take_body(struct upstream *upstream, struct bytes piece) {
 }
 
 static void fake_server_receive(struct upstream *upstream, const struct bytes *parts, size_t part_count) {
+    if (upstream->dead)
+        return;
     for (size_t i = 0; i < part_count; i++) {
         struct reader in = reader_of(parts[i]);
         while (!upstream->request && in.rest.len > 0)
@@ -149,6 +154,7 @@ static void fake_server_receive(struct upstream *upstream, const struct bytes *p
     }
     if (upstream->backlog > 2 * (WINDOW + WINDOW_SLACK))
         violation("backpressure does not hold client %u", upstream->client->index);
+    kill_point(upstream->node, upstream->client);
 }
 
 static bool has_all(const struct upstream *upstream) {
@@ -158,11 +164,12 @@ static bool has_all(const struct upstream *upstream) {
 static void fake_server_notice_end(struct upstream *upstream) {
     bool clean =
         upstream->fate == FATE_OPEN || upstream->fate == FATE_POOLED || upstream->fate == FATE_CLOSED;
-    if (clean && (!has_all(upstream) || (is_relay(upstream) && !upstream->client->sent_close)))
+    if (clean && !upstream->dead &&
+        (!has_all(upstream) || (is_relay(upstream) && !upstream->client->sent_close)))
         violation("the backend is shown a cut of client %u as a clean end", upstream->client->index);
     if (upstream->fate == FATE_OPEN)
         return;
-    if (has_all(upstream) && (upstream->backlog == 0 || upstream->fate != FATE_ABORTED))
+    if (has_all(upstream) && !upstream->dead && (upstream->backlog == 0 || upstream->fate != FATE_ABORTED))
         upstream->request->delivered = true;
     list_remove(&upstream->member);
     free(upstream);
@@ -183,8 +190,14 @@ static void maybe_delay(struct upstream *upstream) {
         upstream->wakes_ms = world.now_ms + random_below(DELAY_MAX_MS / 4);
 }
 
+static void announce_io(const struct upstream *upstream) {
+    if (upstream->handler->before_io)
+        upstream->handler->before_io(upstream->owner);
+}
+
 static void drain(void *argument) {
     struct upstream *upstream = argument;
+    announce_io(upstream);
     maybe_delay(upstream);
     upstream->backlog -= random_piece(MIN(upstream->backlog, 128 * KIB));
     if (upstream->backlog == 0)
@@ -201,6 +214,7 @@ static void answer(void *argument) {
     upstream->paused = room == 0;
     if (upstream->paused)
         return;
+    announce_io(upstream);
     if (breaks || rest.len == 0) {
         upstream->ended = true;
         if (breaks)
@@ -212,6 +226,7 @@ static void answer(void *argument) {
     size_t len = random_piece(MIN(MIN(rest.len, room), max));
     upstream->sent += len;
     maybe_delay(upstream);
+    kill_point(upstream->node, upstream->client);
     upstream->handler->on_data(upstream->owner, bytes_first(rest, len));
 }
 
@@ -246,23 +261,28 @@ static struct upstream *find_exported(int fd) {
     violation("descriptor %d was never passed on", fd);
 }
 
-/* The server has not had the backlog, so the successor must send that again. */
-bool upstream_export(struct upstream *upstream, int *fd, struct buffer *backlog, struct buffer *tls UNUSED) {
-    const uint8_t *end = request_body(upstream->client, upstream->request) + upstream->received;
-    if (!upstream->connected || !buffer_append(backlog, bytes_of(end - upstream->backlog, upstream->backlog)))
-        return false;
-    upstream->received -= upstream->backlog;
-    upstream->request->body_begun = upstream->received > 0;
+/* The server has not had the backlog. */
+static void leave_process(struct upstream *upstream) {
+    upstream->received -= MIN(upstream->backlog, upstream->received);
     upstream->backlog = 0;
     upstream->node = NULL;
     upstream->paused = upstream->ended = upstream->shut = false;
+}
+
+bool upstream_export(struct upstream *upstream, int *fd, struct buffer *backlog, struct buffer *tls UNUSED) {
+    const uint8_t *end = request_body(upstream->client, upstream->request) + upstream->received;
+    if (!upstream->connected || upstream->dead ||
+        !buffer_append(backlog, bytes_of(end - upstream->backlog, upstream->backlog)))
+        return false;
+    leave_process(upstream);
+    upstream->request->body_begun = upstream->received > 0;
     *fd = upstream->fd;
     return true;
 }
 
-/* Simulated DAgents have no slots, so none asks. */
-bool upstream_describe(const struct upstream *upstream UNUSED, int *fd UNUSED, struct buffer *tls UNUSED) {
-    return false;
+bool upstream_describe(const struct upstream *upstream, int *fd, struct buffer *tls UNUSED) {
+    *fd = upstream->fd;
+    return upstream->connected && upstream->backlog == 0;
 }
 
 struct upstream *upstream_import(struct backend_worker *backend_worker, const char *backend UNUSED, int fd,
@@ -279,4 +299,42 @@ struct upstream *upstream_import(struct backend_worker *backend_worker, const ch
 
 void backend_reset(int fd) {
     upstream_abort(find_exported(fd));
+}
+
+bool backend_has_quiet_relay(const struct node *node, const struct client *client) {
+    LIST_EACH (member, &world.upstreams) {
+        const struct upstream *upstream = CONTAINER_OF(member, struct upstream, member);
+        if (upstream->node == node && upstream->client == client && is_relay(upstream))
+            return upstream->connected && upstream->backlog == 0;
+    }
+    return false;
+}
+
+void backend_on_kill(const struct node *node) {
+    LIST_EACH (member, &world.upstreams) {
+        struct upstream *upstream = CONTAINER_OF(member, struct upstream, member);
+        if (upstream->node != node)
+            continue;
+        struct upstream *copy = malloc(sizeof *copy);
+        if (!copy)
+            violation("the backend has no memory");
+        *copy = *upstream;
+        copy->member = (struct list){ 0 };
+        copy->unkept = true;
+        leave_process(copy);
+        list_append(&world.upstreams, &copy->member);
+        upstream->dead = true;
+    }
+}
+
+void backend_keep(int fd, bool kept) {
+    find_exported(fd)->unkept = !kept;
+}
+
+void backend_reset_unkept(void) {
+    LIST_EACH (member, &world.upstreams) {
+        struct upstream *upstream = CONTAINER_OF(member, struct upstream, member);
+        if (upstream->unkept)
+            upstream_abort(upstream);
+    }
 }

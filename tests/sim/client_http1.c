@@ -10,7 +10,7 @@ static void plan(struct client *client) {
         last = client->requests;
         last->type = RAW;
         client->http1.in_body = true;
-    } else if (favoured(FOCUS_TUNNELS, 6)) {
+    } else if (favoured(FOCUS_TUNNELS, world.focus == FOCUS_KILLS ? 2 : 6)) {
         client->request_count = world.focus == FOCUS_TUNNELS ? 1 : client->request_count;
         last = &client->requests[client->request_count - 1];
         last->type = TUNNEL;

@@ -153,6 +153,11 @@ static void give_up_link(struct node *node) {
         end->other->held_until_ms = world.now_ms + random_below(unnoticed_ms + 1);
 }
 
+void faults_note_relink(const struct node *dagent) {
+    if (world.now_ms < world.recovered_ms && is_survivor(dagent))
+        world.all_safe_ms = MAX(world.all_safe_ms, world_noticed_ms() + RECOVERY_MS);
+}
+
 /* As by a firewall. It is no outage, because the link is dialled again at once. */
 static void reset_link(struct node *node UNUSED) {
     struct client *client = random_client();
@@ -161,27 +166,24 @@ static void reset_link(struct node *node UNUSED) {
         return;
     trace("FAULT: the link between %s and %s is reset", end->node->self.name, end->other->node->self.name);
     end->is_reset = true;
+    faults_note_relink(end->other->node);
     end_give_up(end, one_in(2) ? 0 : random_below(OUTAGE_MAX_MS));
     if (one_in(2))
         end_give_up(end->other, 0);
 }
 
-static void kill_gagent(struct node *node UNUSED) {
-    if (!world.short_of_memory && !world.victim) {
-        world.victim = random_gagent();
-        world.kill_countdown = (unsigned)random_below(8);
-    }
+struct node *faults_busy_node(enum role role) {
+    const struct end *end = gagent_end_of(random_client());
+    return role == ROLE_GAGENT ? random_gagent()
+           : end               ? end->other->node
+                               : random_node(FIRST_DAGENT, MEMBERS);
 }
 
-void faults_kill_point(struct node *node, const struct client *client) {
-    struct node *victim = world.victim;
-    if (victim && node_runs(victim) && (!node || node == victim) && world.kill_countdown-- == 0) {
-        world.victim = NULL;
-        gagent_kill(victim, client);
+static void kill_soon(struct node *node UNUSED) {
+    if (!world.short_of_memory && world.kill_countdown == 0) {
+        world.kill_role = one_in(2) ? ROLE_GAGENT : ROLE_DAGENT;
+        world.kill_countdown = 1 + (unsigned)random_below(8);
     }
-    for (struct node *dead = world.nodes; !node && dead < world.nodes + NODES; dead++)
-        if (dead->killed)
-            gagent_restart(dead);
 }
 
 static void break_bulk_link(struct node *node) {
@@ -298,7 +300,7 @@ void fault_inject(struct node *dagent) {
           1 << FOCUS_SOLE_REPLICA | 1 << FOCUS_UPLOADS | 1 << FOCUS_TUNNELS | 1 << FOCUS_SEALING },
         { break_bulk_link, 1, false, 0 },
         { reset_link, 3, true, 1 << FOCUS_KILLS | 1 << FOCUS_TUNNELS },
-        { kill_gagent, 3, true, 1 << FOCUS_KILLS },
+        { kill_soon, 4, true, 1 << FOCUS_KILLS | 1 << FOCUS_SOLE_REPLICA },
         { forge_claim, 2, false, 1 << FOCUS_FORGERY },
         { repeat_old_attach, 2, false, 1 << FOCUS_FORGERY },
         { write_unattached, 1, false, 0 },
@@ -320,7 +322,7 @@ void fault_inject(struct node *dagent) {
     if ((is_survivor(node) && !faults[chosen].harmless) || !node_runs(node))
         return;
     world.faults_left--;
-    if (faults[chosen].inject != reset_link && faults[chosen].inject != kill_gagent)
+    if (faults[chosen].inject != reset_link && faults[chosen].inject != kill_soon)
         survival_on_other_fault();
     faults[chosen].inject(node);
 }

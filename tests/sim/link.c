@@ -58,12 +58,14 @@ static void note_losses(const struct end *end) {
         idmap_each(&((struct gagent_link *)end->channel.owner)->streams, note_if_parked, NULL);
 }
 
-void links_note_losses(const struct node *node) {
+void links_on_kill(const struct node *node) {
     LIST_EACH (member, &world.links) {
         struct end *ends = link_at(member)->ends;
-        for (size_t i = 0; i < 2 && (ends[0].node == node || ends[1].node == node); i++)
+        for (size_t i = 0; i < 2 && (ends[0].node == node || ends[1].node == node); i++) {
+            ends[i].is_reset |= ends[0].open && ends[1].open;
             if (ends[i].open)
                 note_losses(&ends[i]);
+        }
     }
 }
 

@@ -20,7 +20,10 @@ static const char usage[] =
     "       cssl-sim find FOCUS REGEX    succeeds if a schedule with that focus reports a violation that "
     "matches\n"
     "       cssl-sim seed SEED [N]       one schedule with a trace, in which allocation N may fail\n"
-    "       cssl-sim oom SEED...         each again for every allocation, failing it\n";
+    "       cssl-sim oom SEED...         each again for every allocation, failing it\n"
+    "       cssl-sim kill SEED...        each again for every step, read and write, with a GAgent or a "
+    "DAgent killed there\n"
+    "       cssl-sim gagent|dagent SEED N  one of those with a trace\n";
 
 static void name_seed(void) {
     fprintf(stderr, "the crash came in seed %" PRIu64 "\n", world.seed);
@@ -103,6 +106,22 @@ static bool fail_allocations(uint64_t seed) {
     return show("allocations failed in turn", successes);
 }
 
+static bool kill_everywhere(uint64_t seed, enum role role) {
+    world.kill_role = role;
+    world.only_kill = 0;
+    do {
+        world.only_kill++;
+        world_run(seed);
+    } while (world.kill_was_due);
+    return show(role == ROLE_GAGENT ? "kills of a GAgent" : "kills of a DAgent", world.only_kill - 1);
+}
+
+static void run_with_trace(const char *seed) {
+    world.tracing = true;
+    log_threshold = LEVEL_DEBUG;
+    world_run(strtoull(seed, NULL, 10));
+}
+
 static int run_command(const char *command, int count, char **words) {
     bool ok = true;
     if (strcmp(command, "run") == 0 && count <= 2) {
@@ -113,9 +132,16 @@ static int run_command(const char *command, int count, char **words) {
         world.short_of_memory = count == 2;
         if (world.short_of_memory)
             allocation_fail_after(world.failing_allocation = (unsigned)strtoul(words[1], NULL, 10));
-        world.tracing = true;
-        log_threshold = LEVEL_DEBUG;
-        world_run(strtoull(words[0], NULL, 10));
+        run_with_trace(words[0]);
+    } else if ((strcmp(command, "gagent") == 0 || strcmp(command, "dagent") == 0) && count == 2) {
+        world.kill_role = command[0] == 'g' ? ROLE_GAGENT : ROLE_DAGENT;
+        world.only_kill = (unsigned)strtoul(words[1], NULL, 10);
+        run_with_trace(words[0]);
+    } else if (strcmp(command, "kill") == 0) {
+        for (int i = 0; i < count; i++) {
+            ok &= kill_everywhere(strtoull(words[i], NULL, 10), ROLE_GAGENT);
+            ok &= kill_everywhere(strtoull(words[i], NULL, 10), ROLE_DAGENT);
+        }
     } else if (strcmp(command, "oom") == 0) {
         for (int i = 0; i < count; i++)
             ok &= fail_allocations(strtoull(words[i], NULL, 10));

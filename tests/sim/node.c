@@ -52,6 +52,19 @@ static bool copying(void *node) {
     return ((struct node *)node)->replication.awaited > 0;
 }
 
+static void open_slots(struct node *node) {
+    node->slots_memory = node->slots_left ? node->slots_left : OPENSSL_zalloc(SLOTS_MEMORY_SIZE);
+    node->slots_left = NULL;
+    node->slots = slots_open(node->slots_memory, SLOTS_MEMORY_SIZE);
+}
+
+static void close_slots(struct node *node) {
+    if (node->slots)
+        slots_close(node->slots);
+    OPENSSL_free(node->slots_memory);
+    node->slots = node->slots_memory = NULL;
+}
+
 static bool start_dagent(struct node *node) {
     node->table = table_new();
     replication_init(&node->replication, &node->scheduler, node->table, on_sessions_copied, node);
@@ -59,6 +72,8 @@ static bool start_dagent(struct node *node) {
         return false;
     if (node->self.features == 0) /* so that it takes unsigned cursors, as that release did */
         table_note_old_release(node->table);
+    open_slots(node);
+    table_use_slots(node->table, node->slots);
     table_configure(node->table, world.config->cluster.session_lease, world.config->cluster.max_sessions);
     struct worker_context worker_context = { .scheduler = &node->scheduler,
                                              .config = world.config,
@@ -74,19 +89,6 @@ static bool start_dagent(struct node *node) {
         if (!(node->workers[i] = dagent_worker_new(&worker_context, node->table, &hooks)))
             return false;
     return true;
-}
-
-static void open_slots(struct node *node) {
-    node->slots_memory = node->slots_left ? node->slots_left : OPENSSL_zalloc(SLOTS_MEMORY_SIZE);
-    node->slots_left = NULL;
-    node->slots = slots_open(node->slots_memory, SLOTS_MEMORY_SIZE);
-}
-
-static void close_slots(struct node *node) {
-    if (node->slots)
-        slots_close(node->slots);
-    OPENSSL_free(node->slots_memory);
-    node->slots = node->slots_memory = NULL;
 }
 
 bool node_start_dispatcher(struct node *node) {
@@ -158,7 +160,8 @@ void node_stop(struct node *node) {
     links_crash(node);
     if (node->self.role == ROLE_HAGENT)
         hagent_worker_free(&node->core);
-    node_stop_dispatcher(node);
+    if (node->self.role == ROLE_GAGENT)
+        node_stop_dispatcher(node);
     dagent_upgrade_on_stop(node);
     for (size_t i = 0; i < WORKERS; i++) {
         dagent_worker_free(node->workers[i]);
@@ -168,6 +171,7 @@ void node_stop(struct node *node) {
     replication_stop(&node->replication);
     table_free(node->table);
     node->table = NULL;
+    close_slots(node);
     bool pending = !list_empty(&node->scheduler.deferred);
     for (size_t i = 0; i < SCHEDULER_SLOTS; i++)
         pending = pending || !list_empty(&node->scheduler.slots[i]);
@@ -250,7 +254,7 @@ void nodes_tick(void) {
         if (node->dispatcher)
             node->dispatcher->settings.draining = node->self.duty != 0;
         for (size_t i = 0; i < WORKERS && node->table; i++)
-            node->workers[i]->replaced = node->self.duty & DUTY_REPLACED;
+            node->workers[i]->duty = node->self.duty;
         world.acting = node;
         scheduler_tick(&node->scheduler);
         if (node->table && node->scheduler.now_ms % SWEEP_MS == 0)

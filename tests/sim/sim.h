@@ -173,6 +173,7 @@ struct client {
     uint32_t served_epoch;
     struct link_loss {
         bool pending;   /* it has neither been attached again nor failed over yet */
+        bool noticed;   /* by its GAgent */
         bool fatal;     /* the design lets it fail if it has to fail over */
         bool disturbed; /* something has happened that may keep it from being attached again */
     } link_loss;
@@ -218,10 +219,11 @@ struct world {
     /* NULL, or a node of the DAgent that faults spare, so that every session has somewhere to go. */
     struct node *survivor;
     unsigned faults_left, steps_per_fault;
-    /* NULL, or the process that is killed once so many more steps, reads and writes have passed. */
-    struct node *victim;
+    /* 0, or a process of that role is killed after so many more steps, reads and writes. */
     unsigned kill_countdown;
-    unsigned only_kill; /* 0, or the one fault of the schedule is a kill with this countdown */
+    enum role kill_role;
+    unsigned only_kill; /* 0, or the schedule's one fault is a kill with this countdown */
+    bool kill_was_due;  /* before the clients were done */
     /* Few steps have a response under way, so some schedules aim their faults at a DAgent that has just
      * written. */
     bool aims_faults;
@@ -276,6 +278,7 @@ static inline bool is_survivor(const struct node *node) {
     X(REATTACHED,          "connections that went on over a new link, and could not have failed over") \
     X(RECORDS_RESENT,      "reattaches with records sent again") \
     X(FLOW_RESTORED,       "flows restored from a slot") \
+    X(RELAY_RESTORED,      "relays restored from a slot") \
     X(KILL_IN_STEP,        "kills at a read or a write") \
     X(LIE,                 "attaches with a lie in them")
 
@@ -312,8 +315,11 @@ static inline bool favoured(enum focus focus, uint64_t count) {
 /* At that DAgent, or with NULL at any agent. */
 void fault_inject(struct node *dagent);
 void faults_tick(void);
-/* A moment at which a kill may fall: between two steps, or when `node` has just read or written `client`. */
-void faults_kill_point(struct node *node, const struct client *client);
+/* The DAgent lacks links for a moment. If it is the survivor in an outage, a client may have nowhere to go.
+ */
+void faults_note_relink(const struct node *dagent);
+/* Mostly one that has work. */
+struct node *faults_busy_node(enum role role);
 /* What a GAgent that lies makes of an attach on its way. */
 void faults_falsify(struct msg_attach *attach);
 
@@ -339,10 +345,10 @@ static inline bool node_runs(const struct node *node) {
 /* upgrade_gagent.c */
 void gagent_upgrade_offer(struct node *node);
 
-/* kill_gagent.c */
-/* `in_hand`: NULL, or the client whose bytes the process has in hand. */
-void gagent_kill(struct node *node, const struct client *in_hand);
-void gagent_restart(struct node *node);
+/* kill.c */
+/* A moment at which a kill may fall: between two steps, with NULL for both, or when the node has just read or
+ * written for that client. */
+void kill_point(struct node *node, const struct client *in_hand);
 
 /* upgrade_dagent.c */
 void dagent_upgrade_begin(struct node *node);
@@ -350,6 +356,8 @@ void dagent_upgrade_tick(struct node *node);
 void dagent_upgrade_on_stop(struct node *node);
 void dagent_upgrade_offer(void);
 bool dagent_upgrade_pass_relay(void *node, uint64_t successor, struct client_stream *stream);
+/* One that the process has found in a slot. */
+void dagent_upgrade_add_relay(struct node *node, struct session_id id, const struct relay_state *relay);
 void dagent_upgrade_drop_relay(struct relay_state *relay);
 bool dagent_upgrade_take_relay(void *node, struct session_id id, struct relay_state *relay);
 
@@ -359,7 +367,7 @@ void links_tick(void);
 void links_crash(struct node *node);
 void links_free(void);
 /* Reports all frames that are under way between the node and its peers as lost. */
-void links_note_losses(const struct node *node);
+void links_on_kill(const struct node *node);
 /* Without `redial_ms`, it is the link between the two processes of an upgrade. */
 void link_dial(struct node *from, struct node *to, uint64_t *redial_ms);
 /* The other end hears of it only after `unnoticed_ms`. */
@@ -397,10 +405,17 @@ void socket_inherit(struct client *client, struct listener_settings *listener, u
 void backend_offer(void);
 /* Resets a connection that upstream_export has given up. */
 void backend_reset(int fd);
+/* Whether the node relays for the client, and has nothing left to send to the server. */
+bool backend_has_quiet_relay(const struct node *node, const struct client *client);
+/* The node's connections leave it, and wait for backend_keep or backend_reset_unkept. */
+void backend_on_kill(const struct node *node);
+void backend_keep(int fd, bool kept);
+void backend_reset_unkept(void);
 
 /* survival.c */
 void survival_on_link_lost(struct client *client, const struct end *end);
 void survival_on_gagent_killed(struct client *client);
+void survival_on_dagent_killed(struct client *client, const struct node *dagent, bool must_go_on);
 void survival_on_other_fault(void);
 void survival_on_frame_lost(const struct frame *frame);
 void survival_on_stream_lost(uint64_t stream);

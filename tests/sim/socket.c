@@ -29,7 +29,7 @@ ssize_t client_write(struct flow *flow, struct bytes output, bool more UNUSED) {
         return -1;
     size_t len = random_piece(MIN(output.len, room(client)));
     ssize_t written = len > 0 ? BIO_write(SSL_get_rbio(client->ssl), output.at, (int)len) : 0;
-    faults_kill_point(client->gagent, client);
+    kill_point(client->gagent, client);
     return written;
 }
 
@@ -46,7 +46,7 @@ void client_send_fin(struct flow *flow) {
     struct client *client = client_of(flow);
     if (client) {
         client->server_fin = true;
-        faults_kill_point(client->gagent, client);
+        kill_point(client->gagent, client);
     }
 }
 
@@ -127,7 +127,7 @@ static void on_readable(void *argument) {
         flow_on_input_end(flow, !client->aborted && (!client->closed || one_in(2)));
     } else {
         len = (size_t)BIO_read(SSL_get_wbio(client->ssl), input.at, (int)len);
-        faults_kill_point(client->gagent, client);
+        kill_point(client->gagent, client);
         flow_on_input(flow, &input, len);
     }
 }

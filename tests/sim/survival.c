@@ -24,14 +24,17 @@ static void begin_wait(struct client *client) {
 void survival_on_link_lost(struct client *client, const struct end *end) {
     trace("client %u loses its link", client->index);
     begin_wait(client);
+    client->link_loss.noticed = true;
     bool may_fail = client->may_fail, was_interrupted = client->interrupted;
     client->may_fail = client->interrupted = false;
-    client->protocol->on_dagent_lost(client, end->channel.records_exposed);
-    /* A restored flow gets its cursor only at rest, and a DAgent that has been further refuses an old one. */
+    /* A DAgent that has been further refuses an old cursor, so with no other only a session at rest is safe.
+     */
+    bool has_no_other = !world.survivor || is_survivor(end->other->node);
+    client->protocol->on_dagent_lost(client, end->channel.records_exposed || (has_no_other && end->is_reset));
+    /* A restored flow gets its cursor only at rest. */
     bool lacks_cursor = client->lacks_cursor &&
                         (client->interrupted || world.now_ms < client->restored_ms + NEW_CHECKPOINT_MS);
-    bool has_nowhere_to_go = !world.survivor || is_survivor(end->other->node);
-    client->link_loss.fatal |= client->may_fail || lacks_cursor || (has_nowhere_to_go && end->is_reset);
+    client->link_loss.fatal |= client->may_fail || lacks_cursor;
     client->link_loss.disturbed |= !end->is_reset || end->channel.peer.features == 0;
     client->may_fail = may_fail;
     client->interrupted |= was_interrupted;
@@ -44,6 +47,13 @@ void survival_on_gagent_killed(struct client *client) {
     client->link_loss.fatal = client->lacks_cursor = true;
     client->link_loss.disturbed |= world.old_members != 0;
     client->restored_ms = world.now_ms;
+}
+
+void survival_on_dagent_killed(struct client *client, const struct node *dagent, bool must_go_on) {
+    const struct peer_link *link = client->flow ? client->flow->link : NULL;
+    if (link && link->channel->peer.instance == dagent->self.instance)
+        begin_wait(client);
+    client->link_loss.disturbed |= !must_go_on;
 }
 
 void survival_on_other_fault(void) {
@@ -85,11 +95,10 @@ void survival_on_close(struct client *client) {
     give_up_stream(client);
 }
 
-/* A flow that fails over by choice does so before any of the link's frames tell. */
 void survival_on_step(void) {
     for (struct client *client = world.clients; client < world.clients + world.client_count; client++) {
         const struct flow *flow = client->flow;
-        if (client->link_loss.pending && flow &&
+        if (client->link_loss.pending && client->link_loss.noticed && flow &&
             (flow->state == FLOW_WAITING || flow->state == FLOW_ATTACHING))
             give_up_stream(client);
     }
@@ -102,7 +111,7 @@ void survival_on_frame(struct client *client, const struct frame *frame) {
         client->link_loss.pending = client->lost_frames = false;
         coverage[SAW_REATTACHED] += client->link_loss.fatal && !client->may_fail;
         coverage[SAW_RECORDS_RESENT] += reattached.taken < client->flow->sent_until;
-    } else if (frame->type == MSG_ANSWER && client->link_loss.pending) {
+    } else if (frame->type == MSG_ANSWER && client->flow->state == FLOW_REATTACHING) {
         require_excuse(client, "its DAgent refuses it");
     } else if (frame->type == MSG_CHECKPOINT ||
                (frame->type == MSG_RECORDS_DOWN && msg_records_down_decode(frame->fields, &down) &&

@@ -32,7 +32,11 @@ static void drop_relays(const struct node *node, uint64_t before_ms) {
     LIST_EACH (member, &world.passed_relays) {
         struct passed_relay *passed = passed_at(member);
         if (passed->successor == node && passed->passed_ms < before_ms) {
-            dagent_upgrade_drop_relay(&passed->relay);
+            if (node->killed && passed->relay.slot)
+                backend_keep(passed->relay.backend_fd, false);
+            else
+                dagent_upgrade_drop_relay(&passed->relay);
+            slot_free(node->slots, &passed->relay.slot);
             forget(passed);
         }
     }
@@ -53,6 +57,14 @@ bool dagent_upgrade_pass_relay(void *context, uint64_t successor, struct client_
     return true;
 }
 
+void dagent_upgrade_add_relay(struct node *node, struct session_id id, const struct relay_state *relay) {
+    struct passed_relay passed = {
+        .successor = node, .id = id, .relay = *relay, .passed_ms = world.now_ms, .arrived = true
+    };
+    struct passed_relay *copy = OPENSSL_memdup(&passed, sizeof passed);
+    list_append(&world.passed_relays, &copy->member);
+}
+
 bool dagent_upgrade_take_relay(void *node, struct session_id id, struct relay_state *relay) {
     LIST_EACH (member, &world.passed_relays) {
         struct passed_relay *passed = passed_at(member);
@@ -61,7 +73,7 @@ bool dagent_upgrade_take_relay(void *node, struct session_id id, struct relay_st
         if (relay) {
             *relay = passed->relay;
             forget(passed);
-            coverage[SAW_RELAY_PASSED]++;
+            coverage[relay->slot ? SAW_RELAY_RESTORED : SAW_RELAY_PASSED]++;
         }
         return true;
     }

@@ -109,7 +109,7 @@ static void upgrade(void *argument) {
 /* Workers halt between two turns, when no failed link is left. */
 void gagent_upgrade_offer(struct node *node) {
     struct end *ends[ENDS_MAX];
-    if (!node->upgrade_due || !list_empty(&node->scheduler.deferred))
+    if (!node->upgrade_due || world.now_ms < node->accepts_ms || !list_empty(&node->scheduler.deferred))
         return;
     for (size_t count = open_ends(node, ends, ENDS_MAX); count > 0; count--)
         if (ends[count - 1]->channel.failure)

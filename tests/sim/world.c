@@ -67,9 +67,10 @@ void violation(const char *format, ...) {
     report(text);
     if (world.wanted)
         _exit(regexec(world.wanted, text, 0, NULL, 0) != 0);
-    fprintf(stderr, "to see it happen: cssl-sim seed %" PRIu64, world.seed);
-    if (world.short_of_memory)
-        fprintf(stderr, " %u", world.failing_allocation);
+    fprintf(stderr, "to see it happen: cssl-sim %s %" PRIu64,
+            world.only_kill ? role_name(world.kill_role) : "seed", world.seed);
+    if (world.short_of_memory || world.only_kill)
+        fprintf(stderr, " %u", world.only_kill ? world.only_kill : world.failing_allocation);
     fputc('\n', stderr);
     _exit(1);
 }
@@ -93,7 +94,7 @@ static bool step(void) {
     if (chosen.node && !one_in(4)) /* otherwise more events share the turn */
         scheduler_run_deferred(&chosen.node->scheduler);
     survival_on_step();
-    faults_kill_point(NULL, NULL);
+    kill_point(NULL, NULL);
     return true;
 }
 
@@ -111,7 +112,7 @@ static void run_tick(void) {
     faults_tick();
     nodes_tick();
     survival_on_step();
-    faults_kill_point(NULL, NULL);
+    kill_point(NULL, NULL);
     links_tick();
 }
 
@@ -152,7 +153,9 @@ static void plan(uint64_t seed) {
     }
     if (world.short_of_memory)
         world.all_safe_ms = UINT64_MAX;
-    world.victim = NULL;
+    world.kill_countdown = world.only_kill;
+    if (world.only_kill > 0)
+        world.faults_left = 0;
     monitor_reset();
     clients_plan();
 }
@@ -184,7 +187,8 @@ void world_run(uint64_t seed) {
         run_tick();
     }
     world.faults_left = 0;
-    world.victim = NULL;
+    world.kill_was_due = world.kill_countdown == 0;
+    world.kill_countdown = 0;
     for (uint64_t deadline_ms = world.now_ms + CLEARED_MS; !cleared(); run_tick())
         if (world.now_ms > deadline_ms)
             violation("the tables do not return to empty");
