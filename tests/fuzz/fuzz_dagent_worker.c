@@ -40,6 +40,7 @@ static void flush(void) {
     script_check_output(&dagent);
     for (size_t i = 0; i < RIG_PEERS; i++) {
         if (!rig_play(i)) {
+            rig.peers[i].channel.peer.features = FEATURES_OWN; /* so that its streams are kept */
             stub_close(&rig.peers[i]);
             rig_link(i);
         }

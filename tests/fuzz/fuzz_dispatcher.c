@@ -2,7 +2,7 @@
 #include "tests/fuzz/script.h"
 #include "tests/unit/gagent/rig.h"
 
-enum { CLIENTS = 3 };
+enum { CLIENTS = 3, WITH_FEATURES = 128 };
 enum deed { FRAME, RELINK, DUTY, WAIT, SEND, END, ROOM, ACCEPT, DRAIN, DEEDS };
 
 static void client_acts(enum deed deed, size_t index, struct reader *in) {
@@ -27,8 +27,10 @@ static void act(enum deed deed, uint8_t who, struct reader *in) {
     if (deed == FRAME)
         script_frame(agent, in);
     if (deed == RELINK || !stub_play(agent)) {
+        agent->channel.peer.features = who & WITH_FEATURES ? FEATURES_OWN : 0;
         stub_close(agent);
         rig_link(who % RIG_AGENTS);
+        agent->channel.peer.features = who & WITH_FEATURES ? FEATURES_OWN : 0;
         agent->channel.records_exposed = who / RIG_AGENTS % 2;
     } else if (deed == DUTY) {
         agent->channel.peer.duty = take_u8(in);

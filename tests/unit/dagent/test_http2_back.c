@@ -234,6 +234,19 @@ static void test_a_reset_reaches_the_client_as_far_as_it_means_something(void **
     }
 }
 
+static void test_an_unsafe_request_is_not_tried_again_without_a_link(void **state UNUSED) {
+    for (int unlinked = 0; unlinked <= 1; unlinked++) {
+        begin(http2_serve);
+        rig_client_sends(headers_frame(1, END_STREAM, CALL), false);
+        rig_server_greets(first);
+        rig.client.unlinked = unlinked;
+        size_t writes = first->got.writes;
+        rig_server_sends(first, number_frame(NGHTTP2_RST_STREAM, 1, NGHTTP2_REFUSED_STREAM));
+        assert_int_equal(first->got.writes == writes && rig.server_count == 1, unlinked);
+        rig_close();
+    }
+}
+
 static void test_an_untidy_head_is_passed_on_clean(void **state UNUSED) {
     static uint8_t block[100];
     struct bytes whole =
@@ -365,6 +378,7 @@ int main(void) {
         cmocka_unit_test(test_a_stalled_client_is_not_held_against_the_server),
         cmocka_unit_test(test_flow_control_reaches_from_end_to_end),
         cmocka_unit_test(test_a_reset_reaches_the_client_as_far_as_it_means_something),
+        cmocka_unit_test(test_an_unsafe_request_is_not_tried_again_without_a_link),
         cmocka_unit_test(test_an_untidy_head_is_passed_on_clean),
         cmocka_unit_test(test_never_indexed_fields_stay_so_both_ways),
         cmocka_unit_test(test_resets_retire_a_connection_before_its_server_would_close_it),

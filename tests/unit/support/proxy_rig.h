@@ -35,7 +35,7 @@ struct client_stream {
     size_t room, overdraft;
     unsigned probes;
     enum write_end then; /* of the last write */
-    bool paused, shut, ended;
+    bool paused, shut, ended, unlinked;
 };
 
 struct rig_gagent { /* what it keeps for a failover */
@@ -100,8 +100,8 @@ void client_stream_info(const struct client_stream *stream UNUSED, struct connec
     *info = rig.info;
 }
 
-bool client_stream_is_linked(const struct client_stream *stream UNUSED) {
-    return true;
+bool client_stream_is_linked(const struct client_stream *stream) {
+    return !stream->unlinked;
 }
 
 size_t client_stream_room(struct client_stream *stream) {
