@@ -19,6 +19,8 @@ endif()
 
 add_compile_options(-fstack-protector-strong -fno-strict-aliasing -fno-delete-null-pointer-checks
                     -ffile-prefix-map=${PROJECT_SOURCE_DIR}/=)
+# The libraries are static, so nothing can replace their functions, and the compiler may inline them.
+add_compile_options(-fno-semantic-interposition)
 foreach(flag -fstack-clash-protection -fcf-protection=full -mbranch-protection=standard)
   string(MAKE_C_IDENTIFIER "HAVE${flag}" supported)
   check_c_compiler_flag("-Werror ${flag}" ${supported})

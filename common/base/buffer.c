@@ -64,9 +64,7 @@ void buffer_cache_clear(void) {
     }
 }
 
-uint8_t *buffer_reserve(struct buffer *buffer, size_t len) {
-    if (buffer->data && len <= buffer->capacity - buffer->end)
-        return buffer->data + buffer->end;
+uint8_t *buffer_make_room(struct buffer *buffer, size_t len) {
     size_t used = buffer_len(buffer);
     if (len > CAPACITY_MAX - used)
         return NULL;

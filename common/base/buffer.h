@@ -17,8 +17,13 @@ static inline struct bytes buffer_bytes(const struct buffer *buffer) {
     return buffer->data ? bytes_of(buffer->data + buffer->start, buffer_len(buffer)) : (struct bytes){ 0 };
 }
 
+MUST_CHECK uint8_t *buffer_make_room(struct buffer *buffer, size_t len); /* only for buffer_reserve */
+
 /* Room for `len` more bytes, or NULL without memory. It may move the contents. */
-MUST_CHECK uint8_t *buffer_reserve(struct buffer *buffer, size_t len);
+MUST_CHECK static inline uint8_t *buffer_reserve(struct buffer *buffer, size_t len) {
+    bool fits = buffer->data && len <= buffer->capacity - buffer->end;
+    return fits ? buffer->data + buffer->end : buffer_make_room(buffer, len);
+}
 
 /* Adds the first `len` bytes of the reserved room to the contents. */
 static inline void buffer_commit(struct buffer *buffer, size_t len) {

@@ -71,10 +71,14 @@ static inline struct bytes take_bytes(struct reader *in, size_t len) {
     return taken;
 }
 
-static inline uint64_t take_number(struct reader *in, size_t width) { /* big-endian */
+/* Numbers are big-endian. Once unrolled, the loop here and in put_number compiles to one byte swap. */
+static inline uint64_t take_number(struct reader *in, size_t width) {
     struct bytes digits = take_bytes(in, width);
+    if (digits.len < width)
+        return 0;
     uint64_t value = 0;
-    for (size_t i = 0; i < digits.len; i++)
+#pragma GCC unroll 8
+    for (size_t i = 0; i < width; i++)
         value = value << 8 | digits.at[i];
     return value;
 }
@@ -99,8 +103,9 @@ static inline void put_bytes(struct writer *out, struct bytes view) {
     out->len += view.len;
 }
 
-static inline void put_number(struct writer *out, uint64_t value, size_t width) { /* big-endian */
+static inline void put_number(struct writer *out, uint64_t value, size_t width) {
     uint8_t digits[8];
+#pragma GCC unroll 8
     for (size_t i = 0; i < width; i++)
         digits[i] = (uint8_t)(value >> 8 * (width - 1 - i));
     put_bytes(out, bytes_of(digits, width));

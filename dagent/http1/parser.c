@@ -49,7 +49,7 @@ static bool scan_skip(struct scanner *scan, uint8_t c) {
     return scan_sees(scan, c) && scan_take(scan, 1).len > 0;
 }
 
-static bool scan_skip_blanks(struct scanner *scan) {
+static inline bool scan_skip_blanks(struct scanner *scan) {
     size_t len = 0;
     while (len < scan->rest.len && char_is_blank(scan->rest.at[len]))
         len++;
@@ -73,7 +73,7 @@ static unsigned scan_digit(struct scanner *scan, enum parse_result refusal) {
 }
 
 /* `refusal` is for any other byte. */
-static void scan_line_end(struct scanner *scan, enum parse_result refusal) {
+static inline void scan_line_end(struct scanner *scan, enum parse_result refusal) {
     unsigned end = scan_skip(scan, '\r') ? ENDS_CRLF : ENDS_LF;
     scan_expect(scan, '\n', end == ENDS_CRLF ? PARSE_BAD_LINE_END : refusal);
     scan->ends_seen |= end;
@@ -92,7 +92,7 @@ static enum http_version scan_version(struct scanner *scan) {
     return minor == 0 ? HTTP_10 : HTTP_11;
 }
 
-static struct bytes scan_rest_of_line(struct scanner *scan) {
+static inline struct bytes scan_rest_of_line(struct scanner *scan) {
     struct bytes text = blanks_trim(scan_take(scan, span_value(scan->rest)));
     scan_line_end(scan, PARSE_BAD_FIELD_VALUE);
     return text;

@@ -42,9 +42,11 @@ static inline void put_field(struct writer *text, struct bytes name, struct byte
 }
 
 static void put_fields(struct writer *text, const struct fields *fields) {
+    struct writer local = *text; /* which can stay in registers */
     for (const struct field *field = fields->items; field < fields->items + fields->count; field++)
         if (field_is_end_to_end(field))
-            put_field(text, field->name, field->value);
+            put_field(&local, field->name, field->value);
+    *text = local;
 }
 
 static void put_framing(struct writer *text, bool chunked, uint64_t length) {

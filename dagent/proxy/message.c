@@ -47,7 +47,7 @@ static enum likeness name_compare(struct bytes name, const struct known_name *kn
         return UNLIKE;
     enum likeness likeness = SAME;
     for (size_t i = 0; i < known->len; i++) {
-        if (char_lower(name.at[i]) == (uint8_t)known->text[i])
+        if (name.at[i] == (uint8_t)known->text[i] || char_lower(name.at[i]) == (uint8_t)known->text[i])
             continue;
         if (known->text[i] != '-' || char_is_alphanumeric(name.at[i]))
             return UNLIKE;

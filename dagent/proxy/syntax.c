@@ -1,5 +1,7 @@
 #include "dagent/proxy/syntax.h"
 
+#include <endian.h>
+
 /* clang-format off */
 static const bool token_chars[256] = {
     ['!'] = 1, 0, 1, 1, 1, 1, 1, 0, 0, 1, 1, 0, 1, 1, 0, /* ! # $ % & ' * + - . */
@@ -19,25 +21,8 @@ int char_hex_value(uint8_t c) {
     return char_is_digit(c) ? c - '0' : -1;
 }
 
-bool text_same(struct bytes a, struct bytes b) {
-    if (a.len != b.len)
-        return false;
-    for (size_t i = 0; i < a.len; i++)
-        if (char_lower(a.at[i]) != char_lower(b.at[i]))
-            return false;
-    return true;
-}
-
 bool text_starts_with(struct bytes text, struct bytes prefix) {
     return text_same(bytes_first(text, prefix.len), prefix);
-}
-
-struct bytes blanks_trim(struct bytes text) {
-    while (text.len > 0 && char_is_blank(text.at[0]))
-        text = bytes_of(text.at + 1, text.len - 1);
-    while (text.len > 0 && char_is_blank(text.at[text.len - 1]))
-        text.len--;
-    return text;
 }
 
 size_t span_token(struct bytes text) {
@@ -47,28 +32,30 @@ size_t span_token(struct bytes text) {
     return len;
 }
 
-static bool word_has_control(const uint8_t *at) { /* among eight bytes */
+/* Goes eight bytes at a time, up to the first control character or to the last few bytes. */
+static size_t skip_printable(struct bytes text) {
     const uint64_t ones = UINT64_MAX / 255;
-    uint64_t word;
-    memcpy(&word, at, sizeof word);
-    uint64_t deletes = word ^ ones * DELETE;
-    return (((word - ones * ' ') & ~word) | ((deletes - ones) & ~deletes)) & ones * 0x80;
+    size_t len = 0;
+    for (uint64_t word; len + sizeof word <= text.len; len += sizeof word) {
+        memcpy(&word, text.at + len, sizeof word);
+        word = le64toh(word);
+        uint64_t deletes = word ^ ones * DELETE;
+        uint64_t controls = (((word - ones * ' ') & ~word) | ((deletes - ones) & ~deletes)) & ones * 0x80;
+        if (controls) /* a borrow may mark later bytes wrongly, but never an earlier one */
+            return len + (size_t)__builtin_ctzll(controls) / 8;
+    }
+    return len;
 }
 
 size_t span_value(struct bytes text) {
-    size_t len = 0;
-    while (len + 8 <= text.len && !word_has_control(text.at + len))
-        len += 8;
+    size_t len = skip_printable(text);
     while (len < text.len && text.at[len] != '\0' && (text.at[len] < '\n' || text.at[len] > '\r'))
         len++;
     return len;
 }
 
 bool text_has_control(struct bytes text) {
-    size_t i = 0;
-    while (i + 8 <= text.len && !word_has_control(text.at + i))
-        i += 8;
-    for (; i < text.len; i++)
+    for (size_t i = skip_printable(text); i < text.len; i++)
         if (text.at[i] < ' ' ? text.at[i] != '\t' : text.at[i] == DELETE)
             return true;
     return false;

@@ -22,10 +22,24 @@ static inline bool char_is_blank(uint8_t c) {
 
 int char_hex_value(uint8_t c); /* -1 if it is no hexadecimal digit */
 
-/* Without regard to case. */
-bool text_same(struct bytes a, struct bytes b);
+/* Both compare without regard to case. */
+static inline bool text_same(struct bytes a, struct bytes b) {
+    if (a.len != b.len)
+        return false;
+    for (size_t i = 0; i < a.len; i++)
+        if (a.at[i] != b.at[i] && char_lower(a.at[i]) != char_lower(b.at[i]))
+            return false;
+    return true;
+}
 bool text_starts_with(struct bytes text, struct bytes prefix);
-struct bytes blanks_trim(struct bytes text);
+
+static inline struct bytes blanks_trim(struct bytes text) {
+    while (text.len > 0 && char_is_blank(text.at[0]))
+        text = bytes_of(text.at + 1, text.len - 1);
+    while (text.len > 0 && char_is_blank(text.at[text.len - 1]))
+        text.len--;
+    return text;
+}
 
 /* How many bytes at the front may stand in a token, in a field's value, and in a request's target. A
  * value may hold any byte but CR, LF and NUL (RFC 9110, 5.5), and VT and FF, which some parsers take for a

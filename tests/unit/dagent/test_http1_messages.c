@@ -3,6 +3,7 @@
 
 #include "common/base/metrics.h"
 #include "dagent/proxy/message.h"
+#include "dagent/proxy/syntax.h"
 #include "tests/unit/support/proxy_rig.h"
 
 #define GET "GET / HTTP/1.1\r\nHost: a\r\n"
@@ -310,11 +311,33 @@ static void test_bad_responses_give_502(void **state UNUSED) {
     }
 }
 
+/* Values are scanned a word at a time, where a byte may affect its neighbours. */
+static void test_every_byte_at_every_place_of_a_value(void **state UNUSED) {
+    static const uint8_t fillers[] = { 'a', ' ', '\t', '~', 0x80, 0xff };
+    uint8_t text[20];
+    for (size_t filler = 0; filler < ARRAY_LEN(fillers); filler++) {
+        for (size_t i = 0; i < sizeof text * 256; i++) {
+            size_t place = i / 256;
+            uint8_t c = (uint8_t)i;
+            memset(text, fillers[filler], sizeof text);
+            text[place] = c;
+            bool ends_value = c == 0 || c == '\n' || c == '\v' || c == '\f' || c == '\r';
+            bool is_control = (c < ' ' && c != '\t') || c == 0x7f;
+            if (span_value(bytes_of(text, sizeof text)) != (ends_value ? place : sizeof text) ||
+                text_has_control(bytes_of(text, sizeof text)) != is_control)
+                fail_msg("byte %u at %zu, among %u", c, place, fillers[filler]);
+        }
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(test_requests_that_pass),      cmocka_unit_test(test_requests_that_are_refused),
-        cmocka_unit_test(test_limits_hold_to_the_byte), cmocka_unit_test(test_responses),
+        cmocka_unit_test(test_requests_that_pass),
+        cmocka_unit_test(test_requests_that_are_refused),
+        cmocka_unit_test(test_limits_hold_to_the_byte),
+        cmocka_unit_test(test_responses),
         cmocka_unit_test(test_bad_responses_give_502),
+        cmocka_unit_test(test_every_byte_at_every_place_of_a_value),
     };
     config = rig_config("max_header_size = 8k", "");
     int failures = cmocka_run_group_tests(tests, NULL, NULL);
