@@ -18,6 +18,7 @@ struct client {
     struct address_count *address;
     struct event readable;
     struct event *writable; /* only while there is output, which an idle connection has not */
+    struct deferred stop_reading;
     int fd;
     bool reading;
     bool inherited; /* from a predecessor, which has admitted it */
@@ -71,12 +72,28 @@ ssize_t client_write(struct flow *flow, struct bytes output, bool more) {
     return sent < 0 && socket_should_retry(errno) ? 0 : sent;
 }
 
+static void stop_reading(struct deferred *deferred) {
+    struct client *client = CONTAINER_OF(deferred, struct client, stop_reading);
+    event_del(&client->readable);
+    client->reading = false;
+}
+
+/* A pause takes effect at the end of the turn, since the link's write has often ended it by then. */
+static bool watch_input(struct client *client, bool wanted) {
+    if (wanted) {
+        deferred_cancel(&client->stop_reading);
+        client->reading = client->reading || event_add(&client->readable, NULL) == 0;
+        return client->reading;
+    }
+    if (client->reading)
+        deferred_schedule(&client->owner->worker->loop->scheduler, &client->stop_reading);
+    return true;
+}
+
 bool client_watch(struct flow *flow, bool readable, bool writable) {
     struct client *client = client_of(flow);
-    if (readable != client->reading &&
-        (readable ? event_add(&client->readable, NULL) : event_del(&client->readable)) != 0)
+    if (!watch_input(client, readable))
         return false;
-    client->reading = readable;
     if (writable && !client->writable) {
         client->writable = event_new(client->owner->worker->loop->base, client->fd, EV_WRITE | EV_PERSIST,
                                      on_writable, flow);
@@ -126,6 +143,7 @@ bool client_admit(struct flow *flow) {
 void client_close(struct flow *flow, bool reset) {
     struct client *client = client_of(flow);
     event_del(&client->readable);
+    deferred_cancel(&client->stop_reading);
     if (client->writable)
         event_free(client->writable);
     if (!reset)
@@ -151,6 +169,7 @@ static struct flow *client_new(struct gagent_worker *self, struct listener_setti
     client->owner = self;
     client->fd = fd;
     client->inherited = inherited;
+    client->stop_reading.run = stop_reading;
     event_assign(&client->readable, self->worker->loop->base, fd, EV_READ | EV_PERSIST, on_readable,
                  &client->flow);
     return flow_init(&client->flow, self->dispatcher, listener, number) ? &client->flow : NULL;

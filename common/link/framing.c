@@ -1,6 +1,7 @@
 #include "common/link/framing.h"
 
 #define READ_SIZE (256 * KIB)
+#define READ_AHEAD KIB
 #define BATCH_SIZE (128 * KIB)
 #define LARGE_PAYLOAD (8 * KIB) /* from here on, a copy costs more than a system call */
 
@@ -87,9 +88,10 @@ static size_t missing_of_large_frame(const struct framing *framing) {
 }
 
 uint8_t *framing_room(struct framing *framing, size_t *len) {
-    /* Stopping at the frame's end empties the buffer, which spares moving the start of the next. */
+    /* A read stops just behind a large frame, so that little of the next one has to be moved. That little
+     * holds its header, and so one more read can take all the rest of it. */
     size_t missing = missing_of_large_frame(framing);
-    *len = missing > 0 ? missing : READ_SIZE;
+    *len = missing > 0 ? missing + READ_AHEAD : READ_SIZE;
     return buffer_reserve(&framing->wire_in, *len);
 }
 

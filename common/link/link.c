@@ -23,6 +23,7 @@ enum {
     UNIX_SOCKET_BUFFER = 4 << 20,
     KERNEL_QUEUE_MAX = 128 * 1024,
     RETRANSMIT_PAUSE_MAX_MS = 1000,
+    READS_PER_TURN = 4,
     STALL_MS = 3 * BEAT_MS,
 };
 
@@ -144,9 +145,11 @@ static bool send_some(struct link *link) {
         return false;
     struct iovec vector[2] = { { (void *)parts[0].at, parts[0].len }, { (void *)parts[1].at, parts[1].len } };
     struct bytes only = parts[parts[0].len == 0];
-    ssize_t sent = only.len == len ? send(link->fd, only.at, len, MSG_NOSIGNAL)
-                                   : sendmsg(link->fd, &(struct msghdr){ .msg_iov = vector, .msg_iovlen = 2 },
-                                             MSG_NOSIGNAL);
+    /* A short last segment waits for what follows at once, which spares the peer a packet and a wake-up. */
+    int flags = MSG_NOSIGNAL | (buffer_len(&link->channel.out) > parts[1].len ? MSG_MORE : 0);
+    ssize_t sent = only.len == len
+                       ? send(link->fd, only.at, len, flags)
+                       : sendmsg(link->fd, &(struct msghdr){ .msg_iov = vector, .msg_iovlen = 2 }, flags);
     if (sent < 0 && !socket_should_retry(errno)) {
         /* The peer's last frames may still be unread, so the read path ends the link after them. */
         shutdown(link->fd, SHUT_RD);
@@ -291,10 +294,11 @@ static bool closed_during_stall(struct link *link) {
     return now_ms - last_ms > STALL_MS && poll(&(struct pollfd){ link->fd, POLLRDHUP, 0 }, 1, 0) > 0;
 }
 
-static void receive(struct link *link) {
+/* Returns whether more may be waiting. */
+static bool receive_some(struct link *link) {
     if (closed_during_stall(link)) {
         link_fail(link, "it gave the link up while we were stalled");
-        return;
+        return false;
     }
     size_t room_len;
     uint8_t *room = framing_room(&link->framing, &room_len);
@@ -304,7 +308,7 @@ static void receive(struct link *link) {
     if (got <= 0) {
         if (got == 0 || !socket_should_retry(errno))
             link_fail(link, "%s", got == 0 ? "it closed the link" : strerror(errno));
-        return;
+        return false;
     }
     buffer_commit(&link->framing.wire_in, (size_t)got);
     if (link->state == LINK_OPEN)
@@ -315,6 +319,13 @@ static void receive(struct link *link) {
         event_del(&link->readable);
     else if (link->bulk)
         resume_if_released(link->bulk);
+    return (size_t)got == room_len && link->state == LINK_OPEN && !link->channel.failure && !is_held(link);
+}
+
+/* A read yields one large frame. Several in a turn share its write of credit. */
+static void receive(struct link *link) {
+    for (int reads = 0; reads < READS_PER_TURN && receive_some(link); reads++)
+        ;
 }
 
 static void on_socket(evutil_socket_t fd, short what, void *argument) {

@@ -211,8 +211,8 @@ static void receive(struct upstream *upstream) {
         room = handler->room(upstream->owner);
         upstream->paused = room == 0;
     }
-    if (!owner_listens(upstream)) {
-        wait_for(upstream, false, upstream->writing);
+    if (!owner_listens(upstream)) { /* the link's write, at the end of this turn, often ends the pause */
+        deferred_schedule(connection_scheduler(upstream), &upstream->resume);
         return;
     }
     uint8_t *scratch = upstream->worker->scratch;
@@ -233,6 +233,8 @@ static void on_resume(struct deferred *deferred) {
         connection_update(upstream);
         if (upstream->handler->on_drained && connection_backlog(upstream) == 0)
             upstream->handler->on_drained(upstream->owner);
+    } else if (!owner_listens(upstream)) {
+        wait_for(upstream, false, upstream->writing);
     } else if (transport_has_news(&upstream->transport)) {
         receive(upstream);
     }
