@@ -42,7 +42,9 @@ static void on_end(void *state UNUSED, enum upstream_end end) {
     owner.end = end;
 }
 
-static const struct upstream_handler handler = { on_connected, room, on_data, on_drained, on_end, NULL };
+static const struct upstream_handler handler = {
+    .on_connected = on_connected, .room = room, .on_data = on_data, .on_drained = on_drained, .on_end = on_end
+};
 
 static struct upstream *open_app(enum upstream_reuse reuse) {
     owner = (struct owner){ .room = sizeof owner.data - 1 };
