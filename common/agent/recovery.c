@@ -127,8 +127,10 @@ static void restore_role(struct runtime *runtime) {
     if (agent->role->restored)
         agent->role->restored(agent);
     metric_add(&crashes, (int64_t)keeper->crashes);
-    metric_add(&restored, (int64_t)(keeper->page->restored += tally.restored));
-    metric_add(&reset, (int64_t)(keeper->page->reset += tally.reset));
+    keeper->page->restored += tally.restored;
+    keeper->page->reset += tally.reset;
+    metric_add(&restored, (int64_t)atomic_load(&keeper->page->restored));
+    metric_add(&reset, (int64_t)atomic_load(&keeper->page->reset));
     log_warning("going on after a crash: restored %" PRIu64 " connections, and reset %" PRIu64,
                 tally.restored, tally.reset);
 }
