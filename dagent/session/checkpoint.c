@@ -21,8 +21,9 @@ struct tls_cursor stream_cursor(const struct client_stream *stream) {
 static bool prepare_cipher(struct client_stream *stream) {
     struct msg_session session;
     stream->has_cipher =
-        stream->has_cipher || (msg_session_decode(session_fields(stream->session), &session) &&
-                               checkpoint_cipher_init(&stream->cipher, &session, stream->epoch));
+        stream->has_cipher ||
+        (msg_session_decode(session_fields(stream->session), &session) &&
+         checkpoint_cipher_init(&stream->cipher, stream->worker->signer, &session, stream->epoch));
     return stream->has_cipher;
 }
 

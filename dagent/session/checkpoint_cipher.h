@@ -2,8 +2,12 @@
  * GAgent that could change one, or the cursor beside it, could have a request's body read as a request.
  *
  * A sealed part is: nonce (12 bytes), epoch (32 bits), ciphertext, tag (16 bytes). The cipher is
- * ChaCha20-Poly1305, under a key that is derived from the session's secret. */
+ * ChaCha20-Poly1305, under a key that is derived from the session's secret. An empty state only signs its
+ * cursor, and goes with every HTTP/1.1 response. Its tag is SipHash-2-4-128 under a key of its own, which
+ * costs a quarter as much and needs no fresh nonce. */
 #pragma once
+
+#include <openssl/types.h>
 
 #include "common/tls/suite.h"
 #include "common/wire/messages.h"
@@ -16,11 +20,17 @@ enum checkpoint_part {
     PART_STATE, /* is bound to the whole cursor, and to the last base */
 };
 
+enum { SIGNING_KEY_LEN = 16 };
+
 struct checkpoint_cipher {
-    uint8_t key[AEAD_KEY_MAX];
+    EVP_MAC_CTX *signer; /* borrowed */
+    struct {
+        uint8_t sealing[AEAD_KEY_MAX], signing[SIGNING_KEY_LEN];
+    } keys;
     uint8_t nonce[AEAD_NONCE_LEN];      /* counts up from a random start, since every DAgent has the key */
     uint8_t base_nonce[AEAD_NONCE_LEN]; /* names the last base; zeroes if there is none */
     uint32_t epoch;
+    bool has_nonce;
 };
 
 struct checkpoint_binding {
@@ -29,8 +39,11 @@ struct checkpoint_binding {
     const struct tls_cursor *cursor;
 };
 
-MUST_CHECK bool checkpoint_cipher_init(struct checkpoint_cipher *cipher, const struct msg_session *session,
-                                       uint32_t epoch);
+/* One for each thread, which all its ciphers share. Free it with EVP_MAC_CTX_free. NULL on failure. */
+EVP_MAC_CTX *checkpoint_signer_new(void);
+
+MUST_CHECK bool checkpoint_cipher_init(struct checkpoint_cipher *cipher, EVP_MAC_CTX *signer,
+                                       const struct msg_session *session, uint32_t epoch);
 void checkpoint_cipher_wipe(struct checkpoint_cipher *cipher);
 
 /* `out` has room for the plaintext and CHECKPOINT_OVERHEAD. */

@@ -1,3 +1,4 @@
+#include <openssl/evp.h>
 #include <stdlib.h>
 
 #include "dagent/session/stream.h"
@@ -193,8 +194,10 @@ static void on_tick(struct timer *timer) {
 struct dagent_worker *dagent_worker_new(const struct worker_context *worker_context, struct table *table,
                                         const struct dagent_worker_hooks *hooks) {
     struct dagent_worker *worker = calloc(1, sizeof *worker);
-    if (!worker)
+    if (!worker || !(worker->signer = checkpoint_signer_new())) {
+        free(worker);
         return NULL;
+    }
     worker->worker_context = *worker_context;
     worker->table = table;
     worker->hooks = *hooks;
@@ -218,5 +221,6 @@ void dagent_worker_free(struct dagent_worker *worker) {
     timer_cancel(&worker->tick);
     deferred_cancel(&worker->reap);
     deferred_cancel(&worker->announce);
+    EVP_MAC_CTX_free(worker->signer);
     free(worker);
 }

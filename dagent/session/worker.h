@@ -2,6 +2,8 @@
  * It knows no socket or clock. */
 #pragma once
 
+#include <openssl/types.h>
+
 #include "common/tls/record.h"
 #include "common/wire/window.h"
 #include "dagent/session/client_stream.h"
@@ -41,6 +43,7 @@ struct dagent_worker {
     struct checkpoint resuming; /* while a protocol starts */
     struct windows windows;     /* its process may point their `total` at one that all workers share */
     struct buffer_total own_total;
+    EVP_MAC_CTX *signer;
     struct timer tick;
     struct deferred reap, announce;
     uint8_t plaintext[PLAINTEXT_BATCH + RECORD_MAX];

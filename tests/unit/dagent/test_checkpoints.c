@@ -134,6 +134,21 @@ static void takes_an_unsigned_cursor_only_beside_the_old_release(void **state UN
     }
 }
 
+static void refuses_any_change_to_a_signature(void **state UNUSED) {
+    serve_one_request(false);
+    rig_stop();
+    const struct saved good = saved;
+    assert_int_equal(good.state_len, CHECKPOINT_OVERHEAD);
+    for (size_t changed = 0; changed <= good.state_len; changed++) { /* the last lies behind its end */
+        saved = good;
+        saved.state[changed] ^= 1;
+        start_dagent("http/1.1", false);
+        if (attach(2, true) != (changed == good.state_len))
+            fail_msg("byte %zu", changed);
+        rig_stop();
+    }
+}
+
 static void leave(void) {
     msg_request_send(&rig.peers[G1].script,
                      &(struct msg_request){ .stream = STREAM + 1, .kind = REQUEST_ABORT }, NO_PAYLOAD);
@@ -199,6 +214,7 @@ int main(void) {
         cmocka_unit_test(another_dagent_opens_a_checkpoint_that_no_gagent_can_read),
         cmocka_unit_test(refuses_any_change_to_a_checkpoint_or_its_cursor),
         cmocka_unit_test(takes_an_unsigned_cursor_only_beside_the_old_release),
+        cmocka_unit_test(refuses_any_change_to_a_signature),
         cmocka_unit_test(a_sole_replica_takes_only_its_own_cursor),
         cmocka_unit_test(an_exclusive_session_is_in_one_process_at_a_time),
         cmocka_unit_test(marks_what_it_has_read_itself_as_replayed),
