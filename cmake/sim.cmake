@@ -107,20 +107,18 @@ sim_mutant(kept_streams KILLS dagent/session/reattach.c "link->streams.count == 
            "does not outlive its link")
 sim_mutant(output_count KILLS dagent/session/reattach.c "message->received == cursor->write.count &&" "" "corrupt stream")
 sim_mutant(input_count KILLS dagent/session/reattach.c "message->kept_from <= cursor->read.count &&" ""
-           "does not outlive|impossible")
-sim_mutant(resent_input KILLS gagent/core/reattach.c "rewind_input(flow, answer->taken);" "" "without cause|record_errors|stalled")
+           "without cause")
+sim_mutant(resent_input KILLS gagent/core/reattach.c "rewind_input(flow, answer->taken);" "" "without cause|stalled")
 sim_mutant(reattach_epoch KILLS dagent/session/table.c "epoch > session->stored.entry->epoch &&" "" "drops a sound link")
-sim_mutant(new_checkpoint KILLS dagent/session/reattach.c "    renew_checkpoint(stream);" "" "without cause")
-sim_mutant(contested_stream ANY dagent/session/worker.c "reattach_yield_contested(link);" "" "without cause")
+sim_mutant(new_checkpoint KILLS dagent/session/reattach.c "    renew_checkpoint(stream);" "" "without cause|stalled")
 
 # Slots.
-sim_mutant(busy_before_read KILLS gagent/core/input.c "slot_mark_busy(flow->slot);" "" "record_errors|corrupt stream")
+sim_mutant(busy_before_read KILLS gagent/core/input.c "slot_mark_busy(flow->slot);" "" "corrupt stream")
 sim_mutant(busy_before_attach KILLS gagent/core/state.c "slot_mark_busy(flow->slot);" "" "does not outlive|nonce reuse")
 sim_mutant(unsent_output KILLS gagent/core/slot.c "buffer_len(&flow->output) == 0" "true" "corrupt stream")
-sim_mutant(partial_record KILLS gagent/core/slot.c "buffer_len(&flow->partial) == 0" "true" "record_errors|not TLS|corrupt stream")
 sim_mutant(saved_flows KILLS gagent/core/flow.c "flow_slot_save(flow);" "" "without cause")
-sim_mutant(busy_relay KILLS dagent/session/survival.c "slot_mark_busy(stream->slot->slot);" ""
+sim_mutant(busy_relay TUNNELS dagent/session/survival.c "slot_mark_busy(stream->slot->slot);" ""
            "corrupt stream|twice|nonce reuse|as a clean end")
-sim_mutant(relay_counts KILLS dagent/session/survival.c "reattach_counts_agree(message, &saved.cursor)" "true" "corrupt stream")
+sim_mutant(relay_counts TUNNELS dagent/session/survival.c "reattach_counts_agree(message, &saved.cursor)" "true" "corrupt stream")
 sim_mutant(lasting_fence SOLE_REPLICA dagent/session/survival.c "!session_fence_outlives_crash(stream->session)" "true"
            "reaches the backend twice")

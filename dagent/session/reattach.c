@@ -206,7 +206,11 @@ void stream_reattach(struct gagent_link *link, const struct msg_reattach *messag
     bool agreed =
         stream->epoch == message->attach_epoch && reattach_counts_agree(message, &stream->layer.cursor);
     if (!move_to_link(stream, link) || !agreed) {
-        log_debug(LOG_CONN "cannot go on over a new link: records were lost with the old", message->stream);
+        log_debug(LOG_CONN "cannot go on over a new link: its GAgent has sent %" PRIu64
+                           " records and received %" PRIu64 ", and we have read %" PRIu64
+                           " and sealed %" PRIu64,
+                  message->stream, message->sent, message->received, stream->layer.cursor.read.count,
+                  stream->layer.cursor.write.count);
         stream_refuse(stream, ANSWER_MISS, NULL);
         announce(link->worker);
         return;

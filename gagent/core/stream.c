@@ -27,9 +27,11 @@ static bool is_congested(const struct flow *flow) {
     return stream_path_congested(&flow->path, flow->link->channel, flow_now_ms(flow));
 }
 
+/* A channel that has failed drops what it is given until the end of the turn, and the stream could not go on
+ * then. */
 bool stream_may_send(const struct flow *flow) {
     return flow->credit > 0 && flow->detach != DETACH_PENDING && flow->attach_kind != ATTACH_INPUT_LOST &&
-           !is_congested(flow);
+           !is_congested(flow) && !flow->link->channel->failure;
 }
 
 /* Until the DAgent has confirmed the session all must be kept, and the first window bounds that. */

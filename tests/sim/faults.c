@@ -1,7 +1,7 @@
 /* What goes wrong, and which clients the design then allows to fail. */
 #include "tests/sim/sim.h"
 
-enum { OUTAGE_MAX_MS = 3500, RECOVERY_MS = 2500, FORGED_STREAM = 7 };
+enum { OUTAGE_MAX_MS = 3500, RECOVERY_MS = 2500, LATE_MAX_MS = 800, FORGED_STREAM = 7 };
 
 static struct node *random_node(size_t first, size_t end) {
     return world.members[first + random_below(end - first)];
@@ -159,9 +159,7 @@ void faults_note_relink(const struct node *dagent) {
 }
 
 /* As by a firewall. It is no outage, because the link is dialled again at once. */
-static void reset_link(struct node *node UNUSED) {
-    struct client *client = random_client();
-    struct end *end = gagent_end_of(client);
+static void reset_end(struct end *end) {
     if (!end || !end->other->open || end->channel.failure || end->other->channel.failure)
         return;
     trace("FAULT: the link between %s and %s is reset", end->node->self.name, end->other->node->self.name);
@@ -170,6 +168,19 @@ static void reset_link(struct node *node UNUSED) {
     end_give_up(end, one_in(2) ? 0 : random_below(OUTAGE_MAX_MS));
     if (one_in(2))
         end_give_up(end->other, 0);
+}
+
+static void reset_link(struct node *node UNUSED) {
+    reset_end(gagent_end_of(random_client()));
+}
+
+/* The reattach may then arrive after that of the next link. */
+void faults_on_reattach(struct end *from) {
+    if (world.faults_left == 0 || !one_in(world.focus == FOCUS_KILLS ? 4 : 16))
+        return;
+    world.faults_left--;
+    reset_end(from);
+    from->other->held_until_ms = world.now_ms + random_below(LATE_MAX_MS);
 }
 
 struct node *faults_busy_node(enum role role) {
@@ -300,7 +311,7 @@ void fault_inject(struct node *dagent) {
           1 << FOCUS_SOLE_REPLICA | 1 << FOCUS_UPLOADS | 1 << FOCUS_TUNNELS | 1 << FOCUS_SEALING },
         { break_bulk_link, 1, false, 0 },
         { reset_link, 3, true, 1 << FOCUS_KILLS | 1 << FOCUS_TUNNELS },
-        { kill_soon, 4, true, 1 << FOCUS_KILLS | 1 << FOCUS_SOLE_REPLICA },
+        { kill_soon, 4, true, 1 << FOCUS_KILLS | 1 << FOCUS_SOLE_REPLICA | 1 << FOCUS_TUNNELS },
         { forge_claim, 2, false, 1 << FOCUS_FORGERY },
         { repeat_old_attach, 2, false, 1 << FOCUS_FORGERY },
         { write_unattached, 1, false, 0 },

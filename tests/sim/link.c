@@ -142,8 +142,11 @@ static void transmit(void *argument) {
     }
     struct bytes all = buffer_bytes(&channel->out), rest = all;
     for (struct frame frame;
-         all.len - rest.len < world.link_capacity && frame_take(&rest, &frame) == FRAME_WHOLE;)
+         all.len - rest.len < world.link_capacity && frame_take(&rest, &frame) == FRAME_WHOLE;) {
         monitor_on_wire(end, &frame);
+        if (frame.type == MSG_REATTACH)
+            faults_on_reattach(end);
+    }
     size_t at = wire->bytes->length, len = all.len - rest.len;
     if (len == 0 || !BUF_MEM_grow(wire->bytes, at + len))
         violation("%s has queued part of a frame", end->node->self.name);

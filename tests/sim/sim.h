@@ -315,6 +315,8 @@ static inline bool favoured(enum focus focus, uint64_t count) {
 /* At that DAgent, or with NULL at any agent. */
 void fault_inject(struct node *dagent);
 void faults_tick(void);
+/* A reattach has gone on the wire. */
+void faults_on_reattach(struct end *from);
 /* The DAgent lacks links for a moment. If it is the survivor in an outage, a client may have nowhere to go.
  */
 void faults_note_relink(const struct node *dagent);
