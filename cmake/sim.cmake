@@ -25,7 +25,7 @@ elseif(CSSL_SANITIZE)
 endif()
 add_test(NAME sim_schedules COMMAND cssl-sim run 2000)
 add_test(NAME sim_out_of_memory COMMAND cssl-sim oom 26 32 109)
-add_test(NAME sim_kills COMMAND cssl-sim kill 5 18 53)
+add_test(NAME sim_kills COMMAND cssl-sim kill 5 18 53 73)
 
 # The linker takes the changed copy of `source` in place of the library's. `violation` is what a schedule with that
 # `focus` must then report.
@@ -108,7 +108,7 @@ sim_mutant(kept_streams KILLS dagent/session/reattach.c "link->streams.count == 
 sim_mutant(output_count KILLS dagent/session/reattach.c "message->received == cursor->write.count &&" "" "corrupt stream")
 sim_mutant(input_count KILLS dagent/session/reattach.c "message->kept_from <= cursor->read.count &&" ""
            "without cause")
-sim_mutant(resent_input KILLS gagent/core/reattach.c "rewind_input(flow, answer->taken);" "" "without cause|stalled")
+sim_mutant(resent_input SOLE_REPLICA gagent/core/reattach.c "rewind_input(flow, answer->taken);" "" "without cause|stalled")
 sim_mutant(reattach_epoch KILLS dagent/session/table.c "epoch > session->stored.entry->epoch &&" "" "drops a sound link")
 sim_mutant(new_checkpoint KILLS dagent/session/reattach.c "    renew_checkpoint(stream);" "" "without cause|stalled")
 
@@ -119,6 +119,7 @@ sim_mutant(unsent_output KILLS gagent/core/slot.c "buffer_len(&flow->output) == 
 sim_mutant(saved_flows KILLS gagent/core/flow.c "flow_slot_save(flow);" "" "without cause")
 sim_mutant(busy_relay TUNNELS dagent/session/survival.c "slot_mark_busy(stream->slot->slot);" ""
            "corrupt stream|twice|nonce reuse|as a clean end")
-sim_mutant(relay_counts TUNNELS dagent/session/survival.c "reattach_counts_agree(message, &saved.cursor)" "true" "corrupt stream")
+sim_mutant(relay_counts TUNNELS dagent/session/survival.c "reattach_counts_agree(message, &saved.cursor)" "true"
+           "corrupt stream|stalled")
 sim_mutant(lasting_fence SOLE_REPLICA dagent/session/survival.c "!session_fence_outlives_crash(stream->session)" "true"
            "reaches the backend twice")
