@@ -2,10 +2,14 @@
 
 #include <ctype.h>
 #include <openssl/ec_key.h>
+#include <pthread.h>
 #include <string.h>
+
+#include "common/base/util.h"
 
 #undef ERR_reason_error_string
 #undef SSL_get_verify_result
+#undef X509_NAME_print_ex
 #undef X509_verify_cert_error_string
 
 const char *compat_reason_in_words(unsigned long code) {
@@ -35,6 +39,40 @@ const char *compat_verdict_in_words(long verdict) {
     default:
         return X509_verify_cert_error_string(verdict);
     }
+}
+
+static bool has_attribute_types;
+
+/* Those that OpenSSL 3.0 has names for, and that AWS-LC would print as a number with a value in hexadecimal.
+ */
+static void add_attribute_types(void) {
+    static const struct {
+        const char *oid, *name;
+    } types[] = {
+        { "0.9.2342.19200300.100.1.44", "uid" },
+        { "1.2.643.3.131.1.1", "INN" },
+        { "1.2.643.100.1", "OGRN" },
+        { "1.2.643.100.3", "SNILS" },
+        { "1.2.643.100.5", "OGRNIP" },
+        { "1.3.6.1.4.1.311.60.2.1.1", "jurisdictionL" },
+        { "1.3.6.1.4.1.311.60.2.1.2", "jurisdictionST" },
+        { "1.3.6.1.4.1.311.60.2.1.3", "jurisdictionC" },
+        { "2.5.4.97", "organizationIdentifier" },
+        { "2.5.4.98", "c3" },
+        { "2.5.4.99", "n3" },
+        { "2.5.4.100", "dnsName" },
+    };
+    for (size_t i = 0; i < ARRAY_LEN(types); i++)
+        if (OBJ_txt2nid(types[i].oid) == NID_undef &&
+            OBJ_create(types[i].oid, types[i].name, types[i].name) == NID_undef)
+            return;
+    has_attribute_types = true;
+}
+
+int compat_print_name(BIO *out, const X509_NAME *name, int indent, unsigned long flags) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, add_attribute_types);
+    return has_attribute_types ? X509_NAME_print_ex(out, name, indent, flags) : -1;
 }
 
 EVP_PKEY *compat_generate_ec_key(const char *curve) {

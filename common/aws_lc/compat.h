@@ -51,6 +51,11 @@ long compat_verify_result(const SSL *ssl);
 const char *compat_verdict_in_words(long verdict);
 #define X509_verify_cert_error_string compat_verdict_in_words
 
+/* Prints every type of attribute as OpenSSL does. Backends match on this text, and a DAgent compares it with
+ * the issuer of a revocation list. */
+int compat_print_name(BIO *out, const X509_NAME *name, int indent, unsigned long flags);
+#define X509_NAME_print_ex compat_print_name
+
 EVP_PKEY *compat_generate_ec_key(const char *curve);
 #define EVP_PKEY_Q_keygen(library, properties, kind, curve) compat_generate_ec_key(curve)
 

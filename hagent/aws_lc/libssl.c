@@ -1,5 +1,6 @@
 #include "hagent/certs/libssl.h"
 
+#include <limits.h>
 #include <openssl/pool.h>
 #include <pthread.h>
 
@@ -12,6 +13,7 @@ const char libssl_signatures[] =
     "rsa_pkcs1_sha256:rsa_pkcs1_sha384:rsa_pkcs1_sha512";
 
 enum { HELLO_MAX = 128 * 1024, CURVE_BITS_MIN = 224, MODULUS_BITS_MIN = 2048, SIGNATURE_BITS_MIN = 112 };
+enum { ED25519_BITS = 128 };
 
 struct encoded_chain { /* so that a handshake need not encode it */
     size_t count;
@@ -40,19 +42,45 @@ bool libssl_configure(SSL_CTX *context, const struct config *config, const struc
     return cas_index >= 0 && preferences_install(context, listener);
 }
 
+/* RSA-PSS names its digest in its parameters, and means SHA-1 if it names none (RFC 4055, 3.1). */
+static const EVP_MD *pss_digest_of(const X509 *certificate) {
+    const X509_ALGOR *scheme;
+    X509_get0_signature(NULL, &scheme, certificate);
+    if (!scheme->parameter || scheme->parameter->type != V_ASN1_SEQUENCE)
+        return NULL;
+    const ASN1_STRING *der = scheme->parameter->value.sequence;
+    const uint8_t *at = ASN1_STRING_get0_data(der);
+    RSA_PSS_PARAMS *pss = d2i_RSA_PSS_PARAMS(NULL, &at, ASN1_STRING_length(der));
+    if (!pss)
+        return NULL;
+    const EVP_MD *digest =
+        pss->hashAlgorithm ? EVP_get_digestbyobj(pss->hashAlgorithm->algorithm) : EVP_sha1();
+    RSA_PSS_PARAMS_free(pss);
+    return digest;
+}
+
+/* In bits of security, which is half of a digest's length. An unknown scheme has none. */
+static int signature_strength(X509 *certificate) {
+    int scheme = X509_get_signature_nid(certificate), bits = 0;
+    if (scheme == NID_ED25519)
+        return ED25519_BITS;
+    if (scheme == NID_rsassaPss) {
+        const EVP_MD *digest = pss_digest_of(certificate);
+        return digest ? (int)EVP_MD_size(digest) * CHAR_BIT / 2 : 0;
+    }
+    X509_get_signature_info(certificate, NULL, NULL, &bits, NULL);
+    return bits;
+}
+
 /* An X509_V_ code, by the rules of OpenSSL's security level 2. Nobody relies on an anchor's signature. */
 static int weakness_of(X509 *certificate, bool is_leaf, bool is_anchor) {
     const EVP_PKEY *key = X509_get0_pubkey(certificate);
-    int kind = key ? EVP_PKEY_id(key) : EVP_PKEY_NONE, signature_bits = 0;
+    int kind = key ? EVP_PKEY_id(key) : EVP_PKEY_NONE;
     bool has_modulus = kind == EVP_PKEY_RSA || kind == EVP_PKEY_RSA_PSS || kind == EVP_PKEY_DSA;
     if (!key || EVP_PKEY_bits(key) < (has_modulus ? MODULUS_BITS_MIN : CURVE_BITS_MIN))
         return is_leaf ? X509_V_ERR_EE_KEY_TOO_SMALL : X509_V_ERR_CA_KEY_TOO_SMALL;
-    int scheme = X509_get_signature_nid(certificate);
-    /* These two have no digest that is named by the scheme. AWS-LC verifies RSA-PSS only with SHA-2. */
-    if (is_anchor || scheme == NID_ED25519 || scheme == NID_rsassaPss)
-        return X509_V_OK;
-    X509_get_signature_info(certificate, NULL, NULL, &signature_bits, NULL);
-    return signature_bits >= SIGNATURE_BITS_MIN ? X509_V_OK : X509_V_ERR_CA_MD_TOO_WEAK;
+    bool is_strong = is_anchor || signature_strength(certificate) >= SIGNATURE_BITS_MIN;
+    return is_strong ? X509_V_OK : X509_V_ERR_CA_MD_TOO_WEAK;
 }
 
 static void release_chain(void *thing) {

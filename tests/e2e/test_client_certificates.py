@@ -6,6 +6,7 @@ import ssl
 import time
 
 import pytest
+from cryptography import x509
 
 from harness import Authority, Cut, free_port, run, s_client, wait_until
 
@@ -308,6 +309,29 @@ def test_a_new_list_ends_the_connections_that_it_revokes(lab, pki, people, mode)
     assert alice.get("/").status == 200
 
 
+def test_a_name_reads_as_openssl_prints_it_and_so_a_new_list_finds_its_client(lab):
+    """An HAgent prints a certificate's issuer, and a DAgent a list's, each with its own library."""
+    types = [f"2.5.4.{number}" for number in (4, 5, 6, 9, 15, 17, 65, 97, 98, 99, 100)]
+    types += [f"1.3.6.1.4.1.311.60.2.1.{number}" for number in (1, 2, 3)]
+    types += ["0.9.2342.19200300.100.1.1", "0.9.2342.19200300.100.1.44", "1.2.3.4"]
+    types += ["1.2.643.3.131.1.1", "1.2.643.100.1", "1.2.643.100.3", "1.2.643.100.5"]
+    values = dict.fromkeys(types, "DE") | {"2.5.4.3": ' Zoë, "1+1" <€>; \\ '}
+    ca = Authority(
+        lab.folder, x509.Name(x509.NameAttribute(x509.ObjectIdentifier(k), v) for k, v in values.items())
+    )
+    alice, crl = ca.issue("alice", client=True), lab.write("clients.crl", ca.crl().read_bytes())
+    listener = {"client_auth": "required", "client_ca": ca.cert, "client_crl": crl}
+    site = lab.run(origin := lab.origin(), listener=listener)
+    client = site.connect(identity=alice)
+    assert client.get("/").status == 200
+    lab.write("clients.crl", ca.crl(alice).read_bytes())
+    assert site.reload()
+    with pytest.raises((ssl.SSLError, Cut, ConnectionError)):
+        client.get("/")
+    printed = run("openssl", "x509", "-in", alice.cert, "-noout", "-issuer", "-nameopt", "RFC2253").stdout
+    assert printed == f"issuer={origin.requests[0].header('x-ssl-client-issuer')}\n"
+
+
 @pytest.mark.parametrize(
     ("ca_key", "key", "digest", "admitted"),
     [
@@ -315,6 +339,8 @@ def test_a_new_list_ends_the_connections_that_it_revokes(lab, pki, people, mode)
         ("rsa:2048", "rsa:1024", "-sha256", False),
         ("rsa:1024", "rsa:2048", "-sha256", False),
         ("rsa:2048", "rsa:2048", "-sha1", False),
+        ("rsa:2048", "rsa:2048", "-sha256 -sigopt rsa_padding_mode:pss", True),
+        ("rsa:2048", "rsa:2048", "-sha1 -sigopt rsa_padding_mode:pss", False),
     ],
 )
 def test_a_chain_of_less_than_112_bits_is_refused(lab, ca_key, key, digest, admitted):
@@ -335,7 +361,7 @@ def test_a_chain_of_less_than_112_bits_is_refused(lab, ca_key, key, digest, admi
         )
 
     make("ca", ca_key, "-addext", "basicConstraints=critical,CA:true")
-    make("client", key, "-CA", "ca.crt", "-CAkey", "ca.key", digest)
+    make("client", key, "-CA", "ca.crt", "-CAkey", "ca.key", *digest.split())
     site = lab.run(lab.origin(), listener={"client_auth": "required", "client_ca": lab.folder / "ca.crt"})
     identity = [
         "-cert",

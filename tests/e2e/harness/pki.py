@@ -76,10 +76,12 @@ class Identity:
 class Authority:
     """A CA: a root, or an intermediate under `parent`. `cert` is the file of its own certificate."""
 
-    def __init__(self, folder: Path, name: str, parent: "Authority | None" = None) -> None:
+    def __init__(self, folder: Path, name: str | x509.Name, parent: "Authority | None" = None) -> None:
         self.folder = folder
         self.private_key = ec.generate_private_key(ec.SECP256R1())
-        self.name = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, name)])
+        if isinstance(name, str):
+            name = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, name)])
+        self.name = name
         signs_certificates_and_crls = x509.KeyUsage(
             True, False, False, False, False, True, True, False, False
         )
