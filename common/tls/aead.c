@@ -29,7 +29,8 @@ static bool slot_fill(struct slot *slot, enum aead aead, enum aead_direction dir
     return ok;
 }
 
-/* In constant time. The compiler turns this into a few vector instructions; CRYPTO_memcmp takes 240. */
+/* It runs for every record, and takes the same time wherever the keys differ. So does CRYPTO_memcmp, but in
+ * 240 instructions rather than a few. */
 static bool slot_holds(const struct slot *slot, const uint8_t *key) {
     uint8_t difference = 0;
     for (size_t i = 0; i < AEAD_KEY_MAX; i++)
