@@ -168,8 +168,9 @@ void reattach_free_postponed(struct client_stream *stream) {
     stream->postponed = NULL;
 }
 
+/* If the answer has made the new link fail, the output waits for the next one. */
 static void send_postponed(struct client_stream *stream) {
-    if (!stream->postponed)
+    if (!stream->postponed || !client_stream_is_linked(stream))
         return;
     struct bytes plaintext = buffer_bytes(&stream->postponed->plaintext);
     client_stream_write(stream, &plaintext, 1, stream->postponed->rests ? WRITE_REST : WRITE_MORE);

@@ -15,7 +15,7 @@ static void attach(size_t peer, uint8_t number, uint32_t epoch) {
 static int set_up(void **state UNUSED) {
     rig_start();
     client = rig_client();
-    rig.peers[G1].channel.peer.features = FEATURES_OWN;
+    rig.peers[G1].channel.peer.features = rig.peers[G1_AGAIN].channel.peer.features = FEATURES_OWN;
     rig_push(1, "web", "");
     rig_push(2, "web", "");
     attach(G1, 2, 1);
@@ -94,6 +94,24 @@ static void seals_what_was_written_meanwhile_only_on_the_new_link(void **state U
     assert_int_equal(frame.payload.len, RECORD_HEADER_LEN + strlen("a head, a body") + 1 + AEAD_TAG_LEN);
 }
 
+static void keeps_what_was_written_meanwhile_if_the_new_link_fails_at_once(void **state UNUSED) {
+    client_stream_write(rig.stream, &BYTES_LITERAL("a head"), 1, WRITE_MORE);
+    struct buffer *queue = &rig.peers[G1_AGAIN].channel.out;
+    assert_non_null(buffer_reserve(queue, CHANNEL_QUEUE_MAX + 1));
+    buffer_commit(queue, CHANNEL_QUEUE_MAX + 1);
+    msg_reattach_send(&rig.peers[G1_AGAIN].script, &truth, NO_PAYLOAD);
+    assert_false(rig_play(G1_AGAIN));
+    buffer_free(queue);
+    stub_close(&rig.peers[G1_AGAIN]);
+
+    rig_link(G1);
+    struct msg_reattach again = truth;
+    again.epoch++;
+    assert_true(reattach(G1, again));
+    assert_int_equal(stub_next(&rig.peers[G1], MSG_RECORDS_DOWN).payload.len,
+                     RECORD_HEADER_LEN + strlen("a head") + 1 + AEAD_TAG_LEN);
+}
+
 static void ends_a_stream_that_writes_too_much_meanwhile(void **state UNUSED) {
     static const uint8_t much[CLIENT_STREAM_SLACK + 1];
     client_stream_write(rig.stream, &(struct bytes){ much, sizeof much }, 1, WRITE_MORE);
@@ -131,6 +149,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(goes_on_only_if_all_agrees),
         WITH_RIG(seals_what_was_written_meanwhile_only_on_the_new_link),
+        WITH_RIG(keeps_what_was_written_meanwhile_if_the_new_link_fails_at_once),
         WITH_RIG(ends_a_stream_that_writes_too_much_meanwhile),
         WITH_RIG(a_new_attach_ends_only_its_own_sessions_stream),
         WITH_RIG(keeps_streams_for_a_bounded_time),
