@@ -8,7 +8,7 @@
 #include "common/agent/process.h"
 #include "common/agent/runtime.h"
 
-enum { RENEWAL_FIRST_WAIT_MS = 1000, RENEWAL_DOUBLINGS_MAX = 9 };
+enum { RENEWAL_FIRST_WAIT_MS = 1000, RENEWAL_DOUBLINGS_MAX = 9, PREDECESSOR_WAIT_MS = 5000 };
 
 static bool wants_keeper(const struct config *config) {
     enum keeper_use use = config ? config->cluster.keeper : KEEPER_IF_OFFERED;
@@ -55,13 +55,25 @@ static bool lacks_keeper(const struct runtime *runtime) {
            !keeper_is_alive(&runtime->keeping.keeper) && wants_keeper(agent->config);
 }
 
+/* A predecessor passes its relays to this process and to no later one. */
+static bool awaits_predecessor(struct runtime *runtime) {
+    const struct event *from_predecessor = runtime->upgrade.from_predecessor;
+    if (!from_predecessor || !event_pending(from_predecessor, EV_READ, NULL) ||
+        runtime->agent.loop->scheduler.now_ms >= PREDECESSOR_WAIT_MS)
+        return false;
+    if (!runtime->keeping.awaited_predecessor)
+        log_info("has no keeper, and will get one once its predecessor has ended, or in a few seconds");
+    runtime->keeping.awaited_predecessor = true;
+    return true;
+}
+
 /* A table of descriptors is shared only with a child that does not exec, and a child of this process would
  * hold its secrets. So a new keeper takes a new working process too, by an upgrade to the same program. */
 void keeping_tick(struct runtime *runtime) {
     struct keeping_state *state = &runtime->keeping;
     uint64_t now_ms = runtime->agent.loop->scheduler.now_ms;
     if (!lacks_keeper(runtime) || runtime->upgrade.successor != 0 || runtime->reload.running ||
-        now_ms < state->renew_at_ms)
+        now_ms < state->renew_at_ms || awaits_predecessor(runtime))
         return;
     state->renew_at_ms = now_ms + (RENEWAL_FIRST_WAIT_MS << MIN(state->renewals, RENEWAL_DOUBLINGS_MAX));
     state->renewals++;

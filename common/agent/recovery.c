@@ -10,6 +10,7 @@
 
 struct identity {
     uint64_t instance, owner_seed;
+    uint64_t workers; /* after an upgrade it is the predecessor's number, whatever the options say */
 };
 
 struct config_part { /* the head of a SLOT_CONFIG */
@@ -32,6 +33,7 @@ static bool take_identity(struct slot *slot, void *context) {
     memcpy(&old, slot->content, sizeof old);
     runtime->agent.crashed_instance = old.instance;
     runtime->agent.self.owner_seed = old.owner_seed;
+    runtime->agent.self.workers = (uint16_t)old.workers;
     runtime->keeping.identity = slot;
     return true;
 }
@@ -139,7 +141,7 @@ void recovery_finish(struct runtime *runtime) {
     struct agent *agent = &runtime->agent;
     if (runtime->keeping.keeper.crashes > 0)
         restore_role(runtime);
-    struct identity identity = { agent->self.instance, agent->self.owner_seed };
+    struct identity identity = { agent->self.instance, agent->self.owner_seed, agent->self.workers };
     slot_save(agent->slots, &runtime->keeping.identity, SLOT_IDENTITY, -1,
               bytes_of(&identity, sizeof identity));
     recovery_save_duty(runtime);

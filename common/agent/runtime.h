@@ -56,6 +56,7 @@ struct keeping_state {
     struct event *signals;      /* that the keeper passes on */
     unsigned renewals;          /* tries to get a new keeper */
     uint64_t renew_at_ms;
+    bool awaited_predecessor; /* and has logged that */
 };
 
 struct requester {           /* an operator's command that is still to be answered */

@@ -108,13 +108,15 @@ bool successor_commit(struct runtime *runtime, struct error *error) {
     struct agent *agent = &runtime->agent;
     struct upgrade_state *upgrade = &runtime->upgrade;
     int fd = upgrade->predecessor_fd;
-    keeper_outlive(&runtime->keeping.keeper);
     upgrade->from_predecessor =
         event_new(agent->loop->base, fd, EV_READ | EV_PERSIST, on_predecessor, runtime);
     bool ok = upgrade->from_predecessor && event_add(upgrade->from_predecessor, NULL) == 0 &&
               upgrade_send_step(fd, STEP_READY);
     for (unsigned i = 0; agent->role->worker_adopt && i < agent->self.workers; i++)
         ok = ok && adopt_worker(agent->workers[i], fd);
+    /* No sooner: a predecessor that gives up kills only the keeper, and our copies would hold sockets open.
+     */
+    keeper_outlive(&runtime->keeping.keeper);
     if (!ok || !upgrade_send_step(fd, STEP_TAKEN) || !await_commit(fd))
         return error_set(error,
                          "cannot take over from the old process; check the limits on open files and memory");

@@ -24,6 +24,24 @@ def kept_cluster(lab, servers=None, **keys):
     return cluster
 
 
+def cluster_with_replaceable_gagent(lab, **keys):
+    """Also returns the GAgent's real program, to which the file "agent" is a link."""
+    cluster = lab.cluster(lab.origin(), keepers=True, start=False, **keys)
+    good, cluster["g1"].program = cluster["g1"].program, lab.folder / "agent"
+    cluster["g1"].program.symlink_to(good)
+    cluster.start()
+    return cluster, good
+
+
+def begin_slow_upgrade(lab, gagent, good):
+    """The successor starts once a line is written to the returned FIFO."""
+    os.mkfifo(gate := lab.folder / "gate")
+    lab.write("agent", f'#!/bin/sh\necho at the gate\nread _ <{gate}\nexec {good} "$@"\n').chmod(0o755)
+    gagent.process.signal(signal.SIGUSR2)
+    gagent.process.wait_for_log("at the gate")
+    return gate
+
+
 def described(site, name):
     (agent,) = (each for each in site.status()["agents"] if each["name"] == name)
     return agent
@@ -149,16 +167,9 @@ def test_a_crash_resets_a_connection_with_bytes_inside_and_keeps_one_that_has_se
 
 
 def test_a_crash_while_a_successor_starts_leaves_one_owner(lab):
-    cluster = lab.cluster(lab.origin(), keepers=True, start=False)
-    gagent, gate = cluster["g1"], lab.folder / "gate"
-    good, gagent.program = gagent.program, lab.folder / "agent"
-    gagent.program.symlink_to(good)
-    cluster.start()
-    websocket = open_websocket(cluster)
-    os.mkfifo(gate)
-    lab.write("agent", f'#!/bin/sh\necho at the gate\nread _ <{gate}\nexec {good} "$@"\n').chmod(0o755)
-    gagent.process.signal(signal.SIGUSR2)
-    gagent.process.wait_for_log("at the gate")
+    cluster, good = cluster_with_replaceable_gagent(lab)
+    gagent, websocket = cluster["g1"], open_websocket(cluster)
+    gate = begin_slow_upgrade(lab, gagent, good)
     wait_until_saved(gagent.pid)
     gagent.crash()
     gate.write_text("\n")
@@ -166,6 +177,58 @@ def test_a_crash_while_a_successor_starts_leaves_one_owner(lab):
     wait_until(lambda: sum(map(is_alive, gagent.process.family())) == 2, "the successor to end")
     echo_on_all([websocket])
     assert cluster.get().status == 200
+
+
+def test_a_crash_keeps_the_number_of_workers_that_an_upgrade_has_passed_on(lab):
+    cluster, good = cluster_with_replaceable_gagent(lab, workers=2)
+    gagent = cluster["g1"]
+    # As if the default had changed with the usable cores.
+    one_worker = "$(echo \"$@\" | sed 's/--workers 2/--workers 1/')"
+    lab.write("agent", f"#!/bin/sh\nexec {good} {one_worker}\n").chmod(0o755)
+    assert gagent.upgrade()
+    assert b"--workers\x001" in Path(f"/proc/{gagent.pid}/cmdline").read_bytes()
+    gagent.process.wait_for_log(r"(?s)(is up at.*){2}")
+    gagent.crash()
+    assert re.findall(r"is up at \S+ with (\d+) worker", gagent.log) == ["2"] * 3
+
+
+@pytest.mark.root
+def test_a_successor_that_hangs_dies_with_its_keeper(lab):
+    """An upgrade that is given up kills the keeper. A successor that lived would keep sockets open."""
+    cluster, good = cluster_with_replaceable_gagent(lab)
+    gagent, websocket = cluster["g1"], open_websocket(cluster)
+    gate = begin_slow_upgrade(lab, gagent, good)
+    assert gagent.metrics()  # its control thread is back from starting the successor
+    gagent.freeze()
+    gate.write_text("\n")
+
+    def awaits_flows(pid):
+        return (
+            pid != gagent.pid and keeper_of(pid) and "unix_stream" in Path(f"/proc/{pid}/wchan").read_text()
+        )
+
+    (successor,) = wait_until(lambda: list(filter(awaits_flows, gagent.process.family())), "the successor")
+    os.kill(successor, signal.SIGSTOP)
+    os.kill(keeper_of(successor), signal.SIGKILL)
+    wait_until(lambda: not is_alive(successor), "the successor to end")
+    gagent.thaw()
+    assert gagent.process.wait_for_notification("X_CSSL_UPGRADE") == "failed"
+    echo_on_all([websocket])
+
+
+def test_a_new_keeper_waits_until_the_predecessor_has_passed_its_relays_on(lab):
+    cluster = kept_cluster(lab)
+    dagent, websocket = cluster["d1"], open_websocket(cluster)
+    first = dagent.pid
+    cluster["g1"].freeze()  # so that it does not ask for the relay to move yet
+    assert dagent.upgrade()
+    second = dagent.pid
+    os.kill(keeper_of(second), signal.SIGKILL)
+    dagent.process.wait_for_log("once its predecessor|has a new keeper")
+    cluster["g1"].thaw()
+    wait_until(lambda: not is_alive(first) and not is_alive(second), "both to be replaced")
+    assert keeper_of(dagent.pid)
+    echo_on_all([websocket])
 
 
 def test_the_third_crash_in_ten_seconds_starts_empty(lab):
