@@ -125,6 +125,7 @@ def test_each_group(site, group, version):
         assert_carries_data(client)
 
 
+@pytest.mark.skipif(AWS_LC, reason="test_aws_lc.py sees ML-KEM with a client that has it")
 def test_ml_kem_is_preferred_where_openssl_has_it(site):
     library = re.search(r"/\S+/libssl\.so\S*", run("ldd", program("cssl-hagent")).stdout)
     if not library or b"X25519MLKEM768" not in Path(library[0]).read_bytes():
@@ -261,7 +262,8 @@ def test_a_failure_is_logged_with_its_reason_and_counted(lab, pki):
         reason = "(unknown ca|bad packet length)" if AWS_LC else "unknown ca"
         site.wait_for_log(rf"conn=\w{{16}} handshake with 127\.0\.0\.1:{port} failed: .*{reason}")
         with pytest.raises(Cut):
-            client._fill()
+            for _ in range(2 if AWS_LC else 1):  # that answers with an alert of its own
+                client._fill()
     wait_until(lambda: site.metrics()("cssl_handshakes_total", version="1.3", outcome="failed") == 1)
 
 

@@ -76,9 +76,8 @@ def test_the_manual_has_every_command_and_flag(prefix):
     assert [name for name in commands() if not re.search(rf"^   {name}\b", page, re.M)] == []
     assert flags_in(page) == flags_in("".join(cssl(name, "--help").stdout for name in commands()))
     for agent in AGENTS:
-        assert flags_in(manual(prefix, agent)) - {"--create"} == flags_in(
-            run(program(agent), "--help").stdout
-        )
+        others = {"--create"} if agent == "cssl-hagent" else {"--create", "--listeners"}  # they share a page
+        assert flags_in(manual(prefix, agent)) - others == flags_in(run(program(agent), "--help").stdout)
 
 
 def test_the_manual_names_only_keys_that_exist(prefix):

@@ -8,6 +8,7 @@ import pytest
 
 from harness import format_head, format_request, free_port, is_alive, pattern, pattern_hash, wait_until
 from harness.servers import echo
+from harness.tools import AWS_LC
 from multiplexing_client import MultiplexingClient
 from release import NEW, OLD, other
 from traffic import (
@@ -135,6 +136,7 @@ def test_links_without_a_second_layer_carry_bulk_data_and_fail_over_at_rest(lab,
 
 
 @pytest.mark.plain_only
+@pytest.mark.skipif(AWS_LC, reason="each library resumes only its own tickets")
 def test_hagents_of_both_versions_resume_each_others_tickets(lab):
     cluster = lab.cluster(lab.origin(), hagents=2, cluster={"balance": "round_robin"}, start=False)
     OLD.assign(cluster["h1"])
@@ -244,7 +246,7 @@ class MixedTraffic:
         report = self.load.finish()
         assert report.errors == 0, report.text
         assert all(client.get("/bytes/9").body == pattern(9) for client in [*self.idle, self.download])
-        assert self.site.connect(resume=self.idle[1]).tls.session_reused
+        assert self.site.connect(resume=self.idle[1]).tls.session_reused != AWS_LC  # OpenSSL's ticket
         assert len(self.origin.seen("/ws")) == len(self.websockets)
         assert {agent["version"] for agent in self.site.status()["agents"]} == {NEW.number()}
 
