@@ -7,6 +7,7 @@ import pytest
 
 from harness import program, wait_until
 from harness.site import plain_get
+from harness.tools import AWS_LC
 
 
 def by_agent(site):
@@ -197,7 +198,8 @@ def test_reload_goes_in_order_and_says_why_it_failed(cluster):
 
 @pytest.mark.slow
 def test_an_auto_node_follows_the_load_and_no_request_fails(lab):
-    rsa = {"certificate": lab.pki.site("rsa").bundle, "tickets": 0}
+    kind = "rsa4096" if AWS_LC else "rsa"  # the handshakes must cost well more than the requests
+    rsa = {"certificate": lab.pki.site(kind).bundle, "tickets": 0}
     cluster = with_node(lab, lab.nginx(), gagents=2, cluster={"auto_role_delay": "500ms"}, listener=rsa)
     cluster.command("role", "n1", "data")
     cluster.command("role", "n1", "auto")

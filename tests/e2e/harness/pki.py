@@ -33,6 +33,8 @@ def new_key(kind: str) -> Key:
             return ec.generate_private_key(ec.SECP521R1())
         case "rsa":
             return rsa.generate_private_key(65537, 2048)
+        case "rsa4096":
+            return rsa.generate_private_key(65537, 4096)
         case "ed25519":
             return ed25519.Ed25519PrivateKey.generate()
     raise ValueError(f"no key of kind {kind}")
