@@ -20,11 +20,11 @@ if(CSSL_SANITIZE MATCHES thread) # it has one thread
   return()
 elseif(CSSL_SANITIZE)
   add_test(NAME sim_schedules COMMAND cssl-sim run 400)
-  add_test(NAME sim_out_of_memory COMMAND cssl-sim oom 26 109)
+  add_test(NAME sim_out_of_memory COMMAND cssl-sim oom 5 9)
   return()
 endif()
 add_test(NAME sim_schedules COMMAND cssl-sim run 2000)
-add_test(NAME sim_out_of_memory COMMAND cssl-sim oom 26 32 109)
+add_test(NAME sim_out_of_memory COMMAND cssl-sim oom 5 9 73)
 add_test(NAME sim_kills COMMAND cssl-sim kill 5 18 53 73)
 
 # The linker takes the changed copy of `source` in place of the library's. `violation` is what a schedule with that
