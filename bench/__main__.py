@@ -11,7 +11,7 @@ from pathlib import Path
 
 from harness import BUILD
 
-from . import compare, handshakes, machine, network, paper, report, scale
+from . import compare, handshakes, keeper, machine, network, paper, report, scale
 from .builds import Builds
 from .report import Table
 from .rig import Rig
@@ -21,6 +21,7 @@ Scenario = Callable[[Rig], Iterator[Table]]
 GROUPS = {
     "compare": [*handshakes.SCENARIOS, *compare.SCENARIOS],
     "scale": [*scale.SCENARIOS, network.network, paper.paper],
+    "survival": keeper.SCENARIOS,
 }
 SCENARIOS: dict[str, Scenario] = {each.__name__: each for group in GROUPS.values() for each in group}
 
