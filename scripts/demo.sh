@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# A small cluster on this machine: a page through it, load on it, and DAgents killed under HTTP/1.1, under
-# HTTP/2 and under a download.
+# A small cluster on this machine: a page through it, load on it, DAgents killed under HTTP/1.1, under
+# HTTP/2 and under a download, and every process on a tunnel's way killed.
 # Usage: demo.sh FOLDER_OF_PROGRAMS
 set -euo pipefail
 PATH=$(realpath "$1"):$PATH:/usr/sbin
@@ -47,6 +47,7 @@ http {
         location / {
             return 200 "Hello from the backend, to \$http_x_forwarded_for over \$http_x_forwarded_proto.\n";
         }
+        location /count { return 200 "request \$connection_requests on the backend's connection \$connection\n"; }
         location /file { root $work; limit_rate 8m; access_log $work/requests.txt ranges; }
     }
 }
@@ -72,18 +73,31 @@ check_h2load_report() {
     fi
 }
 
-kill_dagent() {
+kill_agent() {
     local pid
-    pid=$(<"$work/run/$1.pid")
+    pid=$(<"$run/$1.pid")
     kill -9 "$pid"
-    await grep -vx "$pid" "$work/run/$1.pid"
+    await grep -vx "$pid" "$run/$1.pid"
     await "${status[@]}"
 }
 
 has_downloaded() { (($(stat -c %s "$work/download") >= $1 << 20)); }
 
-port=8443
-while [[ -n $(ss -Htan "sport = :$port") ]]; do port=$((port + 1)); done
+ask_through_tunnel() {
+    printf 'GET /count HTTP/1.1\r\nHost: demo\r\n\r\n' >&3
+    await grep "^request $1 " "$work/from-tunnel"
+    grep "^request $1 " "$work/from-tunnel"
+    "${status[@]}" >/dev/null # by its answer the agents have finished their turn, and hold none of the bytes
+}
+
+free_port() {
+    local port=8443
+    while [[ -n $(ss -Htan "sport = :$port") ]]; do port=$((port + 1)); done
+    echo $port
+}
+
+run=$work/run
+port=$(free_port)
 url=https://127.0.0.1:$port/
 load=(wrk -t1 -c32 -d3s --timeout 10s "$url")
 status=(cssl status -c "$work/run/cssl.conf")
@@ -111,11 +125,11 @@ say "The same load again; one second in, DAgent d1 gets kill -9"
 "${load[@]}" >"$work/wrk.txt" &
 wrk=$!
 sleep 1
-kill_dagent d1
+kill_agent d1
 wait $wrk
 check_report
 
-say "Zero errors: d1's connections went on at d2, and d1 has been started again"
+say "Zero errors: d1's connections went on at d2, and d1's keeper has started another process"
 show "${status[@]}"
 
 say "HTTP/2, with ten requests open on each connection; one second in, d2 gets kill -9"
@@ -124,7 +138,7 @@ echo "\$ ${load[*]}"
 "${load[@]}" >"$work/h2load.txt" &
 h2load=$!
 sleep 1
-kill_dagent d2
+kill_agent d2
 wait $h2load
 check_h2load_report
 
@@ -133,13 +147,33 @@ head -c 48M /dev/urandom >"$work/file"
 show curl -fsSk -o "$work/download" "${url}file" &
 curl=$!
 await has_downloaded 1
-kill_dagent d1
+kill_agent d1
 await has_downloaded 24
-kill_dagent d2
+kill_agent d2
 wait $curl
 (cd "$work" && show sha256sum file download && cmp file download)
 
 say "curl made one request; the backend was asked for the rest after each crash that hit the download"
 cat "$work/requests.txt"
+
+say "A tunnel (mode = tcp) with one DAgent, whose backend numbers the requests on each connection"
+run=$work/tunnel
+port=$(free_port)
+status=(cssl status -c "$run/cssl.conf")
+cssl run --listen "127.0.0.1:$port" --mode tcp --backend "unix:$work/backend.sock" --run-dir "$run" &>"$work/tunnel.log" &
+await curl -fk "https://127.0.0.1:$port/"
+mkfifo "$work/to-tunnel"
+openssl s_client -quiet -connect "127.0.0.1:$port" <"$work/to-tunnel" >"$work/from-tunnel" 2>"$work/s_client.log" &
+exec 3>"$work/to-tunnel"
+ask_through_tunnel 1
+echo "kill -9 the DAgent"
+kill_agent d1
+ask_through_tunnel 2
+echo "kill -9 the GAgent"
+kill_agent g1
+ask_through_tunnel 3
+
+say "It is still the same connection at both ends: each agent's keeper held the sockets for a new process"
+grep -h 'after a crash' "$work/tunnel.log"
 
 say "Stopping everything"

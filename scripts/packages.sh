@@ -4,7 +4,7 @@
 
 BUILD_PACKAGES=(gcc libc6-dev cmake ninja-build 'pkgconf|pkg-config'
     libssl-dev libevent-dev libjansson-dev libnghttp2-dev libcurl4-openssl-dev)
-DEMO_PACKAGES=(curl wrk nghttp2-client nginx iproute2)
+DEMO_PACKAGES=(curl openssl wrk nghttp2-client nginx iproute2)
 UNIT_PACKAGES=(libcmocka-dev spin)
 FUZZ_PACKAGES=(libcmocka-dev clang 'libclang-rt-dev|clang' llvm)
 TEST_PACKAGES=(libcmocka-dev curl openssl gnutls-bin wrk httperf nginx haproxy nghttp2-client chromium
