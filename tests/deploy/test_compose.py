@@ -11,7 +11,8 @@ from collections import Counter
 import pytest
 from containers import SLOW, docker, inspect
 
-from harness import curl, free_port, run, wait_until
+from harness import TlsClient, curl, free_port, run, wait_until
+from harness.ports import split_address
 from harness.site import Metrics
 from harness.tools import ROOT
 
@@ -121,6 +122,26 @@ def test_another_start_keeps_the_credentials(project):
 def test_the_load_profile(project):
     report = project.compose("run", "--rm", "-T", "--no-deps", "-e", "LOAD_SECONDS=2", "load").stdout
     assert "Requests/sec" in report and "2xx=200 " in report and "No request failed" in report
+
+
+def test_a_connection_outlives_the_gagents_working_process_and_keeper(project):
+    (gagent,) = project.containers("gagent")
+    host, port = split_address(project.site)
+
+    def pids(name):
+        script = f"grep -lx {name} /proc/[0-9]*/comm | cut -d/ -f3"
+        return docker("exec", gagent, "sh", "-c", script).stdout.split()
+
+    assert pids("cssl-init") == ["1"]
+    with TlsClient(host, port, verify=False) as client:
+        for victim in ("cssl-gagent", "cssl-keeper", "cssl-gagent"):
+            assert client.get().status == 200
+            (old,) = pids("cssl-gagent")
+            docker("exec", gagent, "sh", "-c", f"kill -9 {pids(victim)[0]}")
+            wait_until(lambda old=old: old not in pids("cssl-gagent"), "the old process to end")
+            project.await_agents(2, 2)
+        assert client.get().status == 200
+    assert inspect(gagent)["RestartCount"] == 0
 
 
 def test_scaling_up_a_crash_and_scaling_down_fail_no_request(project, lab):

@@ -4,7 +4,7 @@ import pytest
 from containers import Load
 from manual import PAGE, commands, provide_backend, provide_certificate
 
-from harness import shared_pki, wait_until
+from harness import TlsClient, shared_pki, wait_until
 
 UNITS = ["cssl-dagent", "cssl-hagent", "cssl-gagent"]
 CONFIG = "/etc/cssl/cssl.conf"
@@ -129,6 +129,31 @@ def test_a_dead_or_hung_agent_is_restarted(machine, unit, signal):
     machine.sh(f"kill -{signal} {old}")
     wait_until(lambda: machine.show(unit, "MainPID") not in ("0", old), "a new process", 120)
     wait_until(lambda: serves(machine), "service")
+
+
+@pytest.mark.parametrize("unit", ["cssl-gagent", "cssl-dagent"])
+def test_a_connection_outlives_the_working_process_and_the_keeper(machine, unit):
+    machine.sh("systemctl restart cssl.target")
+    wait_until(lambda: serves(machine), "service")
+    restarts = machine.show(unit, "NRestarts")
+    assert machine.show(unit, "OOMPolicy") == "continue"
+    with TlsClient(machine.address, 443) as client:
+        for victim in ("working process", "keeper", "working process"):
+            assert client.get().text == PAGE
+            old = machine.show(unit, "MainPID")
+            keeper = machine.sh(f"ps -o ppid= -p {old}").stdout.strip()
+            assert machine.sh(f"ps -o comm= -p {keeper}").stdout.strip() == "cssl-keeper"
+            machine.sh(f"kill -9 {keeper if victim == 'keeper' else old}")
+            wait_until(lambda old=old: machine.show(unit, "MainPID") not in ("0", old), "a new process")
+            assert machine.sh(f"ps -o comm= -p {machine.show(unit, 'MainPID')}").stdout.strip() == unit
+            wait_until(lambda: serves(machine), "service")
+            machine.sh(f"systemctl reload {unit}")
+        assert client.get().text == PAGE
+    assert machine.show(unit, "NRestarts") == restarts
+
+    old = machine.show(unit, "MainPID")
+    machine.sh(f"systemctl kill --signal=KILL {unit}")
+    wait_until(lambda: machine.show(unit, "MainPID") not in ("0", old) and serves(machine), "a restart")
 
 
 def test_stop_is_clean_and_takes_the_gagent_first(machine):

@@ -13,6 +13,7 @@ import pytest
 from harness import REAL_SEGV, free_port, is_alive, keeper_of, kill_with_keeper, name_of, program, wait_until
 from harness.process import wait_until_saved
 from harness.site import plain_get
+from release import NEW, OLD
 from traffic import echo_on_all, open_websocket
 
 
@@ -378,3 +379,40 @@ def test_as_process_one_it_outlives_both_the_working_process_and_the_keeper(lab)
     replace_by(signal.SIGKILL, "cssl-gagent")
     os.kill(*living("cssl-init"), signal.SIGTERM)
     assert gagent.process.wait() == 0
+
+
+@pytest.mark.plain_only
+@pytest.mark.parametrize("supervised", [False, True])
+def test_an_agent_of_the_release_gets_a_keeper_in_a_second_step(lab, supervised):
+    OLD.install(folder := lab.new_path("bin"))
+    if supervised:
+        site = lab.run(lab.origin(), executable=folder / "cssl")
+        site.may_restart = True
+    else:
+        site = lab.cluster(lab.origin(), start=False)
+        for agent in site.agents:
+            agent.program = folder / f"cssl-{agent.role}"
+        site.start()
+    websocket = open_websocket(site)
+    NEW.install(folder)
+    assert site.upgrade() if supervised else all(site[name].upgrade() for name in ("d1", "h1", "g1"))
+    echo_on_all([websocket])
+
+    def pid(name):
+        return site.pid(name) if supervised else site[name].pid
+
+    assert not keeper_of(pid("g1"))
+    site.config["cluster"]["keeper"] = True
+    assert site.reload()
+    wait_until(lambda: keeper_of(pid("g1")) and keeper_of(pid("d1")), "keepers")
+    echo_on_all([websocket])
+    assert described(site, "g1")["pid"] == pid("g1")
+    if supervised:  # that supervisor sees the crash first, and restarts the agent as it always has
+        site.close_clients()
+        site.kill("g1")
+        site.wait_for_log("g1 .*; restarting it")
+        wait_until(lambda: described(site, "g1").get("pid") == pid("g1"), "the pid file to be right again")
+    else:
+        wait_until_saved(pid("g1"))
+        site["g1"].crash()
+        echo_on_all([websocket])

@@ -42,7 +42,7 @@ def test_a_dagent_that_wakes_does_not_act_on_a_request_that_got_502(lab):
 
 @pytest.mark.plain_only
 def test_the_rings_of_a_burst_are_given_back(lab):
-    site = lab.run(lab.origin(), workers=2)
+    site = lab.run(lab.origin(), workers=2, cluster={"keeper": False})  # slots are shared memory too
     clients = [site.connect() for _ in range(6)]
     (gagent,) = (agent["pid"] for agent in site.status()["agents"] if agent["role"] == "gagent")
 

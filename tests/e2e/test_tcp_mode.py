@@ -167,7 +167,7 @@ def test_nothing_is_left_once_all_have_gone(site):
 
 def test_a_dead_backend_and_a_dead_dagent_are_cuts(lab):
     backend = lab.raw_server()
-    site = lab.run(backend, listener=TCP)
+    site = lab.run(backend, listener=TCP, cluster={"keeper": False})
     client, server = site.connect(), backend.accept()
     client.send(b"so far")
     assert server.recv() == b"so far"

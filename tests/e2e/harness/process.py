@@ -43,7 +43,7 @@ def name_of(pid: int) -> str:
 
 def keeper_of(pid: int) -> int:
     """The keeper of a working process, or 0."""
-    parent = int((_stat(pid)[1:2] or [0])[0])
+    parent = int((_stat(pid)[1:2] or ["0"])[0])
     return parent if name_of(parent) == "cssl-keeper" else 0
 
 
