@@ -41,10 +41,19 @@ static void set_reset_on_close(int fd, bool on) {
     (void)setsockopt(fd, SOL_SOCKET, SO_LINGER, &(struct linger){ .l_onoff = on }, sizeof(struct linger));
 }
 
-/* The successor turns it on again, unless it is of release 0.1.0, which would never turn it off. */
+/* Release 0.1.0 would never turn it off. */
 int client_socket_for_successor(const struct flow *flow) {
-    set_reset_on_close(client_descriptor(flow), false);
+    if (client_of(flow)->owner->worker->agent->successor_is_0_1_0)
+        set_reset_on_close(client_descriptor(flow), false);
     return client_descriptor(flow);
+}
+
+static void keep_socket(struct idmap_node *node, void *context UNUSED) {
+    set_reset_on_close(client_descriptor(CONTAINER_OF(node, struct flow, by_number)), true);
+}
+
+void client_sockets_keep(struct worker *worker, void *context UNUSED) {
+    idmap_each(&((struct gagent_worker *)worker->state)->dispatcher->flows, keep_socket, NULL);
 }
 
 static void on_readable(evutil_socket_t fd, short what UNUSED, void *argument) {

@@ -34,6 +34,7 @@ struct flow *client_accept(struct gagent_worker *self, struct listener_settings 
 struct flow *client_inherit(struct gagent_worker *self, struct listener_settings *listener, int fd,
                             uint64_t number);
 int client_socket_for_successor(const struct flow *flow);
+void client_sockets_keep(struct worker *worker, void *context); /* undoes that, after a failed upgrade */
 
 /* acceptors.c: makes the worker accept on exactly the sockets of the set, which may be NULL. */
 void acceptors_set(struct gagent_worker *self, const struct listeners *listeners);

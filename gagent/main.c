@@ -130,6 +130,9 @@ static void tick(struct agent *agent) {
     struct gagent *gagent = agent->state;
     if (gagent->listeners) /* links come and go with the peers and their workers */
         configure_admission(agent, agent->config);
+    if (agent->successor_is_0_1_0) /* it has not taken over, or this process would have ended */
+        agent_each_worker(agent, client_sockets_keep, NULL);
+    agent->successor_is_0_1_0 = false;
     update_accepting(agent);
     auto_role_tick(&gagent->auto_role, agent);
     status_page_tick(agent);
