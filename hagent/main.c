@@ -1,8 +1,5 @@
 /* cssl-hagent: runs TLS handshakes, and pushes each finished session to the DAgents. */
-#include <stdio.h>
-
 #include "hagent/check.h"
-#include "hagent/crypto_heap.h"
 #include "hagent/service.h"
 
 static const struct agent_role hagent_role = {
@@ -32,11 +29,5 @@ static const struct agent_role hagent_role = {
 };
 
 int main(int argc, char **argv) {
-    if (!crypto_heap_install()) {
-        fputs("cssl-hagent: OpenSSL was in use before the program started, so freed secrets could not be "
-              "wiped; remove any preloaded library that calls it\n",
-              stderr);
-        return EXIT_FAILURE;
-    }
     return agent_main(&hagent_role, argc, argv);
 }

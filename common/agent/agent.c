@@ -6,6 +6,7 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
+#include "common/agent/crypto_heap.h"
 #include "common/agent/listening.h"
 #include "common/agent/process.h"
 #include "common/agent/reload_result.h"
@@ -176,6 +177,13 @@ static void log_libevent(int severity, const char *message) {
 }
 
 int agent_main(const struct agent_role *role, int argc, char **argv) {
+    if (!crypto_heap_install()) {
+        (void)fprintf(stderr,
+                      "cssl-%s: OpenSSL was in use before the program started, so freed secrets could not be "
+                      "wiped; remove any preloaded library that calls it\n",
+                      role_name(role->role));
+        return EXIT_FAILURE;
+    }
     struct runtime runtime = {
         .agent.role = role,
         .agent.metrics_fd = -1,

@@ -1,6 +1,6 @@
 #include "dagent/session/entry.h"
 
-#include <openssl/crypto.h>
+#include <stdlib.h>
 
 enum { TOMBSTONE_LEN = SESSION_ID_LEN + sizeof(uint64_t) };
 
@@ -13,7 +13,7 @@ static struct session_entry *entry_in(struct slot *slot) {
 bool stored_entry_new(struct stored_entry *stored, struct slots *slots, struct bytes fields) {
     size_t size = sizeof(struct session_entry) + fields.len;
     stored->slot = slot_new(slots, SLOT_SESSION, size);
-    stored->entry = stored->slot ? entry_in(stored->slot) : OPENSSL_zalloc(size);
+    stored->entry = stored->slot ? entry_in(stored->slot) : calloc(1, size);
     if (!stored->entry)
         return false;
     stored->entry->fields_len = (uint16_t)fields.len;
@@ -22,8 +22,10 @@ bool stored_entry_new(struct stored_entry *stored, struct slots *slots, struct b
 }
 
 void stored_entry_free(struct stored_entry *stored, struct slots *slots) {
-    if (stored->entry && !stored->slot)
-        OPENSSL_clear_free(stored->entry, sizeof *stored->entry + stored->entry->fields_len);
+    if (stored->entry && !stored->slot) {
+        explicit_bzero(stored->entry, sizeof *stored->entry + stored->entry->fields_len);
+        free(stored->entry);
+    }
     stored->entry = NULL;
     slot_free(slots, &stored->slot);
 }

@@ -10,6 +10,8 @@ import pytest
 from cryptography.hazmat.primitives.serialization import load_pem_private_key
 
 from harness import client_context, keeper_of, wait_until
+from harness.servers import echo
+from traffic import tls_backend_context
 
 # The agents are not dumpable, and a sanitizer's address space is too large to read.
 pytestmark = [pytest.mark.root, pytest.mark.plain_only]
@@ -132,3 +134,26 @@ def test_a_connections_keys_are_in_every_dagent_while_it_lasts_and_nowhere_else(
         client.send_close_notify()
     for name in ("d1", "d2"):
         wait_until(lambda name=name: not found_in(pids[name], everything), f"{name} to forget")
+
+
+@pytest.mark.parametrize("crash", [False, True])
+def test_the_keys_for_a_tls_backend_are_in_its_relays_dagent_while_the_relay_lasts(lab, crash):
+    suite, key_log = "TLS_AES_256_GCM_SHA384", lab.folder / "keys"
+    context = tls_backend_context(lab)
+    context.keylog_filename = key_log
+    backend = {"tls": True, "tls_ca": lab.pki.ca}
+    site = lab.run(lab.raw_server(echo, tls=context), listener={"mode": "tcp"}, backend=backend, dagents=1)
+    with site.connect() as client:
+        client.send(b"1")
+        assert client.recv() == b"1"
+        if crash:
+            site.kill("d1")
+            wait_until(lambda: site.metrics()("cssl_crashes_total") == 1, "the next process")
+            client.send(b"2")
+            assert client.recv() == b"2"
+        in_slot, derived, private = secrets_of(None, suite, key_log)
+        everything = in_slot | derived | private
+        assert found_in(site.pid("d1"), in_slot | private) == set(in_slot)
+        assert not found_in(keeper_of(site.pid("d1")), everything)
+        assert not found_in(site.pid("g1"), everything)
+    wait_until(lambda: not found_in(site.pid("d1"), everything), "the DAgent to forget", 10)

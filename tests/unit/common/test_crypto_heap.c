@@ -6,7 +6,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "hagent/crypto_heap.h"
+#include "common/agent/crypto_heap.h"
 
 enum { MARK = 0xa7, LEN_MAX = 40000 };
 

@@ -1,4 +1,4 @@
-#include "hagent/crypto_heap.h"
+#include "common/agent/crypto_heap.h"
 
 #include <openssl/crypto.h>
 #include <pthread.h>
@@ -8,8 +8,8 @@
 enum {
     FINE_STEP = 16,
     COARSE_STEP = 512, /* for blocks larger than this */
-    SHELVED_MAX = 32 * 1024,
-    SIZE_CLASS_COUNT = COARSE_STEP / FINE_STEP + SHELVED_MAX / COARSE_STEP,
+    CACHED_MAX = 32 * 1024,
+    SIZE_CLASS_COUNT = COARSE_STEP / FINE_STEP + CACHED_MAX / COARSE_STEP,
 };
 
 #ifdef CSSL_SANITIZED
@@ -42,8 +42,8 @@ static size_t capacity_for(size_t len) {
 static struct size_class *size_class_for(size_t capacity) {
     if (capacity <= COARSE_STEP)
         return &cache.size_classes[capacity / FINE_STEP];
-    return capacity <= SHELVED_MAX ? &cache.size_classes[COARSE_STEP / FINE_STEP + capacity / COARSE_STEP - 1]
-                                   : NULL;
+    return capacity <= CACHED_MAX ? &cache.size_classes[COARSE_STEP / FINE_STEP + capacity / COARSE_STEP - 1]
+                                  : NULL;
 }
 
 static void cache_close(void *unused UNUSED) {

@@ -1,4 +1,4 @@
-/* OpenSSL's allocator in an HAgent. It wipes every block as it is freed, since libssl does not clear all
+/* OpenSSL's allocator in every agent. It wipes every block as it is freed, since libssl does not clear all
  * that has held a secret, and it keeps freed blocks per thread, since a handshake allocates some 800. */
 #pragma once
 
