@@ -158,9 +158,9 @@ void recovery_save_duty(struct runtime *runtime) {
 void recovery_save_config(struct runtime *runtime) {
     struct slots *slots = runtime->agent.slots;
     struct buffer *saved = &runtime->keeping.config_slots;
-    struct slot *slot;
+    struct slot *slot = NULL;
     for (; buffer_len(saved) > 0; buffer_consume(saved, sizeof(struct slot *))) {
-        memcpy((void *)&slot, buffer_bytes(saved).at, sizeof(struct slot *));
+        bytes_copy((void *)&slot, bytes_first(buffer_bytes(saved), sizeof(struct slot *)));
         slot_free(slots, &slot);
     }
     struct bytes sources = config_sources(runtime->agent.config);
