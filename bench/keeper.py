@@ -11,21 +11,21 @@ import signal
 import socket
 import ssl
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from harness import client_context, format_head, format_request, keeper_of
 
 from . import candidates
 from .candidates import OURS
-from .compare import _memory_each
 from .figures import cost, cpu_each, cpu_rows
-from .measure import difference, paired_ratio
+from .measure import Load, paired_ratio
 from .report import Row, Table, Target
 from .rig import Rig, Server
 
 WITHOUT = f"{OURS}, keeper = no"
 SERVED_WITHIN = 1.0  # seconds
+TRIM_SECONDS = 6  # an agent at rest gives free memory back every 5 s
 UPGRADE = {"Upgrade": "websocket", "Connection": "Upgrade"}
 
 
@@ -183,13 +183,17 @@ def _with_and_without(rig: Rig, origin: str) -> list[Server]:
     ]
 
 
-def _websocket_memory(rig: Rig, server: Server, count: int) -> float:
-    WebSockets(rig, server.port, 64)
-    before = server.memory()
-    sockets = WebSockets(rig, server.port, count)
-    grown = sum(difference(server.memory(), before).values())
-    sockets.close()
-    return grown / count
+def _memory_each(servers: list[Server], count: int, connect: Callable[[Server, int], object]) -> list[float]:
+    """The two differ little, so each reading waits until the agents have trimmed their heaps."""
+
+    def after_opening(more: int) -> list[float]:
+        for server in servers:
+            connect(server, more)
+        time.sleep(TRIM_SECONDS)
+        return [sum(server.memory().values()) for server in servers]
+
+    before, after = after_opening(count // 10), after_opening(count)
+    return [(later - earlier) / count for earlier, later in zip(before, after, strict=True)]
 
 
 def keeper(rig: Rig) -> Iterator[Table]:
@@ -204,12 +208,16 @@ def keeper(rig: Rig) -> Iterator[Table]:
 
     count = rig.pick(5000, 500)
     sizes = {
-        "HTTP/1.1": [
-            sum(_memory_each(rig, each, count).values()) for each in _with_and_without(rig, rig.origin)
-        ],
-        "WebSocket": [
-            _websocket_memory(rig, each, count) for each in _with_and_without(rig, _start_echo_origin(rig))
-        ],
+        "HTTP/1.1": _memory_each(
+            _with_and_without(rig, rig.origin),
+            count,
+            lambda server, more: Load(rig, server, connections=more),
+        ),
+        "WebSocket": _memory_each(
+            _with_and_without(rig, _start_echo_origin(rig)),
+            count,
+            lambda server, more: WebSockets(rig, server.port, more),
+        ),
     }
     made, targets = [], []
     for kind, (kept, bare) in sizes.items():
