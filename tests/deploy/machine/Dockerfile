@@ -4,7 +4,7 @@ ARG BASE
 FROM ${BASE}
 RUN apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends \
     systemd dbus procps iproute2 openssh-server openssh-client openssl curl wrk nginx keepalived logrotate \
-    libevent-dev libjansson4 libcurl4 libnghttp2-14 \
+    libevent-dev libjansson4 libcurl4 libnghttp2-14 ca-certificates \
     && systemctl disable nginx && rm -f /usr/sbin/policy-rc.d
 ENV container=docker
 # systemd manages the container's own cgroups, which Docker mounts read-only.
