@@ -190,7 +190,8 @@ def _memory_each(servers: list[Server], count: int, connect: Callable[[Server, i
         for server in servers:
             connect(server, more)
         time.sleep(TRIM_SECONDS)
-        return [sum(server.memory().values()) for server in servers]
+        # An HAgent has no keeper and keeps nothing per connection, but its heap varies by more than the rest.
+        return [sum(size for part, size in each.memory().items() if part != "HAgent") for each in servers]
 
     before, after = after_opening(count // 10), after_opening(count)
     return [(later - earlier) / count for earlier, later in zip(before, after, strict=True)]
