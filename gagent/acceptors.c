@@ -71,11 +71,13 @@ static void on_connection(evutil_socket_t listener, short what UNUSED, void *arg
         timer_set(&acceptor->owner->worker->loop->scheduler, &acceptor->pause, ACCEPT_PAUSE_MS);
         return;
     }
+    acceptor->owner->deferred_reads.more_to_accept = true;
 }
 
 static void start_accepting(struct timer *timer) {
     struct acceptor *acceptor = CONTAINER_OF(timer, struct acceptor, pause);
-    if (event_add(&acceptor->event, NULL) != 0)
+    if (!deferred_reads_place(&acceptor->owner->deferred_reads, &acceptor->event, !acceptor->plain) ||
+        event_add(&acceptor->event, NULL) != 0)
         timer_set(&acceptor->owner->worker->loop->scheduler, timer, ACCEPT_PAUSE_MS);
 }
 
@@ -119,6 +121,14 @@ static bool acceptor_new(struct gagent_worker *self, const struct listeners *lis
     acceptor->pause.fire = start_accepting;
     start_accepting(&acceptor->pause);
     return true;
+}
+
+void acceptors_defer(struct deferred_reads *reads) {
+    LIST_EACH (node, &CONTAINER_OF(reads, struct gagent_worker, deferred_reads)->acceptors) {
+        struct acceptor *acceptor = CONTAINER_OF(node, struct acceptor, node);
+        if (!deferred_reads_place(reads, &acceptor->event, !acceptor->plain))
+            timer_set(&reads->loop->scheduler, &acceptor->pause, ACCEPT_PAUSE_MS);
+    }
 }
 
 void acceptors_set(struct gagent_worker *self, const struct listeners *listeners) {

@@ -12,6 +12,8 @@
 #include "gagent/admission.h"
 #include "gagent/gagent.h"
 
+enum { READS_WHILE_NEW = 2 }; /* behind the handshake: a request, and then either another or the close */
+
 struct client {
     struct flow flow;
     struct gagent_worker *owner;
@@ -20,6 +22,7 @@ struct client {
     struct event *writable; /* only while there is output, which an idle connection has not */
     struct deferred stop_reading;
     int fd;
+    uint8_t reads_until_established;
     bool reading;
     bool inherited; /* from a predecessor, which has admitted it */
 };
@@ -64,6 +67,8 @@ static void on_readable(evutil_socket_t fd, short what UNUSED, void *argument) {
         return;
     }
     ssize_t got = recv(fd, room.at, room.len, 0);
+    if (client_of(flow)->reads_until_established > 0 && flow_at_dagent(flow))
+        client_of(flow)->reads_until_established--;
     if (got > 0)
         flow_on_input(flow, &room, (size_t)got);
     else if (got == 0 || !socket_should_retry(errno))
@@ -101,7 +106,9 @@ static bool watch_input(struct client *client, bool wanted) {
 
 bool client_watch(struct flow *flow, bool readable, bool writable) {
     struct client *client = client_of(flow);
-    if (!watch_input(client, readable))
+    if (!deferred_reads_place(&client->owner->deferred_reads, &client->readable,
+                              client->reads_until_established > 0) ||
+        !watch_input(client, readable))
         return false;
     if (writable && !client->writable) {
         client->writable = event_new(client->owner->worker->loop->base, client->fd, EV_WRITE | EV_PERSIST,
@@ -178,6 +185,7 @@ static struct flow *client_new(struct gagent_worker *self, struct listener_setti
     client->owner = self;
     client->fd = fd;
     client->inherited = inherited;
+    client->reads_until_established = inherited ? 0 : READS_WHILE_NEW;
     client->stop_reading.run = stop_reading;
     event_assign(&client->readable, self->worker->loop->base, fd, EV_READ | EV_PERSIST, on_readable,
                  &client->flow);

@@ -4,6 +4,7 @@
 #include "common/agent/agent.h"
 #include "gagent/auto_role.h"
 #include "gagent/core/dispatcher.h"
+#include "gagent/deferred_reads.h"
 #include "gagent/listeners.h"
 #include "gagent/old_supervisor.h"
 #include "gagent/status_page.h"
@@ -26,6 +27,7 @@ struct gagent_worker {
     struct dispatcher *dispatcher;
     struct admission *admission;
     struct list acceptors, plain_clients;
+    struct deferred_reads deferred_reads;
 };
 
 /* client.c: a flow for a new socket, or for a predecessor's. Both take the socket, even if they return NULL.
@@ -38,6 +40,7 @@ void client_sockets_keep(struct worker *worker, void *context); /* undoes that, 
 
 /* acceptors.c: makes the worker accept on exactly the sockets of the set, which may be NULL. */
 void acceptors_set(struct gagent_worker *self, const struct listeners *listeners);
+void acceptors_defer(struct deferred_reads *reads);
 void acceptors_follow_listener(struct listener_settings *settings, const struct config *config,
                                const struct config_listener *listener);
 

@@ -176,6 +176,11 @@ static bool worker_start(struct worker *worker) {
         free(self);
         return false;
     }
+    if (!deferred_reads_init(&self->deferred_reads, worker->loop, self->dispatcher, acceptors_defer)) {
+        dispatcher_free(self->dispatcher);
+        free(self);
+        return false;
+    }
     self->worker = worker;
     struct gagent *gagent = worker->agent->state;
     self->admission = gagent->admission;
@@ -201,6 +206,7 @@ static void worker_stop(struct worker *worker) {
     acceptors_set(worker->state, NULL);
     plain_clients_close(worker->state);
     dispatcher_free(dispatcher_of(worker));
+    deferred_reads_free(&((struct gagent_worker *)worker->state)->deferred_reads);
     free(worker->state);
 }
 

@@ -91,7 +91,7 @@ static void post_queue_put(struct post_queue *queue, struct posted_call *call) {
         eventfd_write(queue->wake_fd, 1);
 }
 
-static struct event_base *base_new(void) {
+struct event_base *loop_base_new(void) {
     struct event_config *config = event_config_new();
     if (!config)
         return NULL;
@@ -115,7 +115,7 @@ struct loop *loop_new(void) {
     pthread_mutex_init(&queue->lock, NULL);
     list_init(&queue->calls);
     queue->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-    loop->base = base_new();
+    loop->base = loop_base_new();
     if (loop->base && queue->wake_fd >= 0 && loop->ticker >= 0) {
         event_assign(&queue->wake_event, loop->base, queue->wake_fd, EV_READ | EV_PERSIST, on_wake, loop);
         if (start_ticking(loop) && event_add(&queue->wake_event, NULL) == 0)

@@ -18,8 +18,9 @@ struct loop {
     bool stopping;
 };
 
-struct loop *loop_new(void);       /* NULL without memory or descriptors */
-void loop_free(struct loop *loop); /* accepts NULL */
+struct event_base *loop_base_new(void); /* for one thread alone */
+struct loop *loop_new(void);            /* NULL without memory or descriptors */
+void loop_free(struct loop *loop);      /* accepts NULL */
 /* Runs turns until loop_stop. A turn handles every ready descriptor, then the scheduler's deferred callbacks.
  */
 void loop_run(struct loop *loop);

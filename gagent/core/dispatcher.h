@@ -57,6 +57,8 @@ struct dispatcher {
         uint64_t name_hash, until_ms;
     } lost[LOST_DAGENTS_MAX];
     uint64_t hellos_wait_until_ms;
+    uint32_t unanswered_hellos;    /* the flows in FLOW_HELLO_SENT */
+    struct deferred *after_hagent; /* optional: it runs at the end of a turn in which an HAgent has spoken */
     struct timer tick, redial_wait;
     struct deferred reap, reconsider, resume;
     uint8_t scratch[RECORD_MAX + CLIENT_READ_MAX];

@@ -179,6 +179,8 @@ static void on_failed(struct flow *flow, bool retry, struct bytes alert) {
 }
 
 bool handshake_on_frame(struct dispatcher *dispatcher, struct peer_link *link, const struct frame *frame) {
+    if (dispatcher->after_hagent)
+        deferred_schedule(dispatcher->scheduler, dispatcher->after_hagent);
     struct reader fields = reader_of(frame->fields);
     struct flow *flow = peer_link_flow(dispatcher, link, take_u64(&fields));
     if (frame->type == MSG_HANDSHAKE_DOWN) {

@@ -94,6 +94,7 @@ static bool restore_states(struct flow *flow, const struct msg_upgrade_flow *mes
         if (++row == states + ARRAY_LEN(states))
             return false;
     flow->state = row->value; /* not a transition: the flow has been in this state all along */
+    flow->dispatcher->unanswered_hellos += flow->state == FLOW_HELLO_SENT;
     flow->input = message->input;
     flow->detach = value_of(detach_flags, ARRAY_LEN(detach_flags), flags);
     flow->input_reported = value_of(reported_flags, ARRAY_LEN(reported_flags), flags);

@@ -30,6 +30,7 @@ void flow_set_state(struct flow *flow, enum flow_state to) {
         return;
     }
     slot_mark_busy(flow->slot);
+    flow->dispatcher->unanswered_hellos += (uint32_t)((to == FLOW_HELLO_SENT) - (from == FLOW_HELLO_SENT));
     flow->state = (uint8_t)to;
     if (restarts_timer(from, to)) {
         flow->active_ms = flow_now_ms(flow);
