@@ -13,7 +13,7 @@
 /* How long steps run before their output is sent. A slice on the worker's thread delays the data path, so it
  * is short. A slice on the idle thread is longer, because each one wakes all three agents. The output of a
  * slice reaches the other agents in one burst, so the number of steps is bounded too. */
-enum { OWN_SLICE_US = 1000, IDLE_SLICE_US = 3500, SLICE_STEPS = 16 };
+enum { OWN_SLICE_US = 1000, IDLE_SLICE_US = 3500, SLICE_STEPS = 6 };
 
 struct executor { /* zero it */
     struct hagent_worker *core;
