@@ -147,10 +147,10 @@ void listeners_refuse(const struct listeners *listeners) {
                 shutdown(bound->fds[worker], SHUT_RD);
 }
 
-void listeners_unshare(struct listeners *listeners, const struct listeners *keeper) {
+void listeners_unshare(struct listeners *listeners, const struct listeners *other) {
     for (size_t i = 0; listeners && i < listeners->count; i++) {
         int *fds = listeners->addresses[i].fds;
-        const struct listener_address *kept = find(keeper, &listeners->addresses[i].address);
+        const struct listener_address *kept = find(other, &listeners->addresses[i].address);
         for (unsigned worker = 0; kept && worker < listeners->workers; worker++)
             if (fds[worker] == kept->fds[worker])
                 fds[worker] = -1;

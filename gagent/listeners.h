@@ -26,6 +26,6 @@ bool listeners_bind(struct listeners *listeners, const struct listeners *old, st
 bool listeners_listen(const struct listeners *listeners, struct error *error);
 /* Makes the kernel refuse new connections, while the sockets stay bound. */
 void listeners_refuse(const struct listeners *listeners);
-/* Forgets the sockets that `keeper` uses too, so that listeners_free leaves them open. Both may be NULL. */
-void listeners_unshare(struct listeners *listeners, const struct listeners *keeper);
+/* Forgets the sockets that `other` uses too, so that listeners_free leaves them open. Both may be NULL. */
+void listeners_unshare(struct listeners *listeners, const struct listeners *other);
 void listeners_free(struct listeners *listeners); /* accepts NULL */

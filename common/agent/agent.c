@@ -75,7 +75,7 @@ static bool identify(struct runtime *runtime, struct error *error) {
 static bool become(struct runtime *runtime, const struct config_text *user, struct error *error) {
     /* The keeper goes first, since the exposed process must share no descriptors with root. */
     return !user->text ||
-           ((!getpwnam(user->text) || keeper_become(&runtime->keeping.keeper, user->text, error)) &&
+           ((!getpwnam(user->text) || keeper_become(&runtime->keeper, user->text, error)) &&
             process_become(user->text, error)) ||
            config_error_at(user->place, error);
 }
@@ -111,7 +111,7 @@ static bool start(struct runtime *runtime, struct error *error) {
     struct agent *agent = &runtime->agent;
     listening_inherit();
     runtime->program = process_program_path(runtime->argv[0]);
-    if (!keeping_begin(runtime, error) || !identify(runtime, error))
+    if (!keeper_policy_begin(runtime, error) || !identify(runtime, error))
         return false;
     agent->started_ms = clock_monotonic_ms();
     agent->loop = loop_new();
@@ -139,7 +139,7 @@ static void free_event(struct event *event) {
 
 static void finish(struct runtime *runtime) { /* accepts a start that failed at any step */
     struct agent *agent = &runtime->agent;
-    keeper_set_phase(&runtime->keeping.keeper, KEEPER_LEAVING);
+    keeper_set_phase(&runtime->keeper, KEEPER_LEAVING);
     workers_halt(agent);
     if (agent->loop)
         loop_run_posted(agent->loop);
@@ -154,7 +154,7 @@ static void finish(struct runtime *runtime) { /* accepts a start that failed at 
     web_server_free(runtime->web_server); /* after the role, which may hold requests */
     free_event(runtime->link_listener);
     free_event(runtime->starting);
-    free_event(runtime->keeping.signals);
+    free_event(runtime->keeper_signals);
     free_event(runtime->upgrade.from_successor);
     free_event(runtime->upgrade.from_predecessor);
     for (size_t i = 0; i < SIGNAL_COUNT; i++)
@@ -163,7 +163,7 @@ static void finish(struct runtime *runtime) { /* accepts a start that failed at 
     ledger_free(agent->ledger);
     buffer_free(&runtime->upgrade.statements);
     buffer_free(&runtime->config_sources);
-    buffer_free(&runtime->keeping.config_slots);
+    buffer_free(&runtime->recovery.config_slots);
     slots_close(agent->slots);
     credential_unref(agent->credential);
     config_unref(agent->config);

@@ -41,7 +41,7 @@ void agent_set_duty(struct agent *agent, enum duty duty, bool on) {
 
 void lifecycle_leave(struct runtime *runtime, enum duty duty) {
     struct agent *agent = &runtime->agent;
-    keeper_set_phase(&runtime->keeping.keeper, KEEPER_LEAVING);
+    keeper_set_phase(&runtime->keeper, KEEPER_LEAVING);
     agent->stopping = true;
     agent->self.duty |= duty;
     runtime->leaving_since_ms = runtime->empty_since_ms = agent->loop->scheduler.now_ms;
@@ -144,7 +144,7 @@ static void on_tick(struct timer *timer) {
     feed_watchdog(runtime);
     return_free_memory(runtime);
     recovery_tick(runtime);
-    keeping_tick(runtime);
+    keeper_policy_tick(runtime);
     if (runtime->link_listener)
         control_accept_links(runtime, true);
     if (agent->stopping)
@@ -175,9 +175,9 @@ static void on_starting(evutil_socket_t fd UNUSED, short what UNUSED, void *argu
         lifecycle_leave(runtime, DUTY_DRAINING);
         return;
     }
-    keeper_outlive(&runtime->keeping.keeper);
+    keeper_clear_death_signal(&runtime->keeper);
     if (!agent->stopping)
-        keeper_set_phase(&runtime->keeping.keeper, KEEPER_SERVING);
+        keeper_set_phase(&runtime->keeper, KEEPER_SERVING);
     control_accept_links(runtime, true);
     agent->ready = true;
     agent_set_duty(agent, DUTY_UNREADY, !agent->role->can_serve(agent));
@@ -240,12 +240,11 @@ static void on_keeper_signal(evutil_socket_t fd, short what UNUSED, void *runtim
 }
 
 static bool listen_to_keeper(struct runtime *runtime) {
-    struct keeping_state *state = &runtime->keeping;
-    if (state->keeper.pid == 0)
+    if (runtime->keeper.pid == 0)
         return true;
-    state->signals = event_new(runtime->agent.loop->base, state->keeper.signals[0], EV_READ | EV_PERSIST,
-                               on_keeper_signal, runtime);
-    return state->signals && event_add(state->signals, NULL) == 0;
+    runtime->keeper_signals = event_new(runtime->agent.loop->base, runtime->keeper.signals[0],
+                                        EV_READ | EV_PERSIST, on_keeper_signal, runtime);
+    return runtime->keeper_signals && event_add(runtime->keeper_signals, NULL) == 0;
 }
 
 bool lifecycle_catch_signals(struct runtime *runtime) {

@@ -34,14 +34,14 @@ static bool take_identity(struct slot *slot, void *context) {
     runtime->agent.crashed_instance = old.instance;
     runtime->agent.self.owner_seed = old.owner_seed;
     runtime->agent.self.workers = (uint16_t)old.workers;
-    runtime->keeping.identity = slot;
+    runtime->recovery.identity = slot;
     return true;
 }
 
 static bool take_duty(struct slot *slot, void *context) {
     struct runtime *runtime = context;
     runtime->agent.self.duty |= slot->content[0] & (DUTY_DRAINING | DUTY_STANDBY);
-    runtime->keeping.duty = slot;
+    runtime->recovery.duty = slot;
     return true;
 }
 
@@ -64,25 +64,24 @@ static bool take_config_part(struct slot *slot, void *context) {
         return false;
     bytes_copy(reader->sources + part.offset, text);
     reader->found += text.len;
-    return buffer_append(&reader->runtime->keeping.config_slots, bytes_of(&slot, sizeof(struct slot *)));
+    return buffer_append(&reader->runtime->recovery.config_slots, bytes_of(&slot, sizeof(struct slot *)));
 }
 
 /* A crash in the middle of a reload leaves only some parts, and then the files on disk are read. */
 static bool take_config(struct runtime *runtime) {
     struct config_reader reader = { .runtime = runtime };
     slots_restore(runtime->agent.slots, SLOT_CONFIG, take_config_part, &reader);
-    bool ok = reader.found != reader.total || runtime->keeping.keeper.starts_empty ||
+    bool ok = reader.found != reader.total || runtime->keeper.starts_empty ||
               buffer_append(&runtime->config_sources, bytes_of(reader.sources, reader.total));
     free(reader.sources);
     return ok;
 }
 
 bool recovery_begin(struct runtime *runtime, struct error *error) {
-    struct keeping_state *state = &runtime->keeping;
-    const struct keeper *keeper = &state->keeper;
+    const struct keeper *keeper = &runtime->keeper;
     if (keeper->pid == 0)
         return true;
-    struct slots *slots = runtime->agent.slots = slot_file_open(&state->file, keeper->slots_fd);
+    struct slots *slots = runtime->agent.slots = slot_file_open(&runtime->recovery.file, keeper->slots_fd);
     const int own[] = { keeper->slots_fd, keeper->signals[0], keeper->signals[1], notify_descriptor() };
     if (!slots || (keeper->crashes > 0 && !slot_file_close_unnamed(slots, own, ARRAY_LEN(own))))
         return error_set(error, "no memory for the keeper's slots; raise the limits, or set `keeper = no`");
@@ -120,7 +119,7 @@ static bool offer(struct slot *slot, void *context) {
 
 static void restore_role(struct runtime *runtime) {
     struct agent *agent = &runtime->agent;
-    const struct keeper *keeper = &runtime->keeping.keeper;
+    const struct keeper *keeper = &runtime->keeper;
     /* Without the old owner ID, no peer would know a connection. */
     struct tally tally = { agent, agent->crashed_instance != 0 && !keeper->starts_empty, 0,
                            slots_lost(agent->slots, SLOT_FLOW) + slots_lost(agent->slots, SLOT_RELAY) };
@@ -139,25 +138,25 @@ static void restore_role(struct runtime *runtime) {
 
 void recovery_finish(struct runtime *runtime) {
     struct agent *agent = &runtime->agent;
-    if (runtime->keeping.keeper.crashes > 0)
+    if (runtime->keeper.crashes > 0)
         restore_role(runtime);
     struct identity identity = { agent->self.instance, agent->self.owner_seed, agent->self.workers };
-    slot_save(agent->slots, &runtime->keeping.identity, SLOT_IDENTITY, -1,
+    slot_save(agent->slots, &runtime->recovery.identity, SLOT_IDENTITY, -1,
               bytes_of(&identity, sizeof identity));
     recovery_save_duty(runtime);
-    if (buffer_len(&runtime->config_sources) == 0 || runtime->keeping.keeper.crashes == 0)
+    if (buffer_len(&runtime->config_sources) == 0 || runtime->keeper.crashes == 0)
         recovery_save_config(runtime);
     buffer_free(&runtime->config_sources);
 }
 
 void recovery_save_duty(struct runtime *runtime) {
     uint8_t duty = runtime->agent.self.duty;
-    slot_save(runtime->agent.slots, &runtime->keeping.duty, SLOT_DUTY, -1, bytes_of(&duty, sizeof duty));
+    slot_save(runtime->agent.slots, &runtime->recovery.duty, SLOT_DUTY, -1, bytes_of(&duty, sizeof duty));
 }
 
 void recovery_save_config(struct runtime *runtime) {
     struct slots *slots = runtime->agent.slots;
-    struct buffer *saved = &runtime->keeping.config_slots;
+    struct buffer *saved = &runtime->recovery.config_slots;
     struct slot *slot = NULL;
     for (; buffer_len(saved) > 0; buffer_consume(saved, sizeof(struct slot *))) {
         bytes_copy((void *)&slot, bytes_first(buffer_bytes(saved), sizeof(struct slot *)));

@@ -98,7 +98,7 @@ static void gather_warnings(struct agent *agent, struct warnings *warnings) {
                      "give it a new one from `cssl issue` and restart it, or stop it",
                      "its credential is revoked");
     reload_warn(runtime_of(agent), warnings);
-    keeping_warn(runtime_of(agent), warnings);
+    keeper_policy_warn(runtime_of(agent), warnings);
     members_warn(runtime_of(agent), warnings);
     members_each_down(runtime_of(agent), warn_of_down, warnings);
     if (agent->role->workers_dial & ~agent->role->control_dials)
@@ -136,7 +136,7 @@ json_t *report_status(struct agent *agent, enum audience audience) {
     /* clang-format on */
     if (!status)
         return NULL;
-    const struct keeper *keeper = &runtime_of(agent)->keeping.keeper;
+    const struct keeper *keeper = &runtime_of(agent)->keeper;
     json_object_set_new(status, "keeper", keeper_is_alive(keeper) ? json_integer(keeper->pid) : json_null());
     json_object_set_new(status, "crashes", json_integer((json_int_t)keeper->crashes));
     agent->role->describe(agent, status);

@@ -48,15 +48,16 @@ struct upgrade_state {
     struct buffer statements; /* the predecessor's ledger, if it could not store it */
 };
 
-struct keeping_state {
-    struct keeper keeper;
+struct keeper_policy {
+    unsigned renewals; /* tries to get a new keeper */
+    uint64_t renew_at_ms;
+    bool awaited_predecessor; /* and has logged that */
+};
+
+struct recovery_state {
     struct slot_file file;
     struct slot *identity, *duty;
     struct buffer config_slots; /* pointers */
-    struct event *signals;      /* that the keeper passes on */
-    unsigned renewals;          /* tries to get a new keeper */
-    uint64_t renew_at_ms;
-    bool awaited_predecessor; /* and has logged that */
 };
 
 struct requester {           /* an operator's command that is still to be answered */
@@ -79,7 +80,10 @@ struct runtime {
     struct timer tick;
     struct reload_state reload;
     struct upgrade_state upgrade;
-    struct keeping_state keeping;
+    struct keeper keeper;
+    struct event *keeper_signals; /* those that it passes on */
+    struct keeper_policy keeper_policy;
+    struct recovery_state recovery;
     struct buffer config_sources; /* during the start: the config of an earlier process, if it is to serve */
     struct requester reloads[RELOADS_AWAITED_MAX];
     struct web_server *web_server; /* NULL without --metrics */
@@ -163,11 +167,11 @@ MUST_CHECK bool upgrade_send_step(int socket_fd, enum upgrade_step step);
 /* `pid`, unless NULL, gets the sender's, or 0 from release 0.1.0. */
 MUST_CHECK bool upgrade_expect_step(int socket_fd, enum upgrade_step step, pid_t *pid);
 
-/* keeping.c */
+/* keeper_policy.c */
 /* If the agent is to have a keeper, this process becomes it, and the call returns in each working process. */
-bool keeping_begin(struct runtime *runtime, struct error *error);
-void keeping_tick(struct runtime *runtime);
-void keeping_warn(const struct runtime *runtime, struct warnings *warnings);
+bool keeper_policy_begin(struct runtime *runtime, struct error *error);
+void keeper_policy_tick(struct runtime *runtime);
+void keeper_policy_warn(const struct runtime *runtime, struct warnings *warnings);
 
 /* recovery.c; without a keeper these do nothing. */
 /* Before anything opens a descriptor. After a crash it closes those that no slot names. */

@@ -76,10 +76,10 @@ static void retire(struct runtime *runtime, pid_t working) {
 
 /* From the commit on, a crash of this process must not bring back a second owner of its connections. */
 static bool commit(struct runtime *runtime, int fd) {
-    keeper_set_phase(&runtime->keeping.keeper, KEEPER_LEAVING);
+    keeper_set_phase(&runtime->keeper, KEEPER_LEAVING);
     if (upgrade_send_step(fd, STEP_COMMIT))
         return true;
-    keeper_set_phase(&runtime->keeping.keeper, KEEPER_SERVING);
+    keeper_set_phase(&runtime->keeper, KEEPER_SERVING);
     return false;
 }
 

@@ -116,10 +116,10 @@ bool successor_commit(struct runtime *runtime, struct error *error) {
         ok = ok && adopt_worker(agent->workers[i], fd);
     /* No sooner: a predecessor that gives up kills only the keeper, and our copies would hold sockets open.
      */
-    keeper_outlive(&runtime->keeping.keeper);
+    keeper_clear_death_signal(&runtime->keeper);
     if (!ok || !upgrade_send_step(fd, STEP_TAKEN) || !await_commit(fd))
         return error_set(error,
                          "cannot take over from the old process; check the limits on open files and memory");
-    keeper_set_phase(&runtime->keeping.keeper, KEEPER_SERVING);
+    keeper_set_phase(&runtime->keeper, KEEPER_SERVING);
     return true;
 }

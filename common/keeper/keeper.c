@@ -148,7 +148,7 @@ void keeper_set_phase(const struct keeper *keeper, enum keeper_phase phase) {
         keeper->page->phase = (int)phase;
 }
 
-void keeper_outlive(const struct keeper *keeper) {
+void keeper_clear_death_signal(const struct keeper *keeper) {
     if (keeper->pid != 0)
         prctl(PR_SET_PDEATHSIG, 0);
 }

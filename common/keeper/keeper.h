@@ -51,7 +51,7 @@ bool keeper_start(struct keeper *keeper, const char *name, const struct keeper_h
 
 void keeper_set_phase(const struct keeper *keeper, enum keeper_phase phase);
 /* A working process that is starting dies with its keeper, until it calls this. */
-void keeper_outlive(const struct keeper *keeper);
+void keeper_clear_death_signal(const struct keeper *keeper);
 bool keeper_is_alive(const struct keeper *keeper);
 /* Has the keeper give up root, as the working process is about to. */
 bool keeper_become(const struct keeper *keeper, const char *user, struct error *error);

@@ -31,7 +31,7 @@ static void announce(pid_t working, uint64_t crashes) {
         notify_send("X_CSSL_KEEPER=%d\nX_CSSL_STARTING=1\nMAINPID=%d", (int)getpid(), (int)working);
 }
 
-bool keeping_begin(struct runtime *runtime, struct error *error) {
+bool keeper_policy_begin(struct runtime *runtime, struct error *error) {
     static const struct keeper_hooks hooks = { announce, process_become };
     const char *upgrade = getenv(UPGRADE_VARIABLE);
     /* Release 0.1.0 would tell its supervisor to watch the keeper. Its successor gets one in a second step.
@@ -46,13 +46,13 @@ bool keeping_begin(struct runtime *runtime, struct error *error) {
     if (getpid() == 1 && !container_init_start(error))
         return false;
     (void)notify_descriptor(); /* now, so that all share one, and no crash finds the table full */
-    return keeper_start(&runtime->keeping.keeper, runtime->options.name, &hooks, error);
+    return keeper_start(&runtime->keeper, runtime->options.name, &hooks, error);
 }
 
 static bool lacks_keeper(const struct runtime *runtime) {
     const struct agent *agent = &runtime->agent;
-    return agent->role->restore && agent->ready && !agent->stopping &&
-           !keeper_is_alive(&runtime->keeping.keeper) && wants_keeper(agent->config);
+    return agent->role->restore && agent->ready && !agent->stopping && !keeper_is_alive(&runtime->keeper) &&
+           wants_keeper(agent->config);
 }
 
 /* A predecessor passes its relays to this process and to no later one. */
@@ -61,29 +61,29 @@ static bool awaits_predecessor(struct runtime *runtime) {
     if (!from_predecessor || !event_pending(from_predecessor, EV_READ, NULL) ||
         runtime->agent.loop->scheduler.now_ms >= PREDECESSOR_WAIT_MS)
         return false;
-    if (!runtime->keeping.awaited_predecessor)
+    if (!runtime->keeper_policy.awaited_predecessor)
         log_info("has no keeper, and will get one once its predecessor has ended, or in a few seconds");
-    runtime->keeping.awaited_predecessor = true;
+    runtime->keeper_policy.awaited_predecessor = true;
     return true;
 }
 
 /* A table of descriptors is shared only with a child that does not exec, and a child of this process would
  * hold its secrets. So a new keeper takes a new working process too, by an upgrade to the same program. */
-void keeping_tick(struct runtime *runtime) {
-    struct keeping_state *state = &runtime->keeping;
+void keeper_policy_tick(struct runtime *runtime) {
+    struct keeper_policy *state = &runtime->keeper_policy;
     uint64_t now_ms = runtime->agent.loop->scheduler.now_ms;
     if (!lacks_keeper(runtime) || runtime->upgrade.successor != 0 || runtime->reload.running ||
         now_ms < state->renew_at_ms || awaits_predecessor(runtime))
         return;
     state->renew_at_ms = now_ms + (RENEWAL_FIRST_WAIT_MS << MIN(state->renewals, RENEWAL_DOUBLINGS_MAX));
     state->renewals++;
-    LOG_AT(state->keeper.pid != 0 ? LEVEL_WARNING : LEVEL_INFO, "%s; moving to a process under a new one",
-           state->keeper.pid != 0 ? "the keeper has ended" : "this process has no keeper");
+    LOG_AT(runtime->keeper.pid != 0 ? LEVEL_WARNING : LEVEL_INFO, "%s; moving to a process under a new one",
+           runtime->keeper.pid != 0 ? "the keeper has ended" : "this process has no keeper");
     upgrade_start(runtime, UPGRADE_FOR_KEEPER);
 }
 
-void keeping_warn(const struct runtime *runtime, struct warnings *warnings) {
-    if (lacks_keeper(runtime) && runtime->keeping.renewals > (runtime->upgrade.successor != 0))
+void keeper_policy_warn(const struct runtime *runtime, struct warnings *warnings) {
+    if (lacks_keeper(runtime) && runtime->keeper_policy.renewals > (runtime->upgrade.successor != 0))
         warnings_add(warnings, WARNING_KEEPER_MISSING, "see its log for why it cannot start one",
                      "has no keeper, so a crash would end its connections");
 }
