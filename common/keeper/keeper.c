@@ -15,6 +15,7 @@
 #include "common/keeper/ending.h"
 
 enum { CRASH_LOOP_COUNT = 3, CRASH_LOOP_MS = 10000, RETRY_US = 100 * 1000, POLL_US = 200 };
+enum { ANSWER_WAIT_MS = 5000 };
 
 struct watch { /* the keeper's own */
     struct keeper *keeper;
@@ -33,9 +34,15 @@ static pid_t start_working_process(struct keeper *keeper) {
     return (pid_t)syscall(SYS_clone, CLONE_FILES | SIGCHLD, NULL, NULL, NULL, NULL);
 }
 
-static void await_keeper(const struct keeper *keeper, const _Atomic bool *done) {
-    while (!*done && keeper_is_alive(keeper))
+/* False if the keeper lives and does not answer, as when it has been stopped. */
+static bool await_keeper(const struct keeper *keeper, const _Atomic bool *done) {
+    uint64_t deadline_ms = clock_monotonic_ms() + ANSWER_WAIT_MS;
+    while (!*done && keeper_is_alive(keeper)) {
+        if (clock_monotonic_ms() > deadline_ms)
+            return *done;
         usleep(POLL_US);
+    }
+    return true;
 }
 
 static void answer_user(struct watch *watch) {
@@ -139,7 +146,10 @@ bool keeper_start(struct keeper *keeper, const char *name, const struct keeper_h
     sigemptyset(&child);
     sigaddset(&child, SIGCHLD);
     sigprocmask(SIG_UNBLOCK, &child, NULL);
-    await_keeper(keeper, &keeper->page->announced); /* or the supervisor would not know who speaks */
+    if (!await_keeper(keeper, &keeper->page->announced)) /* or the supervisor would not know who speaks */
+        log_warning(
+            "going on, though the keeper (process %d) does not answer; if it is stopped, send it SIGCONT",
+            (int)keeper->pid);
     return true;
 }
 
@@ -164,6 +174,8 @@ bool keeper_become(const struct keeper *keeper, const char *user, struct error *
     (void)snprintf(page->user, sizeof page->user, "%s", user);
     page->user_wanted = true;
     kill(keeper->pid, SIGCHLD);
-    await_keeper(keeper, &page->user_answered);
+    if (!await_keeper(keeper, &page->user_answered))
+        return error_set(error, "the keeper (process %d) does not answer; if it is stopped, send it SIGCONT",
+                         (int)keeper->pid);
     return page->user_taken || error_set(error, "the keeper cannot become user %s; name another", user);
 }
