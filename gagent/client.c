@@ -24,7 +24,6 @@ struct client {
     int fd;
     uint8_t reads_until_established;
     bool reading;
-    bool inherited; /* from a predecessor, which has admitted it */
 };
 
 DEFINE_COUNTER(denied, "cssl_connections_denied_total", "",
@@ -130,12 +129,11 @@ size_t client_unacknowledged(struct flow *flow) {
     return socket_unsent(client_descriptor(flow));
 }
 
-/* A connection that is open already is left to the DAgent, which judges each request. */
 static bool is_denied(const struct client *client) {
     const struct flow *flow = &client->flow;
     const struct config_listener *listener =
         routing_listener(client->owner->worker->config, bytes_of_text(flow->listener->name));
-    if (client->inherited || !listener || listener_admits_peer(listener, &flow->client))
+    if (!listener || listener_admits_peer(listener, &flow->client))
         return false;
     metric_add(&denied, 1);
     log_debug("listener %s does not admit %s", listener->name, ip_format(&flow->client).text);
@@ -148,11 +146,12 @@ size_t client_unsent(struct flow *flow) {
                                                                      : client_unacknowledged(flow);
 }
 
-bool client_admit(struct flow *flow) {
+/* One that was admitted before is left to the DAgent, which judges each request. */
+bool client_admit(struct flow *flow, bool admitted_before) {
     struct client *client = client_of(flow);
-    if (is_denied(client))
+    if (!admitted_before && is_denied(client))
         return false;
-    client->address = admission_enter_address(client->owner->admission, &flow->client, client->inherited);
+    client->address = admission_enter_address(client->owner->admission, &flow->client, admitted_before);
     return client->address != NULL;
 }
 
@@ -184,7 +183,6 @@ static struct flow *client_new(struct gagent_worker *self, struct listener_setti
     set_reset_on_close(fd, true);
     client->owner = self;
     client->fd = fd;
-    client->inherited = inherited;
     client->reads_until_established = inherited ? 0 : READS_WHILE_NEW;
     client->stop_reading.run = stop_reading;
     event_assign(&client->readable, self->worker->loop->base, fd, EV_READ | EV_PERSIST, on_readable,

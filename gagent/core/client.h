@@ -13,7 +13,8 @@ void client_send_fin(struct flow *flow);
 int client_descriptor(const struct flow *flow);
 size_t client_unacknowledged(struct flow *flow);
 size_t client_unsent(struct flow *flow); /* the part of those that has not left the socket yet */
-/* Counts the flow against its client's address, once that is known. False if the address has too many. */
-bool client_admit(struct flow *flow);
+/* Counts the flow against its client's address, once that is known. False if the address is denied or has too
+ * many; one that an earlier process has admitted is neither. */
+bool client_admit(struct flow *flow, bool admitted_before);
 /* Frees the flow's memory too. */
 void client_close(struct flow *flow, bool reset);

@@ -204,7 +204,7 @@ void flow_begin(struct flow *flow, bool expect_proxy_header) {
     log_debug(LOG_CONN "accepted %s at listener %s", flow_number(flow), ip_port_format(&flow->client).text,
               flow->listener->name);
     flow_set_state(flow, expect_proxy_header ? FLOW_PROXY_HEADER : FLOW_HELLO);
-    if (!expect_proxy_header && !client_admit(flow))
+    if (!expect_proxy_header && !client_admit(flow, false))
         flow_cut(flow, "too many connections from its address");
     flow_advance(flow);
 }

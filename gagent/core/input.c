@@ -130,7 +130,7 @@ static bool take_proxy_header(struct flow *flow, struct bytes *input) {
     }
     *input = bytes_after(*input, header.len);
     flow_set_state(flow, FLOW_HELLO);
-    if (!client_admit(flow))
+    if (!client_admit(flow, false))
         flow_cut(flow, "too many connections from its address");
     return flow->state == FLOW_HELLO;
 }

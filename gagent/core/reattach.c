@@ -138,7 +138,7 @@ static void complete_restored_flow(struct flow *flow, const struct msg_reattache
     if (answer->client.version != 0)
         flow->client = answer->client;
     flow->local = answer->local;
-    if (!buffer_append(&flow->replicas, answer->replicas) || !client_admit(flow))
+    if (!buffer_append(&flow->replicas, answer->replicas) || !client_admit(flow, true))
         flow_cut(flow, "out of memory");
 }
 

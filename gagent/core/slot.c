@@ -134,6 +134,6 @@ void flow_slot_restore(struct flow *flow, struct slot *slot) {
     timer_set(flow->dispatcher->scheduler, &flow->timer,
               RESTORED_TIMER_SPREAD_MS + flow_number(flow) % RESTORED_TIMER_SPREAD_MS);
     deferred_schedule(flow->dispatcher->scheduler, &flow->dispatcher->resume);
-    if (saved.state != FLOW_UNLINKED && saved.state != FLOW_PROXY_HEADER && !client_admit(flow))
+    if (saved.state != FLOW_UNLINKED && saved.state != FLOW_PROXY_HEADER && !client_admit(flow, true))
         flow_cut(flow, "out of memory");
 }

@@ -214,5 +214,5 @@ bool flow_restore(struct flow *flow, const struct msg_upgrade_flow *message,
     return buffer_append(&flow->partial, parts[0]) && buffer_append(&flow->kept, parts[1]) &&
            buffer_append(&flow->output, parts[2]) && buffer_append(&flow->replicas, parts[3]) &&
            checkpoint_store(flow, NULL, message->signature) &&
-           (flow->state == FLOW_PROXY_HEADER || flow->restored || client_admit(flow));
+           (flow->state == FLOW_PROXY_HEADER || flow->restored || client_admit(flow, true));
 }

@@ -153,6 +153,30 @@ def test_restored_connections_count_against_the_limits_and_outlive_their_listene
     assert "restored 3 connections, and reset 0" in cluster["g1"].log
 
 
+@pytest.mark.parametrize("replace", ["crash", "upgrade"])
+def test_a_proxy_header_that_comes_to_the_next_process_is_judged_as_any_other(lab, replace):
+    listener = {"accept_proxy": "127.0.0.1/32", "deny": "192.0.2.9/32"}
+    cluster = kept_cluster(lab, cluster={"max_connections_per_address": 1}, listener=listener)
+    gagent = cluster["g1"]
+
+    def header(client):
+        return f"PROXY TCP4 {client} 192.0.2.100 4000 443\r\n".encode()
+
+    over_limit, denied, welcome = (cluster.connect_manually() for _ in range(3))
+    assert cluster.connect(preamble=header("192.0.2.1")).get().status == 200
+    wait_until_saved(gagent.pid)
+    getattr(gagent, replace)()
+    assert cluster.clients[-1].get().status == 200  # by now it counts again
+    assert gagent.metrics()("cssl_connections") == 4
+    for client, address in ((over_limit, "192.0.2.1"), (denied, "192.0.2.9")):
+        client.send_raw(header(address))
+        with pytest.raises(ConnectionError):
+            client.handshake()
+    welcome.send_raw(header("192.0.2.2"))
+    welcome.handshake()
+    assert welcome.get().status == 200
+
+
 def test_a_crash_resets_a_connection_with_bytes_inside_and_keeps_one_that_has_sent_nothing(lab):
     cluster = kept_cluster(lab)
     half, silent = cluster.connect(), cluster.connect_manually()

@@ -63,7 +63,7 @@ size_t client_unsent(struct flow *flow UNUSED) {
     return 0;
 }
 
-bool client_admit(struct flow *flow UNUSED) {
+bool client_admit(struct flow *flow UNUSED, bool admitted_before UNUSED) {
     return true;
 }
 

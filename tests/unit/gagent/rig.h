@@ -58,7 +58,7 @@ int client_descriptor(const struct flow *flow UNUSED) {
     return -1;
 }
 
-bool client_admit(struct flow *flow UNUSED) {
+bool client_admit(struct flow *flow UNUSED, bool admitted_before UNUSED) {
     return true;
 }
 
