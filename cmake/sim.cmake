@@ -117,7 +117,7 @@ sim_mutant(busy_before_read KILLS gagent/core/input.c "slot_mark_busy(flow->slot
 sim_mutant(busy_before_attach KILLS gagent/core/state.c "slot_mark_busy(flow->slot);" "" "does not outlive|nonce reuse")
 sim_mutant(unsent_output KILLS gagent/core/slot.c "buffer_len(&flow->output) == 0" "true" "corrupt stream")
 sim_mutant(saved_flows KILLS gagent/core/flow.c "flow_slot_save(flow);" "" "without cause")
-sim_mutant(busy_relay TUNNELS dagent/session/survival.c "slot_mark_busy(stream->slot->slot);" ""
+sim_mutant(busy_relay TUNNELS dagent/session/survival.c "slot_mark_busy(stream->slot);" ""
            "corrupt stream|twice|nonce reuse|as a clean end")
 sim_mutant(relay_counts TUNNELS dagent/session/survival.c "reattach_counts_agree(message, &saved.cursor)" "true"
            "corrupt stream|stalled")

@@ -2,8 +2,8 @@
 
 #include <stdlib.h>
 
+#include "common/base/varint.h"
 #include "dagent/http2/connection.h"
-#include "dagent/http2/varint.h"
 #include "dagent/proxy/syntax.h"
 
 enum {

@@ -1,6 +1,6 @@
 #include "dagent/http2/frame_reader.h"
 
-#include "dagent/http2/varint.h"
+#include "common/base/varint.h"
 
 enum { EMPTY_CONTINUATIONS_MAX = 8, PREFACE_LEN = sizeof CLIENT_PREFACE - 1, PRIORITY_LEN = 5 };
 

@@ -8,8 +8,8 @@
  * state's offset, which brings the table and the heads up to date. What follows is ordinary input. */
 #include "common/base/check.h"
 #include "common/base/metrics.h"
+#include "common/base/varint.h"
 #include "dagent/http2/front.h"
-#include "dagent/http2/varint.h"
 
 enum {
     FORMAT_VERSION = 1,

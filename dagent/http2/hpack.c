@@ -3,8 +3,8 @@
 #include <nghttp2/nghttp2.h>
 #include <stdlib.h>
 
+#include "common/base/varint.h"
 #include "dagent/http2/huffman.h"
-#include "dagent/http2/varint.h"
 
 enum {
     STATIC_ENTRIES = 61,

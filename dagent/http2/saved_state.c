@@ -1,7 +1,7 @@
 /* A server's connection as bytes. Another release may read them, so their order and meaning never change
  * without a new version in front_checkpoint.c. */
+#include "common/base/varint.h"
 #include "dagent/http2/internal.h"
-#include "dagent/http2/varint.h"
 
 enum { MAX_STREAMS_MAX = 1 << 20, MAX_HEADER_SIZE_MAX = 1 << 24 }; /* far above what a config can say */
 

@@ -1,10 +1,39 @@
 #include "dagent/session/relay_slot.h"
 
+#include "common/base/varint.h"
+
+/* Every idle relay has a slot, and its counts are mostly small. */
+typedef uint64_t wire_count;
+typedef struct tls_position wire_short_position;
+
+static void put_count(struct writer *out, uint64_t count) {
+    put_varint(out, count);
+}
+
+static uint64_t take_count(struct reader *in) {
+    return take_varint(in, INT64_MAX);
+}
+
+static void put_short_position(struct writer *out, struct tls_position position) {
+    put_count(out, position.generation);
+    put_count(out, position.sequence);
+    put_count(out, position.count);
+}
+
+static struct tls_position take_short_position(struct reader *in) {
+    struct tls_position position;
+    position.generation = (uint32_t)take_varint(in, UINT32_MAX);
+    position.sequence = take_count(in);
+    position.count = take_count(in);
+    return position;
+}
+
 /* Only the same program reads a slot, so these fields may change from release to release. */
 /* clang-format off */
 #define RELAY_SLOT_FIELDS(X) \
-    X(session_id, id) X(u32, epoch) X(cursor, cursor) X(flag, shut) X(u8, flags) X(blob, backend_tls) \
-    X(u64, started_us) X(u64, bytes_in) X(u64, bytes_out) X(ip_port, client) X(blob, backend) X(blob, route)
+    X(session_id, id) X(u32, epoch) X(short_position, read) X(short_position, write) X(flag, update_owed) \
+    X(flag, shut) X(u8, flags) X(blob, backend_tls) \
+    X(u64, started_us) X(count, bytes_in) X(count, bytes_out) X(ip_port, client) X(blob, backend) X(blob, route)
 /* clang-format on */
 DEFINE_FIELDS(relay_slot, RELAY_SLOT)
 
@@ -16,7 +45,9 @@ void relay_slot_save(struct slots *slots, struct slot **slot, const struct saved
     struct writer out = writer_of(content, sizeof content);
     msg_relay_slot_encode(&out, &(struct msg_relay_slot){ .id = saved->id,
                                                           .epoch = saved->epoch,
-                                                          .cursor = saved->cursor,
+                                                          .read = saved->cursor.read,
+                                                          .write = saved->cursor.write,
+                                                          .update_owed = saved->cursor.update_owed,
                                                           .shut = relay->shut,
                                                           .flags = relay->flags,
                                                           .backend_tls = buffer_bytes(&relay->backend_tls),
@@ -45,7 +76,7 @@ bool relay_slot_load(const struct slot *slot, struct saved_relay *saved) {
         return false;
     saved->id = fields.id;
     saved->epoch = fields.epoch;
-    saved->cursor = fields.cursor;
+    saved->cursor = (struct tls_cursor){ fields.read, fields.write, fields.update_owed };
     saved->relay.shut = fields.shut;
     saved->relay.flags = fields.flags;
     saved->relay.has_log = true;

@@ -67,7 +67,8 @@ struct client_stream {
     struct list queued;       /* among the parked, the blocked or the ended */
     struct parking *parking;
     struct session *session;
-    struct stream_slot *slot;    /* a relay's, under a keeper */
+    struct slot *slot;
+    struct pending_save *save;   /* only during a turn that has changed the stream */
     struct postponed *postponed; /* NULL, or output that waits for a new link */
     struct record_layer layer;
     const struct protocol *protocol;
@@ -83,12 +84,13 @@ struct client_stream {
     uint32_t epoch;
     uint32_t confirmed_generation; /* of the write key; the GAgent has had a record under it */
     uint8_t kind;                  /* enum stream_kind */
-    bool keeps_checkpoints, has_cipher;
-    uint8_t state;   /* enum stream_state */
-    uint8_t input;   /* enum stream_input */
-    uint8_t drain;   /* enum stream_drain */
-    bool paused;     /* the protocol wants no new credit given */
-    bool wants_room; /* the protocol is owed an on_room */
+    bool keeps_checkpoints : 1, has_cipher : 1;
+    bool keeps_slot : 1; /* as a relay does, under a keeper */
+    uint8_t state;       /* enum stream_state */
+    uint8_t input;       /* enum stream_input */
+    uint8_t drain;       /* enum stream_drain */
+    bool paused;         /* the protocol wants no new credit given */
+    bool wants_room;     /* the protocol is owed an on_room */
 };
 
 static inline bool stream_ended(const struct client_stream *stream) {

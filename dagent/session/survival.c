@@ -7,10 +7,9 @@
 #include "dagent/session/relay_slot.h"
 #include "dagent/session/stream.h"
 
-struct stream_slot {
-    struct deferred save;
+struct pending_save { /* apart from the stream, so that an idle one does not pay for it */
+    struct deferred deferred;
     struct client_stream *stream;
-    struct slot *slot;
 };
 
 static struct slots *slots_of(const struct client_stream *stream) {
@@ -21,7 +20,7 @@ void stream_advance_fence(struct client_stream *stream) {
     if (!session_fence_outlives_crash(stream->session))
         return;
     /* A tunnel's stream is still of HTTP/1's kind, but nothing would be replayed to it. */
-    struct tls_cursor cursor = stream->slot ? stream->layer.cursor : stream_cursor(stream);
+    struct tls_cursor cursor = stream->keeps_slot ? stream->layer.cursor : stream_cursor(stream);
     table_advance(stream->worker->table, stream->session, &cursor, stream->layer.cursor.read.count);
 }
 
@@ -31,9 +30,16 @@ static bool cursor_says_all(const struct client_stream *stream) {
            !client_stream_awaits_replay(stream);
 }
 
+static void free_pending_save(struct client_stream *stream) {
+    if (stream->save)
+        deferred_cancel(&stream->save->deferred);
+    free(stream->save);
+    stream->save = NULL;
+}
+
 static void save(struct deferred *deferred) {
-    struct stream_slot *own = CONTAINER_OF(deferred, struct stream_slot, save);
-    struct client_stream *stream = own->stream;
+    struct client_stream *stream = CONTAINER_OF(deferred, struct pending_save, deferred)->stream;
+    free_pending_save(stream);
     if (!cursor_says_all(stream))
         return;
     struct saved_relay saved = { .id = session_id_of(stream->session),
@@ -42,32 +48,33 @@ static void save(struct deferred *deferred) {
                                  .relay.shut = stream->state == STREAM_SHUT };
     if (stream->protocol->describe(stream->protocol_state, &saved.relay)) {
         stream_advance_fence(stream);
-        relay_slot_save(slots_of(stream), &own->slot, &saved);
+        relay_slot_save(slots_of(stream), &stream->slot, &saved);
     }
     relay_state_free_buffers(&saved.relay);
 }
 
 void client_stream_touch(struct client_stream *stream) {
-    if (!stream->slot)
+    if (!stream->keeps_slot)
         return;
-    slot_mark_busy(stream->slot->slot);
+    slot_mark_busy(stream->slot);
+    if (!stream->save) {
+        if (!(stream->save = malloc(sizeof *stream->save)))
+            return; /* the slot stays busy until a later turn */
+        *stream->save = (struct pending_save){ .deferred.run = save, .stream = stream };
+    }
     /* Whatever the GAgent has received is then in the slot too. */
-    deferred_schedule_first(stream->worker->worker_context.scheduler, &stream->slot->save);
+    deferred_schedule_first(stream->worker->worker_context.scheduler, &stream->save->deferred);
 }
 
 void stream_slot_begin(struct client_stream *stream) {
-    if (!stream->slot && slots_of(stream) && (stream->slot = malloc(sizeof *stream->slot)))
-        *stream->slot = (struct stream_slot){ .save.run = save, .stream = stream };
+    stream->keeps_slot = slots_of(stream) != NULL;
     client_stream_touch(stream);
 }
 
 void stream_slot_free(struct client_stream *stream) {
-    if (!stream->slot)
-        return;
-    deferred_cancel(&stream->slot->save);
-    slot_free(slots_of(stream), &stream->slot->slot);
-    free(stream->slot);
-    stream->slot = NULL;
+    stream->keeps_slot = false;
+    free_pending_save(stream);
+    slot_free(slots_of(stream), &stream->slot);
 }
 
 /* NULL, with the GAgent answered, if the relay cannot go on. */
@@ -99,8 +106,8 @@ static void go_on(struct client_stream *stream, const struct msg_reattach *messa
     reattach_accept(stream, message);
     if (!relay_resume(stream, &saved->relay))
         stream_cut(stream);
-    if (stream->slot)
-        stream->slot->slot = slot;
+    if (stream->keeps_slot)
+        stream->slot = slot;
     else
         slot_free(slots_of(stream), &slot);
     stream_check_revocation(stream);

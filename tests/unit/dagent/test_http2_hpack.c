@@ -3,8 +3,8 @@
 
 #include <stdlib.h>
 
+#include "common/base/varint.h"
 #include "dagent/http2/hpack.h"
-#include "dagent/http2/varint.h"
 
 enum { LIMIT = 256 * 1024 };
 
