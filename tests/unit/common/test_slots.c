@@ -28,7 +28,8 @@ static void test_only_saved_slots_are_restored(void **state UNUSED) {
     struct slot *slot[6] = { 0 };
     static const char *const texts[] = { "saved", "busy", "freed", "damaged", "other kind", "refused" };
     for (int fd = 0; fd < 6; fd++)
-        assert_true(slot_save(slots, &slot[fd], fd == 4 ? SLOT_RELAY : SLOT_FLOW, fd, bytes_of_text(texts[fd])));
+        assert_true(
+            slot_save(slots, &slot[fd], fd == 4 ? SLOT_RELAY : SLOT_FLOW, fd, bytes_of_text(texts[fd])));
     slot_mark_busy(slot[1]);
     slot_free(slots, &slot[2]);
     slot[3]->content[6] ^= 1;
@@ -40,7 +41,8 @@ static void test_only_saved_slots_are_restored(void **state UNUSED) {
     assert_int_equal(offered, 1 << 0 | 1 << 5);
     assert_int_equal(slots_lost(slots, SLOT_FLOW), 2);
     for (int fd = 0; fd < 6; fd++)
-        assert_int_equal(memmem(region, REGION_SIZE, texts[fd], MIN(strlen(texts[fd]), 6)) != NULL, fd % 4 == 0);
+        assert_int_equal(memmem(region, REGION_SIZE, texts[fd], MIN(strlen(texts[fd]), 6)) != NULL,
+                         fd % 4 == 0);
     slots_close(slots);
     munmap(region, REGION_SIZE);
 }
