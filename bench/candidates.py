@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -37,12 +37,12 @@ def ours(
     return Server.of(name, instance.port, [instance.process])
 
 
-def all_ours(rig: Rig, without: str = "", **options: Any) -> list[Server]:
+def all_ours(rig: Rig, without: Collection[str] = (), **options: Any) -> list[Server]:
     """The default build, and then the others."""
     others = [
         ours(rig, f"{OURS}, {label}", executable=folder / "bin/cssl", **options)
         for label, folder in rig.builds.cssl.items()
-        if label != without
+        if label not in without
     ]
     return [ours(rig, **options), *others]
 

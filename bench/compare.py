@@ -18,7 +18,7 @@ OVER_TCP = f"{OURS}, TCP links"
 def _ours(rig: Rig, mode: str = "http") -> list[Server]:
     """The HAgent's library makes no difference to an open connection."""
     over_tcp, _ = candidates.cluster(rig, OVER_TCP, listener={"mode": mode})
-    return [*candidates.all_ours(rig, without=AWSLC, mode=mode), over_tcp]
+    return [*candidates.all_ours(rig, without=[AWSLC], mode=mode), over_tcp]
 
 
 def request(rig: Rig) -> Iterator[Table]:

@@ -92,22 +92,24 @@ def _background_rate(works: list[Beside], name: str) -> str:
 
 def _storm(rig: Rig, key: str, name: str, title: str, bound: float) -> Table:
     gives_way = [tool("chrt"), "--idle", 0]  # or the clients that time requests would wait for the storm's
+    ours = candidates.all_ours(rig, key=key, without=set(rig.builds.cssl) - {AWSLC})
     limited = candidates.haproxy(rig, key, note="maxsslrate 500", tuning="maxsslrate 500")
+    haproxies = [candidates.haproxy(rig, key, build=build) for build in ("", *rig.builds.haproxy)]
     works = [
         Beside(
             Load(rig, server, connections=64, rate=250),
             Load(rig, server, prefix=gives_way, connections=256, **FULL),
         )
-        for server in (*candidates.all_ours(rig, key=key), *candidates.http_peers(rig, key), limited)
+        for server in (*ours, candidates.nginx(rig, key), *haproxies, limited)
     ]
-    results = interleave(rig, works, rig.pick(5, 1), rig.pick(1.6, 1))
+    results = interleave(rig, works, rig.pick(5, 1), rig.pick(1.2, 1))
 
     def p99(result: Slice) -> float:
         return result.latency_ms(99)
 
     def note(server: str) -> str:
-        median = statistics.median(result.latency_ms(50) for result in results[server])
-        return f"p50 {number(median)} ms; {_background_rate(works, server)} handshakes/s"
+        p50, p90 = (statistics.median(each.latency_ms(p) for each in results[server]) for p in (50, 90))
+        return f"p50 {number(p50)} ms, p90 {number(p90)} ms; {_background_rate(works, server)} handshakes/s"
 
     targets = [
         Target(f"{title}: {each} to HAProxy", paired_ratio(results[each], results["HAProxy"], p99), bound)
