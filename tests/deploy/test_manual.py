@@ -78,9 +78,11 @@ def test_keepalived_moves_the_address_to_a_gagent_that_serves(desk, room):
     """)
     shared = ipaddress.ip_network(inspect(room.network)["IPAM"]["Config"][0]["Subnet"])[100]
     gates = [room.machines["gate"], room.machines["node3"]]
-    for gate in gates:
+    for gate, other in (gates, gates[::-1]):
         example = "/usr/share/cssl/keepalived/keepalived.conf"
-        gate.sh(f"sed s/192.0.2.100/{shared}/ {example} >/etc/keepalived/keepalived.conf")
+        # Docker's firewall can drop multicast on an internal network, and each gate would then be master.
+        edits = f"-e s/192.0.2.100/{shared}/ -e '/unicast_peer/ {{ s/# //; s/192.0.2.2/{other.address}/ }}'"
+        gate.sh(f"sed {edits} {example} >/etc/keepalived/keepalived.conf")
         gate.sh("systemctl restart keepalived")
 
     def holders():
