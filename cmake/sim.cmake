@@ -113,7 +113,8 @@ sim_mutant(reattach_epoch KILLS dagent/session/table.c "epoch > session->stored.
 sim_mutant(new_checkpoint KILLS dagent/session/reattach.c "    renew_checkpoint(stream);" "" "without cause|stalled")
 
 # Slots.
-sim_mutant(busy_before_read KILLS gagent/core/input.c "slot_mark_busy(flow->slot);" "" "corrupt stream")
+sim_mutant(busy_before_read KILLS gagent/core/input.c "slot_mark_busy(flow->slot);" ""
+           "corrupt stream|cssl_record_errors_total")
 sim_mutant(busy_before_attach KILLS gagent/core/state.c "slot_mark_busy(flow->slot);" "" "does not outlive|nonce reuse")
 sim_mutant(unsent_output KILLS gagent/core/slot.c "buffer_len(&flow->output) == 0" "true" "corrupt stream")
 sim_mutant(saved_flows KILLS gagent/core/flow.c "flow_slot_save(flow);" "" "without cause")

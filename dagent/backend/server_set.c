@@ -134,7 +134,7 @@ const struct pool *server_set_pool(const struct server_set *set, const struct co
 const struct pool *server_set_parse_server(const struct server_set *set, const char *text,
                                            struct endpoint *endpoint) {
     const char *slash = strchr(text, '/');
-    char name[CONFIG_NAME_SIZE];
+    char name[CONFIG_NAME_SIZE] = "";
     if (!slash || !bytes_to_text(bytes_of(text, (size_t)(slash - text)), name, sizeof name) ||
         !endpoint_parse(slash + 1, 0, NULL, endpoint, &(struct error){ 0 }))
         return NULL;

@@ -118,17 +118,18 @@ static struct bytes scan_unfold(struct scanner *scan, struct fields *fields, str
     if (scan->result != PARSE_OK)
         return value;
     size_t size = value.len + (again.rest.len - scan->rest.len);
-    struct writer out = writer_of(fields_allocate(fields, size), size);
-    if (!out.at) {
+    uint8_t *joined = fields_allocate(fields, size);
+    if (!joined) {
         scan_fail(scan, PARSE_NO_MEMORY);
         return value;
     }
+    struct writer out = writer_of(joined, size);
     put_bytes(&out, value);
     while (scan_skip_blanks(&again)) {
         put_u8(&out, ' ');
         put_bytes(&out, scan_rest_of_line(&again));
     }
-    return blanks_trim(bytes_of(out.at, out.len));
+    return blanks_trim(bytes_of(joined, out.len));
 }
 
 /* Servers send names such as "X/Y", and lines without a colon. Such a line means nothing, and is dropped. */
