@@ -44,8 +44,8 @@ def begin_slow_upgrade(lab, gagent, good):
 
 
 def described(site, name):
-    (agent,) = (each for each in site.status()["agents"] if each["name"] == name)
-    return agent
+    """Empty while the agent is down, since status then knows it only by its address."""
+    return next((each for each in site.status()["agents"] if each["name"] == name), {})
 
 
 def test_status_and_pid_files_name_the_working_process(lab):

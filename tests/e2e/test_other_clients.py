@@ -94,7 +94,8 @@ def test_gnutls(lab, cluster, pki, version):
 
 
 PAGE = f"""<link rel=icon href="data:,"><script type=module>
-fetch("/stall"); // holds the first connection, so that the download needs another
+// Each of these ends its connection, which uses up those that were opened before there was a ticket.
+for (let i = 0; i < 6; i++) await (await fetch("/page?" + i)).text();
 const body = await (await fetch("/bytes/{SIZE}")).arrayBuffer();
 const digest = new Uint8Array(await crypto.subtle.digest("SHA-256", body));
 await fetch("/result", {{ method: "POST", body: digest }});
