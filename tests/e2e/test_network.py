@@ -124,7 +124,7 @@ def test_tunnels_outlast_an_outage_of_the_gagents_network(lab):
     gagent.heal()
 
     echo_on_all(tunnels)
-    assert cluster.metrics("gagent")("cssl_failovers_total") == 0
+    assert cluster.metrics("gagent")("cssl_failovers_total", outcome="reset") == 0
 
 
 @pytest.mark.plain_only
