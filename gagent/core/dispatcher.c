@@ -72,7 +72,8 @@ static void on_close(void *context, struct channel *channel) {
     struct peer_link *link = channel->owner;
     list_remove(&link->node);
     peer_link_note_loss(context, channel);
-    if (channel->peer.role == ROLE_DAGENT && reattach_is_possible(channel))
+    if ((channel->peer.role == ROLE_DAGENT && reattach_is_possible(channel)) ||
+        channel->peer.duty & DUTY_REPLACED)
         handshake_expect_links(context);
     links_changed(context, channel->peer.role);
     for (struct list *node; (node = list_pop(&link->flows));) {
@@ -97,7 +98,11 @@ static void on_drained(void *context UNUSED, struct channel *channel) {
         flow_advance(CONTAINER_OF(node, struct flow, blocked));
 }
 
+/* After an upgrade the other agents link to the successor one by one, and an HAgent is unready until it has.
+ */
 static void on_peer_change(void *context, struct channel *channel) {
+    if (channel->peer.duty & DUTY_REPLACED)
+        handshake_expect_links(context);
     links_changed(context, channel->peer.role);
 }
 

@@ -120,9 +120,19 @@ static void try_another(struct flow *flow) {
     send_to_hagent(flow);
 }
 
+/* A new process may have linked to us sooner than to the other agents, or not yet. */
+static void try_later(struct flow *flow) {
+    flow_set_state(flow, FLOW_HELLO);
+    flow->tried = 0;
+    flow->kept_sent = 0;
+    list_append(&flow->dispatcher->waiting, &flow->on_link);
+}
+
 void handshake_on_link_lost(struct flow *flow) {
     if (flow->state == FLOW_HANDSHAKE)
         flow_cut(flow, "its HAgent was lost in mid-handshake");
+    else if (hello_may_wait(flow) && !peer_link_exists(flow, ROLE_HAGENT, FIT_LEAVING))
+        try_later(flow);
     else
         try_another(flow);
 }
@@ -155,14 +165,6 @@ static void hand_over(struct flow *flow, const struct msg_handshake_done *done, 
     output_send(flow, last_records, flow->tls13 && buffer_len(&flow->kept) > 0);
     if (flow->state == FLOW_WAITING)
         move_attach(flow);
-}
-
-/* A DAgent's new process may have linked to us sooner than to the HAgent. */
-static void try_later(struct flow *flow) {
-    flow_set_state(flow, FLOW_HELLO);
-    flow->tried = 0;
-    flow->kept_sent = 0;
-    list_append(&flow->dispatcher->waiting, &flow->on_link);
 }
 
 static void on_failed(struct flow *flow, bool retry, struct bytes alert) {

@@ -104,6 +104,24 @@ static void what_a_lost_link_exposed_still_counts_after_a_refusal(void **state U
     assert_true(rig.clients[0].reset);
 }
 
+static void set_duty(struct stub_channel *agent, uint8_t duty) {
+    agent->channel.peer.duty = duty;
+    dispatcher_channels.on_peer_change(rig.dispatcher, &agent->channel);
+}
+
+static void a_hello_waits_for_hagents_to_link_to_an_upgraded_dagent(void **state UNUSED) {
+    set_duty(&rig.agents[D1], DUTY_REPLACED);
+    set_duty(&rig.agents[H1], DUTY_UNREADY);
+    set_duty(&rig.agents[H2], DUTY_UNREADY);
+    rig_accept(0, 0, false);
+    rig_send(0, RIG_HELLO);
+    rig_wait(500);
+    set_duty(&rig.agents[H1], 0);
+    rig_wait(0);
+    assert_ptr_equal(rig_agent_of(0), &rig.agents[H1]);
+    assert_int_equal(buffer_len(&rig.clients[0].got), 0);
+}
+
 static void a_hello_waits_a_moment_for_the_only_dagent(void **state UNUSED) {
     stub_close(&rig.agents[D1]);
     rig_accept(0, 0, false);
@@ -137,6 +155,7 @@ int main(void) {
         WITH_RIG(an_open_request_waits_for_the_redial_and_sends_again_what_was_lost),
         WITH_RIG(a_relay_waits_only_so_long_and_only_for_its_own_worker),
         WITH_RIG(what_a_lost_link_exposed_still_counts_after_a_refusal),
+        WITH_RIG(a_hello_waits_for_hagents_to_link_to_an_upgraded_dagent),
         WITH_RIG(a_hello_waits_a_moment_for_the_only_dagent),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
