@@ -38,7 +38,7 @@ def parse_arguments() -> tuple[list[str], argparse.Namespace]:
         epilog=listing,
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    parser.add_argument("scenario", nargs="*", help="by default all, which takes about twenty minutes")
+    parser.add_argument("scenario", nargs="*", help="by default all, which takes about half an hour")
     parser.add_argument("--quick", action="store_true", help="few rounds and small sizes: too noisy to quote")
     parser.add_argument("--out", type=Path, default=BUILD / "bench", help="the folder for the results")
     Builds.add_arguments(parser)
